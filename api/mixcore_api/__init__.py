@@ -1,0 +1,1 @@
+"""The HTTP API, which owns the state of jobs and datasets."""

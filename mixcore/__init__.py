@@ -1,0 +1,21 @@
+"""Training with mixed-sample augmentation."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mixcore.client import Client
+    from mixcore.errors import MixcoreError
+    from mixcore.mixing.mixer import Mixer
+    from mixcore.spec import JobSpec
+
+__all__ = ["Client", "JobSpec", "MixcoreError", "Mixer"]
+
+# Names load on first use, so that the API and the command line never pay for torch.
+_MODULES = {"Client": "client", "JobSpec": "spec", "MixcoreError": "errors", "Mixer": "mixing.mixer"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'mixcore' has no attribute {name!r}")
+    return getattr(import_module(f"mixcore.{_MODULES[name]}"), name)

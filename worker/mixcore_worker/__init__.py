@@ -1,0 +1,1 @@
+"""The worker, which runs imports and training ranks for the API."""
