@@ -1,0 +1,1 @@
+"""Mixed-sample augmentation: the Mixer, and one file for each method."""

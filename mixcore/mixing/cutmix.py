@@ -1,0 +1,49 @@
+"""CutMix: a box of the image shows the partner, whose label counts for the area pasted.
+
+Yun et al., "CutMix: Regularization Strategy to Train Strong Classifiers with Localizable
+Features", arXiv 1905.04899.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixcore.mixing.boxes import Boxes
+from mixcore.mixing.pairs import Pairs
+from mixcore.mixing.plan import Mix
+from mixcore.mixing.tensors import bits, has_large_samples, upload
+
+AXES = 2
+
+
+def draw(rng: np.random.Generator, shape: tuple[int, ...], draws: int, alpha: float) -> Mix:
+    lam = rng.beta(alpha, alpha, (draws, 1))
+    sides = (np.sqrt(1 - lam) * shape[-2:]).astype(np.int64)
+    return CutMix(Boxes.random(rng, shape[-2:], sides))
+
+
+@dataclass(frozen=True, eq=False)
+class CutMix(Mix):
+    boxes: Boxes
+
+    def shares(self, x: Tensor, pairs: Pairs) -> Tensor:
+        self.boxes.check(x)
+        return upload(self.boxes.coverage()[:, None], x.device, torch.float32)
+
+    def blend(self, own: Tensor, partners: list[Tensor]) -> Tensor:
+        return torch.where(self.boxes.mask(own), partners[0], own)
+
+    def edit(self, x: Tensor, source: Tensor, pairs: Pairs) -> None:
+        regions = self.boxes.regions()
+        if len(regions) == 1:
+            down, across = regions[0]
+            if not has_large_samples(x):
+                pairs.put(x[..., down, across], pairs.partners(source[..., down, across])[0])
+                return
+            regions *= len(pairs.rows)
+        pixels = bits(x)
+        for position, row, partner in pairs.walk(bits(source), np.copy):
+            down, across = regions[position]
+            pixels[row, ..., down, across] = partner[..., down, across]

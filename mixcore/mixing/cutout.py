@@ -1,0 +1,45 @@
+"""Cutout: one square of each image becomes zero, and the label stays.
+
+DeVries and Taylor, "Improved Regularization of Convolutional Neural Networks with Cutout",
+arXiv 1708.04552. Each side is half its own axis, so a long spectrogram loses the same share as a
+square photo does.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixcore.mixing.boxes import Boxes
+from mixcore.mixing.pairs import Pairs
+from mixcore.mixing.plan import Mix
+from mixcore.mixing.tensors import bits
+
+AXES = 2
+
+
+def draw(rng: np.random.Generator, shape: tuple[int, ...], draws: int, alpha: float) -> Mix:
+    # The method is defined per image, so the rows never share a box.
+    sides = np.full((shape[0], 2), [max(axis // 2, 1) for axis in shape[-2:]])
+    return Cutout(Boxes.random(rng, shape[-2:], sides))
+
+
+@dataclass(frozen=True, eq=False)
+class Cutout(Mix):
+    boxes: Boxes
+    """One for each row."""
+
+    depth = 0
+
+    def shares(self, x: Tensor, pairs: Pairs) -> Tensor:
+        self.boxes.check(x)
+        return x.new_empty((1, 0), dtype=torch.float32)
+
+    def blend(self, own: Tensor, partners: list[Tensor]) -> Tensor:
+        return own.clone().masked_fill_(self.boxes.mask(own), 0)
+
+    def edit(self, x: Tensor, source: Tensor, pairs: Pairs) -> None:
+        pixels = bits(x)
+        for row, (down, across) in zip(pairs.rows.tolist(), self.boxes.regions(), strict=True):
+            pixels[row, ..., down, across] = 0

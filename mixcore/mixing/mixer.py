@@ -1,0 +1,225 @@
+"""The Mixer: everything that the methods have in common."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+from hashlib import blake2b
+from importlib import import_module
+from numbers import Integral, Real
+from typing import Any, Literal, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixcore.errors import InvalidInput, suggest
+from mixcore.methods import default_prob, method_names, resolve_alpha
+from mixcore.mixing.pairs import Indices, Pairs, random_cycle
+from mixcore.mixing.plan import Method, Mix, Plan, Step
+from mixcore.mixing.targets import dense_targets, mix_targets
+from mixcore.mixing.tensors import duplicate
+
+MODES = ("batch", "sample")
+
+
+class Mixer:
+    """Mixes a batch and its labels, on the batch's device and without waiting for it.
+
+        mixer = Mixer("cutmix", num_classes=10)
+        x, target = mixer(x, y)
+        loss = F.cross_entropy(model(x), target)
+
+    Args:
+        method: A name in `mixcore.methods.METHODS`, or a list from which each draw picks one.
+        num_classes: The width of the targets.
+        alpha: The Beta parameter, or a map from method to it. A method whose alpha is 0 leaves
+            its draws unmixed. Default: each method's usual value.
+        prob: The chance that a draw mixes. Default: the smallest of the methods' usual values.
+        mode: Whether to draw once for each "batch" or for each "sample".
+        label_smoothing: The share of each target that is spread evenly over all classes.
+        seed: Seeds the Mixer's own generator. Default: entropy from the system.
+        inplace: Whether to overwrite `x`. A batch that requires grad is never overwritten.
+    """
+
+    def __init__(
+        self,
+        method: str | Sequence[str],
+        num_classes: int,
+        *,
+        alpha: float | Mapping[str, float] | None = None,
+        prob: float | None = None,
+        mode: Literal["batch", "sample"] = "batch",
+        label_smoothing: float = 0.0,
+        seed: int | None = None,
+        inplace: bool = False,
+    ) -> None:
+        if not _is_integer(num_classes) or num_classes < 1:
+            raise InvalidInput(f"num_classes must be an integer, 1 or more, got {num_classes!r}.")
+        if mode not in MODES:
+            raise InvalidInput(
+                f"mode must be 'batch' or 'sample', got {mode!r}.{suggest(str(mode), MODES)}"
+            )
+        self.methods = method_names(method)
+        self.num_classes = int(num_classes)
+        self.alpha = resolve_alpha(self.methods, alpha)
+        self.prob = default_prob(self.methods) if prob is None else _fraction("prob", prob)
+        self.mode = mode
+        self.label_smoothing = _fraction("label_smoothing", label_smoothing)
+        self.inplace = inplace
+        self._rng = np.random.default_rng() if seed is None else _generator([seed])
+
+    def __repr__(self) -> str:
+        return (
+            f"Mixer({list(self.methods)}, num_classes={self.num_classes}, alpha={self.alpha}, "
+            f"prob={self.prob}, mode={self.mode!r}, label_smoothing={self.label_smoothing}, "
+            f"inplace={self.inplace})"
+        )
+
+    def __call__(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The mixed batch and its (N, classes) float32 targets.
+
+        `y` holds class indices, shape (N,), or soft or multi-hot labels, shape (N, classes).
+        When nothing is mixed, the batch returned is `x` itself.
+        """
+        _check_tensor("x", x)
+        return self.apply(x, y, self.draw(x.shape))
+
+    def draw(self, shape: Sequence[int]) -> Plan:
+        """Make every random choice for one batch of this shape."""
+        shape = tuple(shape)
+        for name in self.methods:
+            # Checked for every method, so that a wrong shape fails at once and not by chance.
+            if len(shape) <= (axes := _module(name).AXES):
+                raise InvalidInput(
+                    f"{name} expects shape (N, ...{', H, W' if axes == 2 else ''}), got {shape}."
+                )
+        partners = random_cycle(self._rng, shape[0])
+        steps = []
+        for name, rows in self._assign(shape[0]):
+            alpha = self.alpha.get(name, math.nan)
+            if alpha == 0 or not len(rows):
+                continue
+            draws = 1 if self.mode == "batch" else len(rows)
+            mix = _module(name).draw(self._rng, (len(rows), *shape[1:]), draws, alpha)
+            if mix is not None and (shape[0] > 1 or mix.depth == 0):
+                steps.append(Step(mix, rows))
+        return Plan(partners, tuple(steps))
+
+    def apply(self, x: Tensor, y: Tensor, plan: Plan) -> tuple[Tensor, Tensor]:
+        """Mix as `plan` says. This draws nothing, so a plan can be applied more than once."""
+        _check_batch(x, y, plan)
+        unmixed = dense_targets(y, self.num_classes, self.label_smoothing, x.device)
+        if not plan.steps:
+            return x, unmixed
+        work = [(s.mix, Pairs(x, s.rows, plan.partners, s.mix.depth)) for s in plan.steps]
+        # Targets come first: they may depend on the unmixed pixels, and they may be refused.
+        targets = [
+            mix_targets(pairs.own(unmixed), pairs.partners(unmixed), mix.shares(x, pairs))
+            for mix, pairs in work
+        ]
+        if x.is_cpu and not x.requires_grad:
+            mixed = _edit(x, work, self.inplace)
+        else:
+            blends = [mix.blend(pairs.own(x), pairs.partners(x)) for mix, pairs in work]
+            mixed = _merge(x, work, blends, self.inplace and not x.requires_grad)
+        return mixed, _merge(unmixed, work, targets, inplace=False)
+
+    def targets(self, y: Tensor) -> Tensor:
+        """The smoothed (N, classes) float32 targets of unmixed labels."""
+        _check_tensor("y", y)
+        return dense_targets(y, self.num_classes, self.label_smoothing, y.device)
+
+    def reseed(self, *key: int) -> None:
+        """Make the draws that follow a function of `key` alone, such as (seed, step, rank)."""
+        self._rng = _generator(key)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The generator's state. It survives JSON, even where numbers are read as doubles."""
+        state = dict(self._rng.bit_generator.state)
+        return state | {"state": {name: hex(value) for name, value in state["state"].items()}}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        rng = np.random.default_rng(0)
+        try:
+            words = {name: int(value, 16) for name, value in state["state"].items()}
+            rng.bit_generator.state = {**state, "state": words}
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+            raise InvalidInput("Expected a state that Mixer.state_dict() returned.") from error
+        self._rng = rng
+
+    def _assign(self, size: int) -> list[tuple[str, Indices]]:
+        """The rows that each method gets."""
+        # One uniform number decides both: below prob it mixes, and its place there picks a method.
+        if self.mode == "batch":
+            chance = self._rng.random()
+            if chance >= self.prob:
+                return []
+            return [(self.methods[int(chance / self.prob * len(self.methods))], np.arange(size))]
+        limits = self.prob * (np.arange(1, len(self.methods) + 1) / len(self.methods))
+        picks = limits.searchsorted(self._rng.random(size), side="right")
+        return [(name, (picks == pick).nonzero()[0]) for pick, name in enumerate(self.methods)]
+
+
+def _edit(x: Tensor, work: list[tuple[Mix, Pairs]], inplace: bool) -> Tensor:
+    """The CPU path, which touches only what changes and builds no large temporaries."""
+    out = x if inplace else duplicate(x)
+    # A later method must not read partners that an earlier one has already mixed.
+    source = out if len(work) == 1 else duplicate(x) if inplace else x
+    for mix, pairs in work:
+        mix.edit(out, source, pairs)
+    # Autograd cannot see writes made through numpy.
+    torch.autograd.graph.increment_version(out)
+    return out
+
+
+def _merge(x: Tensor, work: list[tuple[Mix, Pairs]], parts: list[Tensor], inplace: bool) -> Tensor:
+    """`x` with the rows of each step replaced by that step's part."""
+    if work[0][1].whole and not inplace:
+        return parts[0]
+    out = x if inplace else x.clone()
+    for (_, pairs), part in zip(work, parts, strict=True):
+        pairs.put(out, part)
+    return out
+
+
+@cache
+def _module(name: str) -> Method:
+    return cast(Method, import_module(f"mixcore.mixing.{name}"))
+
+
+def _generator(key: Sequence[int]) -> np.random.Generator:
+    if not key or not all(map(_is_integer, key)):
+        raise InvalidInput(f"A seed is made of one or more integers, got {list(key)}.")
+    # numpy would give (1,) and (1, 0) one stream, and share it with any other user of that key.
+    digest = blake2b(repr([int(part) for part in key]).encode(), digest_size=16).digest()
+    return np.random.default_rng(int.from_bytes(digest))
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _fraction(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise InvalidInput(f"{name} must be a number from 0 to 1, got {value!r}.")
+    return float(value)
+
+
+def _check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise InvalidInput(f"Expected {name} to be a tensor, got {type(value).__name__}.")
+
+
+def _check_batch(x: Tensor, y: Tensor, plan: Plan) -> None:
+    _check_tensor("x", x)
+    _check_tensor("y", y)
+    if not x.is_floating_point():
+        raise InvalidInput(f"Expected a float batch, got {x.dtype}. Normalise it before mixing.")
+    size = len(plan.partners)
+    if x.shape[:1] != (size,):
+        raise InvalidInput(f"The plan was drawn for shape ({size}, ...), got {tuple(x.shape)}.")
+    if y.shape[:1] != (size,):
+        raise InvalidInput(
+            f"Expected labels of shape ({size},) or ({size}, classes) for a batch of shape "
+            f"{tuple(x.shape)}, got {tuple(y.shape)}."
+        )

@@ -1,0 +1,46 @@
+"""From labels to the dense targets that a loss takes."""
+
+import torch
+from torch import Tensor
+
+from mixcore.errors import InvalidInput
+
+
+def dense_targets(y: Tensor, num_classes: int, smoothing: float, device: torch.device) -> Tensor:
+    """A new (N, classes) float32 tensor, smoothed the way `F.cross_entropy` smooths."""
+    hard = y.ndim == 1 and not y.is_floating_point()
+    if not hard and (y.ndim != 2 or y.shape[1] != num_classes):
+        raise InvalidInput(
+            f"Expected integer labels of shape (N,) or soft labels of shape (N, {num_classes}), "
+            f"got {y.dtype} of shape {tuple(y.shape)}."
+        )
+    if hard and y.is_cpu:
+        # On another device, reading the labels would stall every step.
+        _check_range(y, num_classes)
+    # A copy to the host that does not block could be read before it has arrived.
+    y = y.to(device, torch.int64 if hard else torch.float32, non_blocking=y.is_cpu)
+    floor = smoothing / num_classes
+    if not hard:
+        return y.mul(1 - smoothing).add_(floor)
+    targets = torch.full((y.shape[0], num_classes), floor, dtype=torch.float32, device=device)
+    return targets.scatter_(1, y.unsqueeze(1), 1 - smoothing + floor)
+
+
+def mix_targets(own: Tensor, partners: list[Tensor], shares: Tensor) -> Tensor:
+    """Give each partner's target its column of `shares`, and `own` the rest."""
+    if len(partners) == 1:
+        return torch.lerp(own, partners[0], shares)
+    mixed = own * (1 - shares.sum(1, keepdim=True))
+    for partner, share in zip(partners, shares.unbind(1), strict=True):
+        mixed.addcmul_(partner, share.unsqueeze(1))
+    return mixed
+
+
+def _check_range(y: Tensor, num_classes: int) -> None:
+    labels = y.numpy()
+    wrong = labels[(labels < 0) | (labels >= num_classes)]
+    if wrong.size:
+        raise InvalidInput(
+            f"Expected labels from 0 to {num_classes - 1} (num_classes is {num_classes}), "
+            f"got {wrong[0]}."
+        )

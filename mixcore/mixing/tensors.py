@@ -1,0 +1,54 @@
+"""Moving samples about cheaply, without changing their memory format."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+# From this size on, a sample is worth a call of its own, and a gathered batch outgrows the cache.
+LARGE_SAMPLE_BYTES = 64 * 1024
+
+# numpy asks the kernel for huge pages from this size on.
+HUGE_PAGE_BYTES = 4 * 1024 * 1024
+
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def upload(values: NDArray[Any], device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Host values on `device`, without waiting for it."""
+    return torch.from_numpy(values).to(device, dtype, non_blocking=True)
+
+
+def gather(x: Tensor, index: Tensor) -> Tensor:
+    """A copy of the samples at `index`."""
+    if x.ndim > 3 and x.stride(1) == 1:
+        # index_select always writes row-major, which would transpose a channels-last batch.
+        return x.movedim(1, -1).index_select(0, index).movedim(-1, 1)
+    return x.index_select(0, index)
+
+
+def duplicate(x: Tensor) -> Tensor:
+    """`x.clone()` for a CPU tensor outside autograd.
+
+    Page faults are most of the cost of a large clone. numpy's allocator avoids nearly all of them
+    by asking for huge pages, which torch's does not.
+    """
+    if x.nbytes < HUGE_PAGE_BYTES:
+        return x.clone()
+    memory = torch.from_numpy(np.empty(x.nbytes, np.uint8)).view(x.dtype)
+    strides = torch.empty_like(x, device="meta").stride()
+    return memory.as_strided(x.shape, strides).copy_(x)
+
+
+def bits(x: Tensor) -> NDArray[Any]:
+    """The memory of a CPU tensor as integers, since numpy has no bfloat16.
+
+    Slicing it costs a tenth of slicing the tensor, which matters in a loop over small samples.
+    """
+    return x.view(_INTEGERS[x.element_size()]).numpy()
+
+
+def has_large_samples(x: Tensor) -> bool:
+    return x.nbytes >= LARGE_SAMPLE_BYTES * len(x)
