@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mixcore.errors import InvalidInput
 from mixcore.mixing.tensors import upload
 
 
@@ -29,20 +28,10 @@ class Boxes:
         edges = np.maximum(corners, 0), np.minimum(corners + sides, limits)
         return cls(np.concatenate(edges, axis=1), size)
 
-    def __len__(self) -> int:
-        return len(self.edges)
-
-    def check(self, x: Tensor) -> None:
-        if x.ndim < 3 or x.shape[-2:] != self.size:
-            raise InvalidInput(
-                f"The plan was drawn for shape (N, ..., {self.size[0]}, {self.size[1]}), "
-                f"got {tuple(x.shape)}."
-            )
-
     def coverage(self) -> NDArray[np.float64]:
         """The share of the image inside each box."""
-        top, left, bottom, right = self.edges.T
-        return (bottom - top) * (right - left) / max(self.size[0] * self.size[1], 1)
+        sides = self.edges[:, 2:] - self.edges[:, :2]
+        return sides[:, 0] * sides[:, 1] / max(self.size[0] * self.size[1], 1)
 
     def regions(self) -> list[tuple[slice, slice]]:
         edges = self.edges.tolist()
@@ -50,7 +39,7 @@ class Boxes:
 
     def mask(self, x: Tensor) -> Tensor:
         """True inside the boxes, shaped to broadcast against `x`."""
-        edges = upload(self.edges, x.device).view(len(self), 4, *[1] * (x.ndim - 1))
+        edges = upload(self.edges, x.device).view(-1, 4, *[1] * (x.ndim - 1))
         top, left, bottom, right = edges.unbind(1)
         down = torch.arange(self.size[0], device=x.device).unsqueeze(1)
         across = torch.arange(self.size[1], device=x.device)

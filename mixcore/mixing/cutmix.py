@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from mixcore.mixing.boxes import Boxes
 from mixcore.mixing.pairs import Pairs
 from mixcore.mixing.plan import Mix
-from mixcore.mixing.tensors import bits, has_large_samples, upload
+from mixcore.mixing.tensors import bits, has_large_samples
 
 AXES = 2
 
@@ -28,19 +29,18 @@ def draw(rng: np.random.Generator, shape: tuple[int, ...], draws: int, alpha: fl
 class CutMix(Mix):
     boxes: Boxes
 
-    def shares(self, x: Tensor, pairs: Pairs) -> Tensor:
-        self.boxes.check(x)
-        return upload(self.boxes.coverage()[:, None], x.device, torch.float32)
+    def shares(self) -> NDArray[np.float64]:
+        return self.boxes.coverage()
 
-    def blend(self, own: Tensor, partners: list[Tensor]) -> Tensor:
-        return torch.where(self.boxes.mask(own), partners[0], own)
+    def blend(self, x: Tensor, pairs: Pairs) -> Tensor:
+        return torch.where(self.boxes.mask(x), pairs.partners(x), pairs.own(x))
 
     def edit(self, x: Tensor, source: Tensor, pairs: Pairs) -> None:
         regions = self.boxes.regions()
         if len(regions) == 1:
             down, across = regions[0]
             if not has_large_samples(x):
-                pairs.put(x[..., down, across], pairs.partners(source[..., down, across])[0])
+                pairs.put(x[..., down, across], pairs.partners(source[..., down, across]))
                 return
             regions *= len(pairs.rows)
         pixels = bits(x)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from mixcore.mixing.boxes import Boxes
@@ -30,14 +31,11 @@ class Cutout(Mix):
     boxes: Boxes
     """One for each row."""
 
-    depth = 0
+    def shares(self) -> NDArray[np.float64]:
+        return np.zeros(1)
 
-    def shares(self, x: Tensor, pairs: Pairs) -> Tensor:
-        self.boxes.check(x)
-        return x.new_empty((1, 0), dtype=torch.float32)
-
-    def blend(self, own: Tensor, partners: list[Tensor]) -> Tensor:
-        return own.clone().masked_fill_(self.boxes.mask(own), 0)
+    def blend(self, x: Tensor, pairs: Pairs) -> Tensor:
+        return torch.where(self.boxes.mask(x), 0, pairs.own(x))
 
     def edit(self, x: Tensor, source: Tensor, pairs: Pairs) -> None:
         pixels = bits(x)

@@ -17,7 +17,7 @@ from mixcore.methods import default_prob, method_names, resolve_alpha
 from mixcore.mixing.pairs import Indices, Pairs, random_cycle
 from mixcore.mixing.plan import Method, Mix, Plan, Step
 from mixcore.mixing.targets import dense_targets, mix_targets
-from mixcore.mixing.tensors import duplicate
+from mixcore.mixing.tensors import FLOATS, can_overwrite, duplicate
 
 MODES = ("batch", "sample")
 
@@ -38,7 +38,8 @@ class Mixer:
         mode: Whether to draw once for each "batch" or for each "sample".
         label_smoothing: The share of each target that is spread evenly over all classes.
         seed: Seeds the Mixer's own generator. Default: entropy from the system.
-        inplace: Whether to overwrite `x`. A batch that requires grad is never overwritten.
+        inplace: Whether to overwrite `x`. A batch that requires grad, or is an expanded view, is
+            copied all the same.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class Mixer:
         """The mixed batch and its (N, classes) float32 targets.
 
         `y` holds class indices, shape (N,), or soft or multi-hot labels, shape (N, classes).
-        When nothing is mixed, the batch returned is `x` itself.
+        When the draw mixes nothing, the batch returned is `x` itself.
         """
         _check_tensor("x", x)
         return self.apply(x, y, self.draw(x.shape))
@@ -87,12 +88,13 @@ class Mixer:
     def draw(self, shape: Sequence[int]) -> Plan:
         """Make every random choice for one batch of this shape."""
         shape = tuple(shape)
-        for name in self.methods:
-            # Checked for every method, so that a wrong shape fails at once and not by chance.
-            if len(shape) <= (axes := _module(name).AXES):
-                raise InvalidInput(
-                    f"{name} expects shape (N, ...{', H, W' if axes == 2 else ''}), got {shape}."
-                )
+        # Checked for the most demanding method, so that a wrong shape fails at once, not by chance.
+        strictest = max(self.methods, key=lambda name: _module(name).AXES)
+        axes = _module(strictest).AXES
+        if len(shape) <= axes:
+            raise InvalidInput(
+                f"{strictest} expects shape (N, ...{', H, W' if axes else ''}), got {shape}."
+            )
         partners = random_cycle(self._rng, shape[0])
         steps = []
         for name, rows in self._assign(shape[0]):
@@ -101,28 +103,19 @@ class Mixer:
                 continue
             draws = 1 if self.mode == "batch" else len(rows)
             mix = _module(name).draw(self._rng, (len(rows), *shape[1:]), draws, alpha)
-            if mix is not None and (shape[0] > 1 or mix.depth == 0):
+            if mix is not None:
                 steps.append(Step(mix, rows))
-        return Plan(partners, tuple(steps))
+        return Plan(partners, tuple(steps), shape[len(shape) - axes :])
 
     def apply(self, x: Tensor, y: Tensor, plan: Plan) -> tuple[Tensor, Tensor]:
         """Mix as `plan` says. This draws nothing, so a plan can be applied more than once."""
         _check_batch(x, y, plan)
-        unmixed = dense_targets(y, self.num_classes, self.label_smoothing, x.device)
+        targets = dense_targets(y, self.num_classes, self.label_smoothing, x.device)
         if not plan.steps:
-            return x, unmixed
-        work = [(s.mix, Pairs(x, s.rows, plan.partners, s.mix.depth)) for s in plan.steps]
-        # Targets come first: they may depend on the unmixed pixels, and they may be refused.
-        targets = [
-            mix_targets(pairs.own(unmixed), pairs.partners(unmixed), mix.shares(x, pairs))
-            for mix, pairs in work
-        ]
-        if x.is_cpu and not x.requires_grad:
-            mixed = _edit(x, work, self.inplace)
-        else:
-            blends = [mix.blend(pairs.own(x), pairs.partners(x)) for mix, pairs in work]
-            mixed = _merge(x, work, blends, self.inplace and not x.requires_grad)
-        return mixed, _merge(unmixed, work, targets, inplace=False)
+            return x, targets
+        work = [(step.mix, Pairs(step.rows, plan.partners, x.device)) for step in plan.steps]
+        path = _edit if x.is_cpu and not x.requires_grad else _blend
+        return path(x, work, self.inplace and can_overwrite(x)), mix_targets(targets, plan)
 
     def targets(self, y: Tensor) -> Tensor:
         """The smoothed (N, classes) float32 targets of unmixed labels."""
@@ -172,8 +165,9 @@ def _edit(x: Tensor, work: list[tuple[Mix, Pairs]], inplace: bool) -> Tensor:
     return out
 
 
-def _merge(x: Tensor, work: list[tuple[Mix, Pairs]], parts: list[Tensor], inplace: bool) -> Tensor:
-    """`x` with the rows of each step replaced by that step's part."""
+def _blend(x: Tensor, work: list[tuple[Mix, Pairs]], inplace: bool) -> Tensor:
+    """The path for other devices and for autograd: a few operations on the whole batch."""
+    parts = [mix.blend(x, pairs) for mix, pairs in work]
     if work[0][1].whole and not inplace:
         return parts[0]
     out = x if inplace else x.clone()
@@ -200,7 +194,7 @@ def _is_integer(value: object) -> bool:
 
 
 def _fraction(name: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise InvalidInput(f"{name} must be a number from 0 to 1, got {value!r}.")
     return float(value)
 
@@ -213,11 +207,16 @@ def _check_tensor(name: str, value: object) -> None:
 def _check_batch(x: Tensor, y: Tensor, plan: Plan) -> None:
     _check_tensor("x", x)
     _check_tensor("y", y)
-    if not x.is_floating_point():
-        raise InvalidInput(f"Expected a float batch, got {x.dtype}. Normalise it before mixing.")
+    if x.dtype not in FLOATS:
+        raise InvalidInput(
+            f"Expected a float batch of 16 bits or more, got {x.dtype}. Convert it before mixing."
+        )
+    if not isinstance(plan, Plan):
+        raise InvalidInput(f"Expected a plan from Mixer.draw(), got {type(plan).__name__}.")
     size = len(plan.partners)
-    if x.shape[:1] != (size,):
-        raise InvalidInput(f"The plan was drawn for shape ({size}, ...), got {tuple(x.shape)}.")
+    if x.shape[:1] != (size,) or (plan.size and x.shape[1:][-len(plan.size) :] != plan.size):
+        expected = ", ".join(map(str, (size, "...", *plan.size)))
+        raise InvalidInput(f"The plan was drawn for shape ({expected}), got {tuple(x.shape)}.")
     if y.shape[:1] != (size,):
         raise InvalidInput(
             f"Expected labels of shape ({size},) or ({size}, classes) for a batch of shape "

@@ -27,19 +27,19 @@ class Mixup(Mix):
     lam: NDArray[np.float64]
     """The weight of the sample itself."""
 
-    def shares(self, x: Tensor, pairs: Pairs) -> Tensor:
-        return upload(1 - self.lam[:, None], x.device, torch.float32)
+    def shares(self) -> NDArray[np.float64]:
+        return 1 - self.lam
 
-    def blend(self, own: Tensor, partners: list[Tensor]) -> Tensor:
-        return _move(partners[0], own, self.lam)
+    def blend(self, x: Tensor, pairs: Pairs) -> Tensor:
+        return _move(pairs.partners(x), pairs.own(x), self.lam)
 
     def edit(self, x: Tensor, source: Tensor, pairs: Pairs) -> None:
         if has_large_samples(x):
-            shares = np.broadcast_to(1 - self.lam, len(pairs.rows)).tolist()
+            shares = np.broadcast_to(self.shares(), len(pairs.rows)).tolist()
             for position, row, partner in pairs.walk(source, torch.clone):
                 x[row].lerp_(partner, shares[position])
         elif pairs.whole:
-            _move(x, pairs.partners(source)[0], 1 - self.lam)
+            _move(x, pairs.partners(source), self.shares())
         else:
             super().edit(x, source, pairs)
 

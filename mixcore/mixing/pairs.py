@@ -1,9 +1,11 @@
 """Which samples one method changes, and which samples it reads to do so."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -23,31 +25,32 @@ def random_cycle(rng: np.random.Generator, size: int) -> Indices:
 
 
 class Pairs:
-    """The ascending `rows` of batch `x`, each with the next `depth` samples along `partners`."""
+    """The ascending `rows` of a batch on `device`, each with its entry in `partners`."""
 
-    def __init__(self, x: Tensor, rows: Indices, partners: Indices, depth: int) -> None:
-        chain = [rows]
-        for _ in range(depth):
-            chain.append(partners[chain[-1]])
+    def __init__(self, rows: Indices, partners: Indices, device: torch.device) -> None:
         self.rows = rows
-        self.whole = len(rows) == len(x)
-        self._chain = chain
-        self._indices = upload(np.array(chain), x.device)
+        self.whole = len(rows) == len(partners)
+        self._partners = partners[rows]
+        self._device = device
+
+    @cached_property
+    def _index(self) -> Tensor:
+        return upload(self.rows, self._device)
 
     def own(self, x: Tensor) -> Tensor:
         """The rows themselves. This may be `x`, so do not write to it."""
-        return x if self.whole else gather(x, self._indices[0])
+        return x if self.whole else gather(x, self._index)
 
-    def partners(self, x: Tensor) -> list[Tensor]:
-        """Copies of the rows' partners, of those samples' partners, and so on."""
-        return [gather(x, self._indices[link]) for link in range(1, len(self._chain))]
+    def partners(self, x: Tensor) -> Tensor:
+        """A copy of the rows' partners."""
+        return gather(x, upload(self._partners, self._device))
 
     def put(self, x: Tensor, values: Tensor) -> None:
         """Overwrite the rows."""
         if self.whole:
             x.copy_(values)
         else:
-            x.index_copy_(0, self._indices[0], values)
+            x.index_copy_(0, self._index, values)
 
     def walk(
         self, source: Samples, copy: Callable[[Samples], Samples]
@@ -57,9 +60,10 @@ class Pairs:
         A row comes just before its partner, which is then still unmixed, and still in the cache
         for its own turn. Only the start of a closed cycle has to be saved, with `copy`.
         """
-        rows, partners = self.rows.tolist(), self._chain[1].tolist()
+        rows: list[int] = self.rows.tolist()
+        partners: list[int] = self._partners.tolist()
         pending = dict(zip(rows, enumerate(partners), strict=True))
-        unread = pending.keys() - partners
+        unread: set[int] = pending.keys() - partners
         for start in [*unread, *rows]:
             if start not in pending:
                 continue

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from mixcore.mixing.pairs import Indices, Pairs
@@ -13,21 +14,15 @@ from mixcore.mixing.pairs import Indices, Pairs
 class Mix(ABC):
     """One method's random parameters: one set that all its rows share, or one for each row."""
 
-    depth: ClassVar[int] = 1
-    """How many other samples go into each result."""
+    @abstractmethod
+    def shares(self) -> NDArray[np.float64]:
+        """The weight of the partner's label: one for all rows, or one for each."""
 
     @abstractmethod
-    def shares(self, x: Tensor, pairs: Pairs) -> Tensor:
-        """The label weight of each partner: float32, (1 or rows, depth), on the device of `x`.
+    def blend(self, x: Tensor, pairs: Pairs) -> Tensor:
+        """The mixed rows as a new tensor.
 
-        `x` is the unmixed batch, so the weights may depend on its content.
-        """
-
-    @abstractmethod
-    def blend(self, own: Tensor, partners: list[Tensor]) -> Tensor:
-        """The mixed rows, by differentiable whole-batch operations that never wait for a device.
-
-        `own` must stay as it is. `partners` are copies, free to be overwritten.
+        Made by differentiable whole-batch operations that never wait for a device.
         """
 
     def edit(self, x: Tensor, source: Tensor, pairs: Pairs) -> None:
@@ -35,14 +30,14 @@ class Mix(ABC):
 
         Partners are read from `source`, the unmixed batch, which may be `x` itself.
         """
-        pairs.put(x, self.blend(pairs.own(x), pairs.partners(source)))
+        pairs.put(x, self.blend(source, pairs))
 
 
 class Method(Protocol):
     """The module `mixcore.mixing.<name>`."""
 
     AXES: int
-    """The fewest axes that a sample can have."""
+    """How many of a sample's last axes the method works on."""
 
     def draw(
         self, rng: np.random.Generator, shape: tuple[int, ...], draws: int, alpha: float
@@ -71,3 +66,12 @@ class Plan:
     """A permutation: sample `i` is mixed with sample `partners[i]`."""
     steps: tuple[Step, ...]
     """No row is in two steps. A row that is in none stays unmixed."""
+    size: tuple[int, ...] = ()
+    """The lengths of the last axes, as far as the steps depend on them."""
+
+    def shares(self) -> NDArray[np.float64]:
+        """The weight of each sample's partner in its target, which is `1 - lam`."""
+        shares = np.zeros(len(self.partners))
+        for step in self.steps:
+            shares[step.rows] = step.mix.shares()
+        return shares

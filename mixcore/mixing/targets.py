@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 
 from mixcore.errors import InvalidInput
+from mixcore.mixing.plan import Plan
+from mixcore.mixing.tensors import send, upload
 
 
 def dense_targets(y: Tensor, num_classes: int, smoothing: float, device: torch.device) -> Tensor:
@@ -17,8 +19,7 @@ def dense_targets(y: Tensor, num_classes: int, smoothing: float, device: torch.d
     if hard and y.is_cpu:
         # On another device, reading the labels would stall every step.
         _check_range(y, num_classes)
-    # A copy to the host that does not block could be read before it has arrived.
-    y = y.to(device, torch.int64 if hard else torch.float32, non_blocking=y.is_cpu)
+    y = send(y, device, torch.int64 if hard else torch.float32)
     floor = smoothing / num_classes
     if not hard:
         return y.mul(1 - smoothing).add_(floor)
@@ -26,14 +27,10 @@ def dense_targets(y: Tensor, num_classes: int, smoothing: float, device: torch.d
     return targets.scatter_(1, y.unsqueeze(1), 1 - smoothing + floor)
 
 
-def mix_targets(own: Tensor, partners: list[Tensor], shares: Tensor) -> Tensor:
-    """Give each partner's target its column of `shares`, and `own` the rest."""
-    if len(partners) == 1:
-        return torch.lerp(own, partners[0], shares)
-    mixed = own * (1 - shares.sum(1, keepdim=True))
-    for partner, share in zip(partners, shares.unbind(1), strict=True):
-        mixed.addcmul_(partner, share.unsqueeze(1))
-    return mixed
+def mix_targets(targets: Tensor, plan: Plan) -> Tensor:
+    """Move each target towards its partner's, by the partner's share."""
+    partners = targets.index_select(0, upload(plan.partners, targets.device))
+    return targets.lerp(partners, upload(plan.shares()[:, None], targets.device, targets.dtype))
 
 
 def _check_range(y: Tensor, num_classes: int) -> None:

@@ -13,12 +13,21 @@ LARGE_SAMPLE_BYTES = 64 * 1024
 # numpy asks the kernel for huge pages from this size on.
 HUGE_PAGE_BYTES = 4 * 1024 * 1024
 
-_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def send(values: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """`values` on `device`. A copy from the host to a GPU does not wait for the GPU."""
+    if values.is_cpu and device.type == "cuda":
+        # From pageable memory, CUDA is free to wait for the stream even when asked not to.
+        return values.to(dtype=dtype).contiguous().pin_memory().to(device, non_blocking=True)
+    return values.to(device, dtype)
 
 
 def upload(values: NDArray[Any], device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """Host values on `device`, without waiting for it."""
-    return torch.from_numpy(values).to(device, dtype, non_blocking=True)
+    return send(torch.from_numpy(values), device, dtype)
 
 
 def gather(x: Tensor, index: Tensor) -> Tensor:
@@ -48,6 +57,12 @@ def bits(x: Tensor) -> NDArray[Any]:
     Slicing it costs a tenth of slicing the tensor, which matters in a loop over small samples.
     """
     return x.view(_INTEGERS[x.element_size()]).numpy()
+
+
+def can_overwrite(x: Tensor) -> bool:
+    """False if autograd needs the values, or if they share memory, as after `expand`."""
+    repeats = any(step == 0 and size > 1 for step, size in zip(x.stride(), x.shape, strict=True))
+    return not (x.requires_grad or repeats)
 
 
 def has_large_samples(x: Tensor) -> bool:
