@@ -12,7 +12,12 @@ if TYPE_CHECKING:
 __all__ = ["Client", "JobSpec", "MixcoreError", "Mixer"]
 
 # Names load on first use, so that the API and the command line never pay for torch.
-_MODULES = {"Client": "client", "JobSpec": "spec", "MixcoreError": "errors", "Mixer": "mixing.mixer"}
+_MODULES = {
+    "Client": "client",
+    "JobSpec": "spec",
+    "MixcoreError": "errors",
+    "Mixer": "mixing.mixer",
+}
 
 
 def __getattr__(name: str) -> Any:

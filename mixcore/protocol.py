@@ -1,0 +1,88 @@
+"""What the API and its workers say to each other.
+
+The API leases one attempt at a job or an import to a worker, and tells it through Celery. The
+worker claims the lease over HTTP, and from then on reports in its heartbeats.
+"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from mixcore.records import DeviceKind, Model
+from mixcore.reports import Report
+from mixcore.spec import JobSpec
+
+TASK = "mixcore.claim"
+"""The one Celery task. Its arguments are the id of a job or a dataset, and an attempt."""
+
+
+def queue_of(worker: str) -> str:
+    return f"mixcore-{worker}"
+
+
+class Claim(BaseModel):
+    worker: str
+    id: str
+    attempt: int
+
+
+class Training(BaseModel):
+    kind: Literal["train"] = "train"
+    spec: JobSpec
+    dataset: Path
+    """The folder of the import. Every path here is relative to the storage folder."""
+    init_from: Path | None
+    checkpoints: list[Path]
+    """Newest first."""
+    world_size: int
+    first_rank: int
+    devices: list[int]
+    """The worker's devices that run this rank and the ones after it."""
+
+
+class Import(BaseModel):
+    kind: Literal["import"] = "import"
+    name: str
+    path: Path | None
+    roots: list[Path]
+
+
+class Assignment(BaseModel):
+    id: str
+    attempt: int
+    work: Training | Import = Field(discriminator="kind")
+
+
+class WorkerInfo(BaseModel):
+    id: str
+    host: str
+    kind: DeviceKind
+    devices: list[str]
+    note: str | None = None
+    leaving: bool = False
+
+
+class Holding(BaseModel):
+    """A lease that the worker holds, and the reports that the API has not acknowledged."""
+
+    id: str
+    attempt: int
+    acknowledged: int
+    """How many reports came before these, so that a repeated heartbeat stores nothing twice."""
+    reports: list[Annotated[Report, Field(discriminator="kind")]]
+
+
+class Heartbeat(BaseModel):
+    worker: WorkerInfo
+    holdings: list[Holding]
+    models: list[Model] | None = None
+    """The catalogue, in a worker's first heartbeat."""
+
+
+Order = Literal["continue", "pause", "stop"]
+
+
+class Orders(BaseModel):
+    orders: list[Order]
+    """One for each holding."""

@@ -1,0 +1,115 @@
+"""What the service answers with. The API writes these and the client reads them."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+JobState = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
+DatasetState = Literal["importing", "ready", "failed"]
+DeviceKind = Literal["cpu", "cuda"]
+MetricRow = dict[str, int | float | None]
+
+ENDED: frozenset[JobState] = frozenset({"succeeded", "failed", "cancelled"})
+
+Item = TypeVar("Item")
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(from_attributes=True, use_attribute_docstrings=True)
+
+
+class Page(Record, Generic[Item]):
+    items: list[Item]
+    next: str | None = None
+    """Pass this as `cursor` to get the next page."""
+
+
+class Progress(Record):
+    epoch: int
+    """The epoch under way, from 1."""
+    epochs: int
+    step: int
+    """Steps done."""
+    steps: int
+    samples_per_second: float | None = None
+    eta_seconds: float | None = None
+
+
+class Hardware(Record):
+    device: str
+    devices: int
+    backend: str
+    threads: int
+    """For each rank, when the attempt began."""
+    torch: str
+
+
+class Job(Record):
+    id: str
+    state: JobState
+    waiting_for: str | None = None
+    """Why a queued job is not running yet."""
+    spec: dict[str, Any]
+    """Once the job has started, this shows every value that it runs with."""
+    attempt: int
+    resumed_from_step: int | None
+    hardware: Hardware | None
+    progress: Progress | None
+    result: MetricRow | None
+    error: str | None
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class Metrics(Record):
+    epochs: list[MetricRow]
+    steps: list[MetricRow]
+
+
+class Artifact(Record):
+    name: str
+    bytes: int
+    url: str
+
+
+class ImportReport(Record):
+    counts: dict[str, dict[str, int]]
+    """Samples by split, then by class."""
+    skipped: int
+    """Files and folders that are not samples: hidden ones, and other file types."""
+    unreadable: dict[str, str]
+    """Each image that was left out, with the reason."""
+
+
+class Dataset(Record):
+    id: str
+    name: str
+    state: DatasetState
+    task: str | None = None
+    classes: list[str] = []
+    splits: dict[str, int] = {}
+    report: ImportReport | None = None
+    error: str | None
+    created_at: datetime
+
+
+class Device(Record):
+    index: int
+    name: str
+    job: str | None
+
+
+class Worker(Record):
+    id: str
+    host: str
+    kind: DeviceKind
+    devices: list[Device]
+    note: str | None
+
+
+class Model(Record):
+    name: str
+    weights: list[str] = []
+    """Published weights, the default first. Ask for one as `name.tag`."""

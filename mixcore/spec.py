@@ -1,0 +1,178 @@
+"""The job spec: one definition for HTTP, the command line, the client and the trainer."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+
+from mixcore.errors import suggest
+from mixcore.methods import method_names, resolve_alpha
+
+MAX_DEVICES = 1024
+BUILTIN_DATASETS = ("digits", "mnist", "fashion-mnist", "cifar10", "cifar100")
+
+DatasetName = Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=100)]
+Id = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+Share = Annotated[float, Field(ge=0, le=1)]
+ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
+DeviceCount = Annotated[int, Field(ge=1, le=MAX_DEVICES)]
+ImageSize = Annotated[int, Field(ge=4, le=2048)]
+Epochs = Annotated[int, Field(ge=0, le=100_000)]
+Precision = Literal["fp32", "bf16", "fp16"]
+
+
+class Input(BaseModel):
+    """Something that a user writes, in which a mistyped field is an error."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, given: Any) -> Any:
+        known = cls.model_fields
+        for name in given if isinstance(given, dict) else ():
+            if name not in known:
+                hint = suggest(str(name), known) or f" The fields are {', '.join(known)}."
+                raise ValueError(f"Unknown field {str(name)[:100]!r}.{hint}")
+        return given
+
+
+class Augment(Input):
+    """What happens to a training image before it is mixed."""
+
+    flip: bool | None = None
+    """Mirror half the images. Off unless the dataset is known to allow it: a flip can change a
+    label."""
+    shift: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    """Move each image by up to this share of its side."""
+    crop_scale: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Crop to between this share of the area and all of it, then resize."""
+    crop_ratio: Annotated[float, Field(ge=1, le=4)] | None = None
+    """Stretch the crop's aspect ratio by up to this factor, either way."""
+    erase: Share | None = None
+    """The chance that a random rectangle is erased."""
+
+
+NO_AUGMENT = Augment(flip=False, shift=0, crop_scale=1, crop_ratio=1, erase=0)
+
+
+class JobSpec(Input):
+    """A training job. Whatever is left out gets a default that follows the data and the model."""
+
+    dataset: DatasetName
+    """An imported dataset, or `digits`, `mnist`, `fashion-mnist`, `cifar10` or `cifar100`."""
+    model: Annotated[str, Field(pattern=r"^[\w.-]+$", max_length=200)] = "auto"
+    """`auto`, `fastnet`, `preact_resnet18`, or a name in timm's registry."""
+    mix_method: str | Annotated[list[str], Field(max_length=32)] = "cutmix"
+    """`none`, `mixup`, `cutmix` or `cutout`. From a list, each draw picks one."""
+    alpha: float | dict[str, float] | None = None
+    """The Beta parameter, or a map from method to it. 0 turns mixing off."""
+    prob: Share | None = None
+    """The chance that a draw mixes."""
+    mix_mode: Literal["batch", "sample"] = "batch"
+    """One draw for each batch, or for each sample."""
+    mix_off_epochs: Epochs = 0
+    """Final epochs left unmixed."""
+
+    epochs: Annotated[Epochs, Field(ge=1)] | None = None
+    """Passes over the training data."""
+    batch_size: Annotated[int, Field(ge=1, le=65_536)] | None = None
+    """Samples in a step, over all ranks."""
+    seed: Annotated[int, Field(ge=0, lt=2**53)] = 0
+    """Decides the initial weights, data order, augmentation and mixing."""
+    image_size: ImageSize | None = None
+    """The side of the square that images are resized to."""
+    start_size: ImageSize | None = None
+    """The side that training starts at. It grows to `image_size`."""
+
+    devices: DeviceCount | Literal["auto"] = "auto"
+    """The number of ranks. `auto` is the free GPUs of one worker that the batch keeps busy, or one
+    CPU rank."""
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """CPU threads for each rank. Unset, the running ranks share the worker's cores."""
+    micro_batches: Annotated[int, Field(ge=1, le=65_536)] = 1
+    """Split each rank's batch into this many passes, to save memory."""
+    precision: Precision | Literal["auto"] = "auto"
+    """`auto` is mixed precision where the hardware gains from it."""
+    sync_bn: bool = False
+    """Share BatchNorm statistics between GPUs."""
+
+    optimizer: Literal["sgd", "adamw", "muon"] | None = None
+    """SGD has Nesterov momentum 0.9."""
+    lr: Annotated[float, Field(gt=0, le=1e30)] | None = None
+    """The peak learning rate."""
+    weight_decay: Annotated[float, Field(ge=0, le=100)] | None = None
+    """Applies to weight matrices and filters, not to biases or norms."""
+    schedule: Literal["linear", "cosine", "step", "plateau", "constant"] | None = None
+    """How the rate falls after the warm-up."""
+    warmup_epochs: Annotated[float, Field(ge=0, le=100_000)] | None = None
+    """The rate rises linearly for this long."""
+    lr_factor: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """What each cut multiplies the rate by: 0.1 for `step`, 0.5 for `plateau`."""
+    patience: Annotated[Epochs, Field(ge=1)] = 3
+    """Epochs without a lower validation loss after which `plateau` cuts the rate."""
+    dropout: ShareBelowOne = 0.0
+    """Dropout before the classifier."""
+    label_smoothing: ShareBelowOne | None = None
+    """The share of each target that is spread over all classes."""
+    ema: ShareBelowOne = 0.0
+    """The decay of a moving average of the weights, which is then scored and kept. 0 is off."""
+    augment: Augment = Augment()
+    """`flip`, `shift`, `crop_scale`, `crop_ratio` and `erase`; or `"none"`."""
+
+    pretrained: bool | None = None
+    """Start from published weights. The default for a timm model on photos."""
+    init_from: Id | None = None
+    """Start from the model of this finished job."""
+    freeze: Share | None = None
+    """The share of the network's layers, from the input on, that fine-tuning leaves unchanged."""
+
+    val_fraction: Annotated[float, Field(ge=0, le=0.9)] = 0.1
+    """The share of each class held out where the dataset has no validation split."""
+    label_noise: Share = 0.0
+    """Give this share of the training samples a label drawn at random."""
+    train_limit: Annotated[int, Field(ge=1, lt=2**53)] | None = None
+    """Train on this many samples."""
+    dataset_id: Id | None = None
+    """The import to use. Default: the newest one under the dataset's name."""
+    checkpoint_every_steps: Annotated[int, Field(ge=1, lt=2**53)] | None = None
+    """Replaces the default interval, which goes by time."""
+
+    name: Annotated[str, Field(max_length=200)] | None = None
+    """For your own bookkeeping."""
+    tags: Annotated[list[Annotated[str, Field(max_length=100)]], Field(max_length=50)] = []
+    """For your own bookkeeping."""
+    priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
+    """Higher runs first."""
+
+    @field_validator("mix_method")
+    @classmethod
+    def _known_methods(cls, names: str | list[str]) -> str | list[str]:
+        method_names(names)
+        return names
+
+    @field_validator("alpha")
+    @classmethod
+    def _alpha_fits_methods(cls, alpha: Any, info: ValidationInfo) -> Any:
+        if "mix_method" in info.data:
+            resolve_alpha(info.data["mix_method"], alpha)
+        return alpha
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _augment_shorthand(cls, augment: Any) -> Any:
+        if augment is False or augment == "none":
+            return NO_AUGMENT
+        return Augment() if augment is True or augment in (None, "auto") else augment
+
+    @model_validator(mode="after")
+    def _fields_agree(self) -> Self:
+        if self.devices != "auto" and self.batch_size and self.batch_size < self.devices:
+            raise ValueError(
+                f"batch_size is the total over all ranks, so it must be at least devices "
+                f"({self.devices}), got {self.batch_size}."
+            )
+        if self.pretrained and self.init_from:
+            raise ValueError("pretrained and init_from both give the first weights. Keep one.")
+        if self.start_size and self.image_size and self.start_size > self.image_size:
+            raise ValueError(f"start_size must be at most image_size ({self.image_size}).")
+        return self

@@ -1,0 +1,79 @@
+"""The folder that the API and the workers share, and safe ways to change it."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from mixcore.errors import DataError
+
+ARTIFACTS = "artifacts"
+"""The folder, inside a job's attempt, of the files that its user gets."""
+MODEL_FILE = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Each attempt writes only in a folder of its own, so a stale one can damage nothing."""
+
+    root: Path
+
+    def folder(self, id: str) -> Path:
+        """Everything that belongs to one job or one dataset."""
+        return self.root / "objects" / id
+
+    def attempt(self, id: str, attempt: int) -> Path:
+        return self.folder(id) / f"attempt-{attempt}"
+
+    def log(self, id: str, attempt: int, rank: int) -> Path:
+        return self.attempt(id, attempt) / f"rank-{rank}.log"
+
+
+def confine(path: str | Path, roots: Sequence[Path]) -> Path:
+    """Where `path` really is, which must be inside a root. A relative one starts at a root."""
+    starts = [start for root in roots for start in (root, root.parent)]
+    try:
+        places = [(start / path).resolve() for start in starts]
+        inside = [place for place in places if any(map(place.is_relative_to, roots))]
+        found = next((place for place in inside if place.exists()), None)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise DataError(f"{str(path)!r} cannot be opened: {error}.") from error
+    if found:
+        return found
+    where = ", ".join(map(str, roots))
+    if inside:
+        raise DataError(f"{str(path)!r} does not exist in the import roots ({where}).")
+    raise DataError(
+        f"{str(path)!r} is outside the import roots ({where}). Move it there, or add its folder "
+        "to MIXCORE_IMPORT_ROOTS."
+    )
+
+
+@contextmanager
+def atomic_write(path: Path, mode: int = 0o666, replace: bool = True) -> Iterator[BinaryIO]:
+    """A file that appears at `path` whole and on disk, or not at all."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        (os.replace if replace else os.link)(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def remove_folder(folder: Path) -> None:
+    """Delete `folder`, even while a process that is being stopped still writes in it."""
+    with suppress(FileNotFoundError):
+        doomed = folder.rename(folder.with_name(f".{secrets.token_hex(8)}.deleted"))
+        shutil.rmtree(doomed, ignore_errors=True)
