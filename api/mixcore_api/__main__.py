@@ -1,0 +1,76 @@
+"""`python -m mixcore_api` serves the API, as the `MIXCORE_*` variables set it up."""
+
+import logging
+import socket
+import sys
+from contextlib import suppress
+
+import uvicorn
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+from sqlalchemy.exc import DatabaseError
+
+from mixcore.errors import InvalidInput, MixcoreError
+from mixcore.settings import Settings
+from mixcore_api.app import create_app
+from mixcore_api.service import Service
+from mixcore_api.validation import explain, summary
+
+log = logging.getLogger("mixcore_api")
+
+
+class Server(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        config = uvicorn.Config(
+            create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=3
+        )
+        super().__init__(config)
+        self._service = service
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._service.changes.close()
+        await super().shutdown(sockets)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise InvalidInput(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
+        ) from error
+    # asyncio sets this only on sockets of its own. Without it, each answer waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve(settings: Settings) -> None:
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with FileLock(settings.home / "api.lock", timeout=0):
+        server = Server(Service(settings))
+        listener = listen(settings.host, settings.port)
+        log.info("The API is at %s. `mixcore token` prints its token.", settings.url)
+        server.run([listener])
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s api %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    try:
+        settings = Settings()
+    except ValidationError as error:
+        sys.exit(f"A MIXCORE_* variable is wrong. {summary(explain(error.errors()[:1]))}")
+    try:
+        with suppress(KeyboardInterrupt):
+            serve(settings)
+    except Timeout:
+        sys.exit(f"Another API is using {settings.home}. Stop it, or set another MIXCORE_HOME.")
+    except DatabaseError as error:
+        sys.exit(f"Cannot open the database in {settings.home}: {error.orig}.")
+    except (MixcoreError, OSError) as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""The FastAPI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI
+from fastapi.security import HTTPBearer
+
+from mixcore_api import problems
+from mixcore_api.gate import Gate
+from mixcore_api.routes import cluster, datasets, health, internal, jobs, outputs
+from mixcore_api.service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with service.running():
+            yield
+
+    app = FastAPI(
+        title="mixcore",
+        summary="Train models with mixup and CutMix.",
+        version=version("mixcore"),
+        lifespan=lifespan,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    app.add_middleware(
+        Gate, users_secret=service.users_secret, workers_secret=service.workers_secret
+    )
+    problems.install(app)
+
+    # The gate checks the token. This only describes it, which gives /docs its Authorize button.
+    token = HTTPBearer(auto_error=False, description="`mixcore token` prints it.")
+    refusal: dict[str, Any] = {
+        "description": "A problem document, whose `detail` says what to do.",
+        "content": {problems.MEDIA_TYPE: {"schema": problems.Problem.model_json_schema()}},
+    }
+    users = APIRouter(dependencies=[Depends(token)], responses={"4XX": refusal})
+    for router in (jobs.router, outputs.router, datasets.router, cluster.router):
+        users.include_router(router)
+    app.include_router(users)
+    app.include_router(health.router)
+    app.include_router(internal.router, include_in_schema=False)
+    return app

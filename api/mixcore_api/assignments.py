@@ -1,0 +1,51 @@
+"""What a worker is told when it claims a lease."""
+
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from mixcore.protocol import Assignment, Claim, Import, Training
+from mixcore.settings import Settings
+from mixcore.spec import JobSpec
+from mixcore.storage import ARTIFACTS, MODEL_FILE, Storage
+from mixcore_api import jobs, leases
+from mixcore_api.refusals import Conflict
+from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
+
+_RELATIVE = Storage(Path())
+"""Each machine may mount the storage folder somewhere else."""
+
+
+def assign(session: Session, settings: Settings, claim: Claim) -> Assignment:
+    lease = leases.find(session, claim.id, claim.attempt, claim.worker)
+    if lease is None:
+        raise Conflict(f"Attempt {claim.attempt} at {claim.id} is not leased to {claim.worker}.")
+    row = leases.work_of(session, lease)
+    work: Training | Import
+    if isinstance(row, JobRow):
+        work = _training(session, row, lease)
+    else:
+        path = Path(row.path) if row.path else None
+        work = Import(name=row.name, path=path, roots=settings.import_roots)
+    return Assignment(id=lease.id, attempt=lease.attempt, work=work)
+
+
+def stored_spec(job: JobRow) -> JobSpec:
+    """The job's spec, less any field that this release does not have."""
+    known = {name: value for name, value in job.spec.items() if name in JobSpec.model_fields}
+    return JobSpec.model_validate(known)
+
+
+def _training(session: Session, job: JobRow, lease: LeaseRow) -> Training:
+    dataset = session.scalars(select(DatasetRow).where(DatasetRow.id == job.dataset_id)).one()
+    parent = jobs.get(session, job.init_from) if job.init_from else None
+    return Training(
+        spec=stored_spec(job),
+        dataset=_RELATIVE.attempt(dataset.id, dataset.attempt),
+        init_from=parent and _RELATIVE.attempt(parent.id, parent.attempt) / ARTIFACTS / MODEL_FILE,
+        checkpoints=[Path(pointer) for pointer in job.checkpoints],
+        world_size=lease.world_size,
+        first_rank=lease.first_rank,
+        devices=lease.devices,
+    )

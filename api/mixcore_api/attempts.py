@@ -1,0 +1,114 @@
+"""What follows from the reports of an attempt, and from the way that it ends."""
+
+import logging
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from mixcore.records import ImportReport, MetricRow, Record
+from mixcore.reports import Checkpointed, Ended, Measured, Progressed, Report, Started
+from mixcore_api import changes, checkpoints, datasets, events, leases, states, telemetry
+from mixcore_api.database import Transaction
+from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
+
+log = logging.getLogger(__name__)
+
+MAX_FAULTS = 5
+"""Retries in a row, without a new checkpoint."""
+
+_metric_row = TypeAdapter(MetricRow)
+
+
+class _Contents(Record):
+    task: str
+    classes: list[str]
+    splits: dict[str, int]
+    report: ImportReport | None = None
+
+
+def record(tx: Transaction, job: JobRow, report: Report) -> None:
+    match report:
+        case Started(step=step):
+            job.spec = job.spec | report.spec | {"dataset_id": job.dataset_id}
+            job.hardware = report.hardware.model_dump()
+            job.resumed_from_step = step if job.attempt > 1 else None
+            checkpoints.rewind(tx, job, step)
+            events.rewind(tx, job, step)
+            events.add(tx, job, "started", {"attempt": job.attempt, "step": step})
+        case Progressed():
+            job.progress = report.progress.model_dump()
+            tx.announce(changes.job_events(job.id))
+        case Measured():
+            events.add(tx, job, report.kind, report.row, report.step)
+        case Checkpointed():
+            checkpoints.add(tx, job, report.file)
+
+
+def end(tx: Transaction, lease: LeaseRow, ended: Ended) -> None:
+    work = leases.work_of(tx, lease)
+    error = ended.error or "The worker gave no reason."
+    match ended.outcome:
+        case "succeeded" | "interrupted" if lease.first_rank > 0:
+            tx.delete(lease)
+            tx.flush()
+            tx.announce(changes.WORK)
+        case "succeeded":
+            _succeed(tx, work, ended.result or {})
+        case "interrupted":
+            retry(tx, work, None)
+        case "failed":
+            _fail(tx, work, error)
+        case "out_of_memory" if isinstance(work, JobRow) and work.spec.get("batch_size"):
+            _split_batch(tx, work, lease.world_size, error)
+        case _:
+            fault(tx, work, error)
+
+
+def fault(tx: Transaction, work: JobRow | DatasetRow, reason: str) -> None:
+    tx.after_commit(telemetry.FAULTS.inc)
+    if isinstance(work, JobRow) and work.pausing:
+        retry(tx, work, reason)
+    elif work.faults < MAX_FAULTS:
+        work.faults += 1
+        retry(tx, work, reason)
+    else:
+        _fail(tx, work, f"Gave up after {MAX_FAULTS + 1} faults in a row. The last: {reason}")
+
+
+def _succeed(tx: Transaction, work: JobRow | DatasetRow, result: dict[str, Any]) -> None:
+    try:
+        if isinstance(work, JobRow):
+            work.result = _metric_row.validate_python(result)
+            states.move(tx, work, "succeed")
+        else:
+            datasets.succeed(tx, work, _Contents.model_validate(result).model_dump())
+    except ValidationError as error:
+        # Refusing the heartbeat would have the worker send it again for ever.
+        log.error("%s: %s", work, error)
+        _fail(tx, work, "The worker's result is unreadable. Run the same release as the API on it.")
+
+
+def _fail(tx: Transaction, work: JobRow | DatasetRow, error: str) -> None:
+    if isinstance(work, JobRow):
+        states.move(tx, work, "fail", error)
+    else:
+        datasets.fail(tx, work, error)
+
+
+def retry(tx: Transaction, work: JobRow | DatasetRow, reason: str | None) -> None:
+    if isinstance(work, JobRow):
+        states.move(tx, work, "pause" if work.pausing else "requeue", reason)
+    else:
+        leases.release(tx, work)
+        tx.after_commit(log.info, "%s: starting again. %s", str(work), reason or "")
+
+
+def _split_batch(tx: Transaction, job: JobRow, ranks: int, error: str) -> None:
+    passes, samples = job.spec.get("micro_batches", 1), job.spec["batch_size"] // ranks
+    if passes >= samples:
+        advice = "Use a smaller model or image_size."
+        _fail(tx, job, f"Out of memory even at one sample a pass. {advice} {error}")
+    else:
+        passes = min(2 * passes, samples)
+        job.spec = job.spec | {"micro_batches": passes}
+        retry(tx, job, f"Out of memory, so micro_batches is now {passes}.")

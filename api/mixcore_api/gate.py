@@ -1,0 +1,55 @@
+"""The checks that a request passes before any of its body is read."""
+
+from secrets import compare_digest
+
+from starlette.datastructures import MutableHeaders
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from mixcore_api import limits
+from mixcore_api.problems import problem
+
+PUBLIC = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
+_UNLABELLED = ("", "application/x-www-form-urlencoded", "text/plain")
+"""What curl, fetch and others call a body when they are not told that it is JSON."""
+
+
+class Gate:
+    """Every path needs the users' token, unless it is public or belongs to the workers."""
+
+    def __init__(self, app: ASGIApp, users_secret: str, workers_secret: str) -> None:
+        self._app = app
+        self._users_secret, self._workers_secret = users_secret, workers_secret
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._next(scope) if scope["type"] == "http" else self._app)(scope, receive, send)
+
+    def _next(self, scope: Scope) -> ASGIApp:
+        path, headers = scope["path"], MutableHeaders(scope=scope)
+        if path.startswith("/internal/"):
+            secret, limit = self._workers_secret, limits.WORKER_BODY_BYTES
+            hint = "This path is for workers, and takes their token, MIXCORE_WORKER_TOKEN."
+        else:
+            secret, limit = self._users_secret, limits.BODY_BYTES
+            hint = "Send `Authorization: Bearer TOKEN`. `mixcore token` prints the token."
+        if path not in PUBLIC and (refusal := _authenticate(headers, secret, hint)):
+            return refusal
+
+        # Starlette enforces the limit, but would refuse a declared length in plain text.
+        length = headers.get("content-length", "")
+        if length.isdecimal() and int(length) > limit:
+            return problem(413, f"The body is {length} bytes, and the limit is {limit}.")
+        media_type = headers.get("content-type", "").partition(";")[0]
+        if scope["method"] == "POST" and media_type in _UNLABELLED:
+            headers["content-type"] = "application/json"
+        return RequestBodyLimitMiddleware(self._app, limit)
+
+
+def _authenticate(headers: MutableHeaders, secret: str, hint: str) -> Response | None:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    given = token.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
+    if given and compare_digest(given, secret.encode()):
+        return None
+    what = "wrong" if given else "missing"
+    return problem(401, f"The token is {what}. {hint}", {"WWW-Authenticate": "Bearer"})

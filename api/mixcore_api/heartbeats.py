@@ -1,0 +1,59 @@
+"""A worker's heartbeat: its reports come in, and its orders go out."""
+
+import re
+
+from sqlalchemy import select
+
+from mixcore.protocol import Heartbeat, Holding, Order, Orders
+from mixcore.records import ENDED
+from mixcore.reports import Ended
+from mixcore.storage import remove_folder
+from mixcore_api import attempts, catalogue, checkpoints, datasets, jobs, leases
+from mixcore_api.database import Transaction
+from mixcore_api.tables import JobRow, LeaseRow
+
+
+def receive(tx: Transaction, heartbeat: Heartbeat) -> Orders:
+    worker = heartbeat.worker
+    if heartbeat.models:
+        catalogue.store(tx, heartbeat.models)
+    orders = [_receive_holding(tx, worker.id, holding) for holding in heartbeat.holdings]
+
+    listed = {(holding.id, holding.attempt) for holding in heartbeat.holdings}
+    for lease in tx.scalars(select(LeaseRow).where(LeaseRow.worker == worker.id)).all():
+        if (lease.id, lease.attempt) in listed:
+            continue
+        if lease.held:
+            attempts.fault(tx, leases.work_of(tx, lease), f"Worker {worker.id} lost the attempt.")
+        elif worker.leaving:
+            attempts.retry(tx, leases.work_of(tx, lease), f"Worker {worker.id} is shutting down.")
+    return Orders(orders=orders)
+
+
+def _receive_holding(tx: Transaction, worker: str, holding: Holding) -> Order:
+    lease = leases.find(tx, holding.id, holding.attempt, worker)
+    if lease is None:
+        _tidy_after_stale_attempt(tx, holding.id)
+        return "stop"
+    work = leases.work_of(tx, lease)
+    unseen = holding.reports[max(0, lease.reports - holding.acknowledged) :]
+    lease.held = True
+    lease.reports = max(lease.reports, holding.acknowledged + len(holding.reports))
+    for report in unseen:
+        if isinstance(report, Ended):
+            attempts.end(tx, lease, report)
+            return "stop"
+        if isinstance(work, JobRow) and lease.first_rank == 0:
+            attempts.record(tx, work, report)
+    return "pause" if isinstance(work, JobRow) and work.pausing else "continue"
+
+
+def _tidy_after_stale_attempt(tx: Transaction, id: str) -> None:
+    """Until it hears `stop`, an attempt goes on writing files, after they were cleared away."""
+    if job := jobs.find(tx, id):
+        if job.state in ENDED:
+            checkpoints.clear(tx, job)
+    elif re.fullmatch(r"[0-9a-f]{16}", id):
+        dataset = datasets.find(tx, id)
+        if dataset is None or dataset.state == "failed":
+            tx.after_commit(remove_folder, tx.files.folder(id))

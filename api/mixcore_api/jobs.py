@@ -1,0 +1,123 @@
+"""What a user can do with a job."""
+
+from hashlib import sha256
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from mixcore.records import Job, JobState
+from mixcore.spec import JobSpec
+from mixcore.storage import remove_folder
+from mixcore_api import catalogue, changes, cluster, datasets, leases, limits, states, telemetry
+from mixcore_api.database import Transaction
+from mixcore_api.paging import Window
+from mixcore_api.refusals import Busy, Conflict, Invalid, NotFound
+from mixcore_api.roster import Roster
+from mixcore_api.tables import JobRow, TagRow
+
+
+def submit(tx: Transaction, spec: JobSpec, key: str | None = None) -> JobRow:
+    fingerprint = sha256(spec.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+    if key and (earlier := tx.scalar(select(JobRow).where(JobRow.idempotency_key == key))):
+        if earlier.fingerprint == fingerprint:
+            return earlier
+        raise Invalid(
+            "Idempotency-Key", f"This key made job {earlier.id} from another spec. Use a new key."
+        )
+    catalogue.check(tx, spec)
+    _check_init_from(tx, spec)
+    dataset = datasets.pin(tx, spec)
+    if (tx.scalar(select(func.count()).where(JobRow.state == "queued")) or 0) >= limits.QUEUED_JOBS:
+        raise Busy(f"The queue is full, at {limits.QUEUED_JOBS} jobs. Wait, or cancel some.")
+
+    job = JobRow(
+        state="queued",
+        spec=spec.model_dump(mode="json") | {"dataset_id": dataset.id},
+        dataset=dataset.name,
+        dataset_id=dataset.id,
+        init_from=spec.init_from,
+        priority=spec.priority,
+        idempotency_key=key or None,
+        fingerprint=fingerprint,
+    )
+    tx.add(job)
+    tx.flush()
+    tx.add_all(TagRow(tag=tag, job=job.number) for tag in set(spec.tags))
+    states.publish(tx, job)
+    tx.after_commit(telemetry.SUBMITTED.inc)
+    return job
+
+
+def find(session: Session, id: str) -> JobRow | None:
+    return session.scalar(select(JobRow).where(JobRow.id == id))
+
+
+def get(session: Session, id: str) -> JobRow:
+    if job := find(session, id):
+        return job
+    raise NotFound(f"There is no job {id[:100]!r}. GET /v1/jobs lists them.")
+
+
+def search(
+    session: Session, window: Window, state: JobState | None, tag: str | None, dataset: str | None
+) -> tuple[list[JobRow], str | None]:
+    query = select(JobRow)
+    if state:
+        query = query.where(JobRow.state == state)
+    if dataset:
+        query = query.where(JobRow.dataset == dataset)
+    if tag:
+        # Ordered by the tag's copy of the number, the page comes straight from its index.
+        return window.read(session, query.join(TagRow).where(TagRow.tag == tag), TagRow.job)
+    return window.read(session, query, JobRow.number)
+
+
+def views(session: Session, roster: Roster, jobs: list[JobRow]) -> list[Job]:
+    reasons = cluster.waiting_reasons(session, roster, jobs)
+    return [
+        Job.model_validate(job).model_copy(update={"waiting_for": reasons.get(job.id)})
+        for job in jobs
+    ]
+
+
+def view(session: Session, roster: Roster, job: JobRow) -> Job:
+    return views(session, roster, [job])[0]
+
+
+def cancel(tx: Transaction, job: JobRow) -> None:
+    states.move(tx, job, "cancel")
+
+
+def pause(tx: Transaction, job: JobRow) -> None:
+    """A job that workers have taken up runs on until they have saved a checkpoint."""
+    if any(lease.held for lease in leases.on(tx, job)):
+        job.pausing = True
+    else:
+        states.move(tx, job, "pause")
+
+
+def resume(tx: Transaction, job: JobRow, devices: int | None) -> None:
+    states.move(tx, job, "resume")
+    if devices:
+        if devices > (batch_size := job.spec.get("batch_size") or devices):
+            raise Invalid("devices", f"Must be at most the job's batch_size ({batch_size}).")
+        job.spec = job.spec | {"devices": devices}
+
+
+def delete(tx: Transaction, job: JobRow) -> None:
+    heirs = select(JobRow.id).where(JobRow.state.in_(states.UNFINISHED), JobRow.init_from == job.id)
+    if job.state == "succeeded" and (heir := tx.scalar(heirs.limit(1))):
+        raise Conflict(f"Job {heir} starts from this job's model. Cancel it, or let it finish.")
+    leases.release(tx, job)
+    tx.delete(job)
+    tx.announce(changes.job_state(job.id), changes.job_events(job.id))
+    tx.after_commit(remove_folder, tx.files.folder(job.id))
+
+
+def _check_init_from(session: Session, spec: JobSpec) -> None:
+    if not spec.init_from:
+        return
+    parent = find(session, spec.init_from)
+    if parent is None or parent.state != "succeeded":
+        what = f"is {parent.state}" if parent else "does not exist"
+        raise Invalid("init_from", f"Job {spec.init_from} {what}. Name a job that has succeeded.")

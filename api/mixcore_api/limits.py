@@ -1,0 +1,9 @@
+"""How much the API takes. Each limit is well above real use."""
+
+BODY_BYTES = 1_000_000
+WORKER_BODY_BYTES = 64_000_000
+QUEUED_JOBS = 10_000
+WATCHERS = 500
+"""Open event streams and waits together. Each holds a socket, of the usual 1,024 open files."""
+WAIT_SECONDS = 600
+PAGE_ITEMS = 1000

@@ -1,0 +1,73 @@
+"""Every error leaves as an RFC 9457 problem document."""
+
+import errno
+import logging
+import sqlite3
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+
+from mixcore_api.refusals import Busy, Invalid, Refusal
+from mixcore_api.validation import explain, summary
+
+log = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    errors: dict[str, str] | None = Field(None, description="In a 422: the message for each field.")
+
+
+def problem(
+    status: int,
+    detail: str,
+    headers: Mapping[str, str] | None = None,
+    errors: dict[str, str] | None = None,
+) -> Response:
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, errors=errors)
+    return Response(body.model_dump_json(exclude_none=True), status, headers, MEDIA_TYPE)
+
+
+def install(app: FastAPI) -> None:
+    for kind in (Refusal, RequestValidationError, HTTPException, OperationalError, Exception):
+        app.add_exception_handler(kind, _answer)
+
+
+async def _answer(request: Request, error: Exception) -> Response:
+    match error:
+        case Invalid():
+            return _invalid({error.field: str(error)})
+        case RequestValidationError():
+            return _invalid(explain(error.errors()))
+        case Busy():
+            return problem(error.status, str(error), {"Retry-After": "5"})
+        case Refusal():
+            return problem(error.status, str(error))
+        case HTTPException(status_code=404 | 405):
+            detail = f"There is no {request.method} at this path. /docs lists the endpoints."
+            return problem(error.status_code, detail, error.headers)
+        case HTTPException():
+            return problem(error.status_code, f"{error.detail}.", error.headers)
+        case (
+            OperationalError(orig=sqlite3.Error(sqlite_errorcode=sqlite3.SQLITE_FULL))
+            | OSError(errno=errno.ENOSPC | errno.EDQUOT)
+        ):
+            return problem(507, "The API's disk is full, so nothing was stored. Free some space.")
+        case OperationalError():
+            log.error("The database failed: %s", error.orig)
+            return problem(503, f"The database failed ({error.orig}). Check the API's disk.")
+    return problem(500, "The API failed unexpectedly. Its log has the traceback.")
+
+
+def _invalid(messages: dict[str, str]) -> Response:
+    return problem(422, summary(messages), errors=messages)

@@ -1,0 +1,71 @@
+"""Which workers are up. Kept in memory: after a restart, heartbeats refill it within a second."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from mixcore.protocol import WorkerInfo
+
+log = logging.getLogger(__name__)
+
+RESPONSIVE_SECONDS = 3.0
+"""A worker that is silent for longer keeps its leases, but may be dead, so it gets no new ones."""
+
+
+class Roster:
+    """Silence is measured on a clock that runs only while the API does.
+
+    The clock starts at zero, and stops when `tick` is overdue. So neither a restart nor a stall of
+    the API costs a worker its leases.
+    """
+
+    def __init__(self, lease_seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self.lease_seconds = lease_seconds
+        self.tick_seconds = min(0.5, lease_seconds / 8)
+        self._clock = clock
+        self._ticked_at = clock()
+        self._listened = 0.0
+        self._workers: dict[str, WorkerInfo] = {}
+        self._heard_at: dict[str, float] = {}
+        self._lock = threading.RLock()
+
+    def hear(self, worker: WorkerInfo) -> bool:
+        """Note a heartbeat. True if it changes where work can go."""
+        with self._lock:
+            known = self._workers.get(worker.id)
+            news = worker != known or self._silence(worker.id) > RESPONSIVE_SECONDS
+            self._workers[worker.id], self._heard_at[worker.id] = worker, self._now()
+        if not known:
+            devices = f"{len(worker.devices)} {worker.kind}"
+            log.info("Worker %s on %s is up, with %s devices", worker.id, worker.host, devices)
+        return news
+
+    def tick(self) -> None:
+        with self._lock:
+            self._listened, self._ticked_at = self._now(), self._clock()
+            for id in list(filter(self.is_gone, self._workers)):
+                log.info("Worker %s is gone", id)
+                del self._workers[id], self._heard_at[id]
+
+    def is_gone(self, id: str) -> bool:
+        return self._silence(id) > self.lease_seconds
+
+    def present(self) -> list[WorkerInfo]:
+        with self._lock:
+            return list(self._workers.values())
+
+    def available(self) -> list[WorkerInfo]:
+        """The workers that can be given new work."""
+        return [
+            worker
+            for worker in self.present()
+            if not worker.leaving and self._silence(worker.id) <= RESPONSIVE_SECONDS
+        ]
+
+    def _silence(self, id: str) -> float:
+        with self._lock:
+            return self._now() - self._heard_at.get(id, 0.0)
+
+    def _now(self) -> float:
+        return self._listened + min(self._clock() - self._ticked_at, 2 * self.tick_seconds)

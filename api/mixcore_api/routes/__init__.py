@@ -1,0 +1,1 @@
+"""The HTTP interface. Routes parse and answer; the modules above them decide."""

@@ -1,0 +1,111 @@
+"""Submitting, reading and controlling jobs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Header, Response
+from fastapi.openapi.models import Example
+
+from mixcore.records import ENDED, Job, JobState, Page
+from mixcore.spec import DeviceCount, Input, JobSpec
+from mixcore_api import changes, jobs
+from mixcore_api.database import Transaction
+from mixcore_api.routes.parameters import Api, Paging, Wait
+from mixcore_api.tables import JobRow
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+EXAMPLES = {
+    "digits": Example(summary="A first job, with no download", value={"dataset": "digits"}),
+    "cutmix": Example(
+        summary="CutMix on CIFAR-10",
+        value={
+            "dataset": "cifar10",
+            "model": "resnet18",
+            "mix_method": "cutmix",
+            "alpha": 1.0,
+            "prob": 0.5,
+        },
+    ),
+    "both": Example(
+        summary="mixup or CutMix at each draw, on two ranks",
+        value={"dataset": "fashion-mnist", "mix_method": ["mixup", "cutmix"], "devices": 2},
+    ),
+}
+
+
+class Resumption(Input):
+    devices: DeviceCount | None = None
+    """Go on with this many ranks. The data order stays the same."""
+
+
+@router.post("", status_code=201)
+def submit_job(
+    api: Api,
+    spec: Annotated[JobSpec, Body(openapi_examples=EXAMPLES)],
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> Job:
+    """Queue a job. The same `Idempotency-Key` and spec give the same job again."""
+    with api.database.write() as tx:
+        job = jobs.view(tx, api.roster, jobs.submit(tx, spec, idempotency_key))
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return job
+
+
+@router.get("")
+def list_jobs(
+    api: Api,
+    window: Paging,
+    state: JobState | None = None,
+    tag: str | None = None,
+    dataset: str | None = None,
+) -> Page[Job]:
+    """Newest first."""
+    with api.database.read() as session:
+        rows, cursor = jobs.search(session, window, state, tag, dataset)
+        return Page(items=jobs.views(session, api.roster, rows), next=cursor)
+
+
+@router.get("/{id}")
+async def get_job(api: Api, id: str, wait: Wait) -> Job:
+    """With `wait`, the answer comes as soon as the job ends."""
+
+    def read() -> Job:
+        with api.database.read() as session:
+            return jobs.view(session, api.roster, jobs.get(session, id))
+
+    return await wait.until(changes.job_state(id), read, lambda job: job.state in ENDED)
+
+
+@router.post("/{id}/cancel")
+def cancel_job(api: Api, id: str) -> Job:
+    """Stop the job for good. Its metrics and logs stay."""
+    return _control(api, id, jobs.cancel)
+
+
+@router.post("/{id}/pause")
+def pause_job(api: Api, id: str) -> Job:
+    """Free the job's devices. It stays `running` until its checkpoint is saved."""
+    return _control(api, id, jobs.pause)
+
+
+@router.post("/{id}/resume")
+def resume_job(api: Api, id: str, body: Resumption | None = None) -> Job:
+    """Queue a paused job again."""
+    return _control(api, id, partial(jobs.resume, devices=body.devices if body else None))
+
+
+@router.delete("/{id}", status_code=204)
+def delete_job(api: Api, id: str) -> None:
+    """Stop the job if it is running, and delete it with its files."""
+    with api.database.write() as tx:
+        jobs.delete(tx, jobs.get(tx, id))
+
+
+def _control(api: Api, id: str, action: Callable[[Transaction, JobRow], None]) -> Job:
+    with api.database.write() as tx:
+        job = jobs.get(tx, id)
+        action(tx, job)
+        return jobs.view(tx, api.roster, job)

@@ -1,0 +1,97 @@
+"""What a job puts out: metrics, events, logs and artifacts."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Header
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+
+from mixcore.records import ENDED, Artifact, Metrics, Page
+from mixcore_api import changes, events, jobs, outputs
+from mixcore_api.routes.parameters import Api
+from mixcore_api.tables import EventRow, JobRow
+
+router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"])
+
+_EVENTS_PER_READ = 500
+
+
+def _job(api: Api, id: str) -> JobRow:
+    with api.database.read() as session:
+        return jobs.get(session, id)
+
+
+StoredJob = Annotated[JobRow, Depends(_job)]
+
+
+async def _changed(api: Api, job: StoredJob) -> AsyncIterator[asyncio.Event]:
+    # As a dependency, this can still refuse with a status: the stream has not begun.
+    with api.changes.watching(changes.job_events(job.id)) as changed:
+        yield changed
+
+
+@router.get("/metrics")
+def get_metrics(api: Api, id: str) -> Metrics:
+    """Each row once, however often the job was resumed."""
+    with api.database.read() as session:
+        return events.metrics(session, jobs.get(session, id))
+
+
+@router.get("/events", response_class=EventSourceResponse)
+async def stream_events(
+    api: Api,
+    id: str,
+    changed: Annotated[asyncio.Event, Depends(_changed)],
+    last_event_id: Annotated[int, Header(ge=0, lt=2**53)] = 0,
+) -> AsyncIterator[ServerSentEvent]:
+    """`state`, `started`, `step`, `epoch` and `progress` events, until the job has ended."""
+
+    def read() -> tuple[JobRow | None, Sequence[EventRow]]:
+        with api.database.read() as session:
+            job = jobs.find(session, id)
+            return job, events.after(session, job, last_event_id, _EVENTS_PER_READ) if job else []
+
+    progress = None
+    while not api.changes.closed:
+        changed.clear()
+        job, rows = await run_in_threadpool(read)
+        for row in rows:
+            yield ServerSentEvent(id=str(row.id), event=row.kind, data=row.data)
+            last_event_id = row.id
+        if len(rows) == _EVENTS_PER_READ:
+            continue
+        if job is None or job.state in ENDED:
+            return
+        # Only the latest progress matters, so it is not kept as history and has no id.
+        if job.progress != progress:
+            progress = job.progress
+            yield ServerSentEvent(event="progress", data=progress)
+        await changed.wait()
+
+
+@router.get("/logs", response_class=PlainTextResponse)
+def get_logs(api: Api, job: StoredJob) -> StreamingResponse:
+    """The output so far of every rank in every attempt."""
+    return StreamingResponse(outputs.logs(api.settings.files, job), media_type="text/plain")
+
+
+@router.get("/artifacts")
+def list_artifacts(api: Api, job: StoredJob) -> Page[Artifact]:
+    """Empty until the job has succeeded."""
+    base = f"/v1/jobs/{job.id}/artifacts"
+    return Page(
+        items=[
+            Artifact(name=name, bytes=file.stat().st_size, url=f"{base}/{quote(name)}")
+            for name, file in outputs.artifacts(api.settings.files, job).items()
+        ]
+    )
+
+
+@router.get("/artifacts/{name}", response_class=FileResponse)
+def get_artifact(api: Api, job: StoredJob, name: str) -> FileResponse:
+    """One file, such as `model.safetensors`."""
+    return FileResponse(outputs.artifact(api.settings.files, job, name), filename=name)

@@ -1,0 +1,73 @@
+"""The parts of a running API, and the two threads that work behind its requests."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from mixcore.settings import Settings
+from mixcore_api import changes
+from mixcore_api.database import Database
+from mixcore_api.dispatcher import dispatch
+from mixcore_api.publisher import RESEND_SECONDS, Publisher
+from mixcore_api.roster import Roster
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.settings = settings
+        self.users_secret = settings.users_secret()
+        self.workers_secret = settings.workers_secret()
+        self.changes = changes.Changes()
+        self.roster = Roster(settings.lease_seconds)
+        self.database = Database(settings.home / "mixcore.db", settings.files, self.changes)
+        self.database.migrate()
+        self.publisher = Publisher(self.database, self.roster, settings.celery())
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        round = partial(dispatch, self.database, self.roster)
+        with (
+            self._repeating("dispatch", round, changes.WORK, self.roster.tick_seconds),
+            self._repeating("publish", self.publisher.publish, changes.LEASES, RESEND_SECONDS / 2),
+        ):
+            yield
+        self.database.engine.dispose()
+
+    @contextmanager
+    def _repeating(
+        self, name: str, work: Callable[[], None], key: str, seconds: float
+    ) -> Iterator[None]:
+        """Do `work` on a thread as soon as `key` changes, and every `seconds` regardless."""
+        wake, stop = threading.Event(), threading.Event()
+
+        def repeat() -> None:
+            failing = False
+            while not stop.is_set():
+                try:
+                    work()
+                except Exception as error:
+                    if not failing:
+                        log.warning("Cannot %s work, and will keep trying: %r", name, error)
+                    failing = True
+                else:
+                    if failing:
+                        log.info("Can %s work again", name)
+                    failing = False
+                wake.wait(seconds)
+                wake.clear()
+
+        thread = threading.Thread(target=repeat, name=name, daemon=True)
+        with self.changes.listening(key, wake.set):
+            thread.start()
+            try:
+                yield
+            finally:
+                stop.set()
+                wake.set()
+                # One that is stuck on a frozen broker must not hold up the exit.
+                thread.join(timeout=1)

@@ -1,0 +1,52 @@
+"""The life of a job: one table of legal moves, and the one function that makes them."""
+
+import logging
+from typing import Literal
+
+from mixcore.records import ENDED, JobState
+from mixcore_api import changes, checkpoints, events, leases, telemetry
+from mixcore_api.database import Transaction
+from mixcore_api.refusals import Conflict
+from mixcore_api.tables import JobRow, now
+
+log = logging.getLogger(__name__)
+
+Move = Literal["start", "requeue", "pause", "resume", "succeed", "fail", "cancel"]
+
+UNFINISHED: tuple[JobState, ...] = ("queued", "running", "paused")
+MOVES: dict[Move, tuple[tuple[JobState, ...], JobState]] = {
+    "start": (("queued",), "running"),
+    "requeue": (("running",), "queued"),
+    "pause": (("queued", "running"), "paused"),
+    "resume": (("paused",), "queued"),
+    "succeed": (("running",), "succeeded"),
+    "fail": (UNFINISHED, "failed"),
+    "cancel": (UNFINISHED, "cancelled"),
+}
+
+
+def move(tx: Transaction, job: JobRow, name: Move, reason: str | None = None) -> None:
+    sources, target = MOVES[name]
+    if job.state not in sources:
+        state = "still pausing" if job.pausing else job.state
+        raise Conflict(f"Cannot {name} job {job.id}: it is {state}, not {' or '.join(sources)}.")
+    if job.state == "running":
+        leases.release(tx, job)
+        job.progress = job.progress and job.progress | {"eta_seconds": None}
+    job.state, job.pausing, job.overtaken = target, False, 0
+    if target == "running":
+        job.started_at = job.started_at or now()
+    if target == "failed":
+        job.error = reason
+    if target in ENDED:
+        job.finished_at = now()
+        checkpoints.clear(tx, job)
+        tx.after_commit(telemetry.FINISHED.labels(target).inc)
+    publish(tx, job, reason)
+
+
+def publish(tx: Transaction, job: JobRow, reason: str | None = None) -> None:
+    """Tell the job's history, its watchers, the dispatcher and the log what state it is in."""
+    events.add(tx, job, "state", {"state": job.state, "attempt": job.attempt, "reason": reason})
+    tx.announce(changes.job_state(job.id), changes.WORK)
+    tx.after_commit(log.info, "%s: %s. %s", str(job), job.state, reason or "")

@@ -1,0 +1,152 @@
+"""What is stored. A change here needs a migration in `migrations/versions`."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, Index, String, TypeDecorator, text
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, validates
+
+from mixcore.records import DatasetState, JobState
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class UtcDateTime(TypeDecorator[datetime]):
+    """SQLite keeps no time zone."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+class Base(DeclarativeBase):
+    type_annotation_map = {  # noqa: RUF012
+        datetime: UtcDateTime,
+        dict[str, Any]: JSON,
+        list[str]: JSON,
+        list[int]: JSON,
+        Literal: String,
+    }
+
+
+class Work(Base):
+    """Something that workers make attempts at."""
+
+    __abstract__ = True
+
+    number: Mapped[int] = mapped_column(primary_key=True)
+    """Orders by age."""
+    id: Mapped[str] = mapped_column(unique=True, default=lambda: secrets.token_hex(8))
+    attempt: Mapped[int] = mapped_column(default=0)
+    faults: Mapped[int] = mapped_column(default=0)
+    """Attempts lost in a row, with nothing to show for them."""
+    error: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class JobRow(Work):
+    __tablename__ = "jobs"
+    __table_args__ = (
+        Index("ix_jobs_queue", "state", text("priority DESC"), "number", "devices", "dataset_id"),
+    )
+
+    state: Mapped[JobState] = mapped_column(index=True)
+    pausing: Mapped[bool] = mapped_column(default=False)
+    overtaken: Mapped[int] = mapped_column(default=0)
+    spec: Mapped[dict[str, Any]]
+    checkpoints: Mapped[list[str]] = mapped_column(default=list)
+    """Newest first, relative to the storage folder."""
+    resumed_from_step: Mapped[int | None]
+    hardware: Mapped[dict[str, Any] | None]
+    progress: Mapped[dict[str, Any] | None]
+    result: Mapped[dict[str, Any] | None]
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    fingerprint: Mapped[str]
+    """Of the spec as it was posted."""
+
+    # Copies of the spec's fields that queries need.
+    dataset: Mapped[str] = mapped_column(index=True)
+    dataset_id: Mapped[str]
+    init_from: Mapped[str | None]
+    priority: Mapped[int]
+    devices: Mapped[int]
+    """The fewest that the job can start on."""
+
+    @validates("spec")
+    def _copy_devices(self, _: str, spec: dict[str, Any]) -> dict[str, Any]:
+        self.devices = 1 if spec["devices"] == "auto" else spec["devices"]
+        return spec
+
+    def __str__(self) -> str:
+        return f"Job {self.id}"
+
+
+class TagRow(Base):
+    __tablename__ = "tags"
+
+    tag: Mapped[str] = mapped_column(primary_key=True)
+    job: Mapped[int] = mapped_column(
+        ForeignKey(JobRow.number, ondelete="CASCADE"), primary_key=True, index=True
+    )
+
+
+class EventRow(Base):
+    """A job's history. Its metrics are the events of kind `step` and `epoch`."""
+
+    __tablename__ = "events"
+    # Rows are dropped when a job resumes, and a client must never see their ids again.
+    __table_args__ = ({"sqlite_autoincrement": True},)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    job: Mapped[int] = mapped_column(ForeignKey(JobRow.number, ondelete="CASCADE"), index=True)
+    kind: Mapped[str]
+    step: Mapped[int | None]
+    """Set for metrics only."""
+    data: Mapped[dict[str, Any]]
+
+
+class DatasetRow(Work):
+    """One import. Several can share a name."""
+
+    __tablename__ = "datasets"
+
+    name: Mapped[str] = mapped_column(index=True)
+    path: Mapped[str | None]
+    state: Mapped[DatasetState] = mapped_column(index=True)
+    contents: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    """`task`, `classes`, `splits` and `report`, once ready."""
+
+    def __str__(self) -> str:
+        return f"Import {self.id} of {self.name}"
+
+
+class LeaseRow(Base):
+    """One worker's part in the current attempt at a job or an import."""
+
+    __tablename__ = "leases"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    attempt: Mapped[int] = mapped_column(primary_key=True)
+    worker: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[Literal["train", "import"]]
+    devices: Mapped[list[int]] = mapped_column(default=list)
+    first_rank: Mapped[int] = mapped_column(default=0)
+    world_size: Mapped[int] = mapped_column(default=0)
+    held: Mapped[bool] = mapped_column(default=False)
+    """Whether a heartbeat has listed it."""
+    reports: Mapped[int] = mapped_column(default=0)
+    """How many of its reports are stored."""
+
+
+class ModelRow(Base):
+    __tablename__ = "models"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    weights: Mapped[list[str]]
