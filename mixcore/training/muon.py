@@ -1,0 +1,105 @@
+"""Muon for the hidden weights of a network, with AdamW for whatever else it has."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+from torch.optim.optimizer import ParamsT
+
+# An odd quintic whose iterates lift every singular value towards 1, and do so steeply near 0.
+_LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
+_ITERATIONS = 3
+_TINY = 1e-20
+
+
+class Muon(torch.optim.Optimizer):
+    """Steps along the orthogonalised Nesterov momentum of each weight matrix.
+
+    A group with `orthogonal=False` gets AdamW instead. Unlike `torch.optim.Muon`, this takes
+    convolution filters, and avoids bfloat16 on CPUs, where it may be emulated.
+    """
+
+    def __init__(self, params: ParamsT, lr: float, weight_decay: float = 0.0) -> None:
+        defaults = {"lr": lr, "weight_decay": weight_decay, "orthogonal": True}
+        super().__init__(params, defaults | {"momentum": 0.7, "betas": (0.8, 0.95)})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            if params := [p for p in group["params"] if p.grad is not None]:
+                update = self._muon if group["orthogonal"] else self._adamw
+                update(group, params, [p.grad for p in params])
+
+    def _muon(self, group: dict[str, Any], params: list[Tensor], grads: list[Tensor]) -> None:
+        for p in params:
+            if not self.state[p]:
+                self.state[p]["momentum_buffer"] = torch.zeros_like(p)
+        momenta = [self.state[p]["momentum_buffer"] for p in params]
+        torch._foreach_lerp_(momenta, grads, 1 - group["momentum"])
+        directions = torch._foreach_lerp(grads, momenta, group["momentum"])
+        torch._foreach_mul_(params, 1 - group["lr"] * group["weight_decay"])
+
+        # Deep networks repeat a few shapes, so batching them saves most kernel launches.
+        by_shape = defaultdict(list)
+        for p, direction in zip(params, directions, strict=True):
+            # With channels last, a channels-last filter flattens without a copy.
+            by_shape[p.shape].append((p.movedim(1, -1), direction.movedim(1, -1)))
+        for pairs in by_shape.values():
+            stack = torch.stack([direction.flatten(1) for _, direction in pairs])
+            updates = orthogonalize(stack).to(stack.dtype).unflatten(2, pairs[0][0].shape[1:])
+            torch._foreach_add_([p for p, _ in pairs], updates.unbind(), alpha=-group["lr"])
+
+    def _adamw(self, group: dict[str, Any], params: list[Tensor], grads: list[Tensor]) -> None:
+        states = [self.state[p] for p in params]
+        for p, state in zip(params, states, strict=True):
+            if not state:
+                # The count stays on the host, where reading it stalls no device.
+                state["step"] = torch.zeros((), device="cpu")
+                state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(p), torch.zeros_like(p)
+        adamw(
+            params,
+            grads,
+            exp_avgs=[state["exp_avg"] for state in states],
+            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            foreach=True,
+            amsgrad=False,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=1e-8,
+            maximize=False,
+        )
+
+
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Move the singular values of each of (N, rows, columns) matrices close to 1.
+
+    This is the Newton-Schulz iteration X <- p(X X^T) X, run on the small Gram matrix alone. The
+    wide X is then multiplied twice in all, where the usual form does so twice an iteration.
+    """
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalize(matrices.mT).mT
+    # Scaling first keeps the fourth powers in the Gram matrix's norm within float32's range.
+    x = matrices.float()
+    x = x / (torch.linalg.matrix_norm(x, keepdim=True) + _TINY)
+    gram = x @ x.mT
+    # A tighter bound on the top singular value than X's own norm, which saves an iteration.
+    bound = torch.linalg.matrix_norm(gram, keepdim=True) + _TINY
+    gram = gram / bound
+    product = factor = _polynomial(gram)
+    for _ in range(_ITERATIONS - 1):
+        gram = factor @ gram @ factor
+        factor = _polynomial(gram)
+        product = factor @ product
+    return (product * bound.rsqrt()) @ x
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    result = torch.baddbmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)
+    result.diagonal(dim1=1, dim2=2).add_(_LINEAR)
+    return result

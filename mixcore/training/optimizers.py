@@ -1,0 +1,62 @@
+"""One optimiser for any model, from one learning rate and one weight decay."""
+
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from mixcore.training.muon import Muon
+
+# Muon moves a whole filter by about `lr` in a step, and Adam moves each number by that much.
+_ADAM_SHARE_OF_MUON_RATE = 0.15
+
+
+def build_optimizer(
+    model: nn.Module, name: Literal["sgd", "adamw", "muon"], lr: float, weight_decay: float
+) -> torch.optim.Optimizer:
+    """Optimise the parameters that require grad. Pass the model itself, not its DDP wrapper.
+
+    Each group's `lr` is its peak, so a schedule must scale them all by one factor.
+    """
+    hidden, outer, undecayed = _split(model)
+    groups: list[dict[str, Any]]
+    if name == "muon":
+        adam = {"orthogonal": False, "lr": lr * _ADAM_SHARE_OF_MUON_RATE}
+        groups = [
+            {"params": hidden},
+            {"params": outer, **adam},
+            {"params": undecayed, "weight_decay": 0.0, **adam},
+        ]
+    else:
+        groups = [{"params": hidden + outer}, {"params": undecayed, "weight_decay": 0.0}]
+    groups = [group for group in groups if group["params"]]
+
+    if name == "sgd":
+        return torch.optim.SGD(
+            groups, lr, momentum=0.9, nesterov=True, weight_decay=weight_decay, foreach=True
+        )
+    if name == "adamw":
+        return torch.optim.AdamW(groups, lr, weight_decay=weight_decay, foreach=True)
+    return Muon(groups, lr, weight_decay)
+
+
+def _split(model: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter], list[nn.Parameter]]:
+    """The hidden weight matrices, the other weights, and the biases, norms and embeddings."""
+    classifier = getattr(model, "get_classifier", tuple)()
+    # A distilled model has two classifiers.
+    heads = classifier if isinstance(classifier, tuple) else (classifier,)
+    in_head = {p for head in heads for p in head.parameters()}
+    exempt: set[str] = getattr(model, "no_weight_decay", set)()
+
+    hidden, outer, undecayed = [], [], []
+    for name, p in model.named_parameters():
+        if not p.requires_grad:
+            continue
+        if p.ndim < 2 or name in exempt or name.endswith("bias"):
+            undecayed.append(p)
+        elif p in in_head or 1 in p.shape[:2]:
+            # The rows of a classifier or of a depthwise filter have no reason to be orthogonal.
+            outer.append(p)
+        else:
+            hidden.append(p)
+    return hidden, outer, undecayed
