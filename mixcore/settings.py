@@ -5,9 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from mixcore.errors import InvalidInput
 from mixcore.storage import Storage, atomic_write
 
 
@@ -20,7 +21,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=1, le=65_535)
-    url: str = Field(default_factory=lambda given: f"http://127.0.0.1:{given['port']}")
+    url: str = Field(default_factory=lambda given: _own_url(given["host"], given["port"]))
     token: SecretStr | None = None
     worker_token: SecretStr | None = None
     worker_token_file: Path = Field(default_factory=lambda given: given["home"] / "worker-token")
@@ -85,6 +86,19 @@ class Settings(BaseSettings):
             "broker_transport_options": {"polling_interval": 0.02}
             | dict.fromkeys(folders, str(folder)),
         }
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InvalidInput(f"MIXCORE_{str(first['loc'][0]).upper()}: {first['msg']}.") from None
+
+
+def _own_url(host: str, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _secret(file: Path) -> str:

@@ -129,7 +129,7 @@ class JobSpec(Input):
     val_fraction: Annotated[float, Field(ge=0, le=0.9)] = 0.1
     """The share of each class held out where the dataset has no validation split."""
     label_noise: Share = 0.0
-    """Give this share of the training samples a label drawn at random."""
+    """Give this share of the training samples a wrong label, drawn at random."""
     train_limit: Annotated[int, Field(ge=1, lt=2**53)] | None = None
     """Train on this many samples."""
     dataset_id: Id | None = None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from mixcore.errors import DataError
+from mixcore.errors import DataError, StorageError
 
 ARTIFACTS = "artifacts"
 """The folder, inside a job's attempt, of the files that its user gets."""
@@ -77,3 +77,10 @@ def remove_folder(folder: Path) -> None:
     with suppress(FileNotFoundError):
         doomed = folder.rename(folder.with_name(f".{secrets.token_hex(8)}.deleted"))
         shutil.rmtree(doomed, ignore_errors=True)
+
+
+def check_version(what: str, found: int, newest: int) -> None:
+    if found > newest:
+        raise StorageError(
+            f"{what} is in format {found}, and this release reads up to {newest}. Upgrade mixcore."
+        )

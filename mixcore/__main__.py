@@ -1,0 +1,3 @@
+from mixcore.cli.main import main
+
+main()

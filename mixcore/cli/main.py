@@ -1,0 +1,84 @@
+"""The commands. Each imports what it needs, so that `--help` stays quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from mixcore.errors import MixcoreError
+
+app = typer.Typer(
+    help="Train image classifiers with mixup and CutMix, as a service.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Host = Annotated[str | None, typer.Option(help="The address to listen on. [default: 127.0.0.1]")]
+Port = Annotated[int | None, typer.Option(help="The port to listen on. [default: 8000]")]
+CpuDevices = Annotated[int | None, typer.Option(help="Offer this many CPU ranks, and no GPU.")]
+
+
+@app.command()
+def serve(host: Host = None, port: Port = None, cpu_devices: CpuDevices = None) -> None:
+    """Run the API and one worker."""
+    from mixcore.cli.service import LocalService
+
+    _configure(host=host, port=port, cpu_devices=cpu_devices)
+    with LocalService() as service:
+        service.supervise()
+
+
+@app.command()
+def api(host: Host = None, port: Port = None) -> None:
+    """Run the API alone."""
+    _configure(host=host, port=port)
+    _become("mixcore_api")
+
+
+@app.command()
+def worker(cpu_devices: CpuDevices = None) -> None:
+    """Run one worker, for the API at MIXCORE_URL."""
+    _configure(cpu_devices=cpu_devices)
+    _become("mixcore_worker")
+
+
+@app.command()
+def token(
+    worker: Annotated[bool, typer.Option("--worker", help="Print the workers' token.")] = False,
+) -> None:
+    """Print the token that the API asks for."""
+    from mixcore.settings import load_settings
+
+    settings = load_settings()
+    print(settings.workers_secret() if worker else settings.users_secret())
+
+
+@app.command()
+def demo() -> None:
+    """Start a private service, and train on handwritten digits with CutMix on two ranks."""
+    from mixcore.cli.demo import run_demo
+
+    run_demo()
+
+
+def _configure(**options: object) -> None:
+    """Pass options on to the service's processes, and refuse bad settings before they start."""
+    from mixcore.settings import load_settings
+
+    given = {name: value for name, value in options.items() if value is not None}
+    os.environ.update({f"MIXCORE_{name.upper()}": str(value) for name, value in given.items()})
+    load_settings()
+
+
+def _become(module: str) -> None:
+    os.execv(sys.executable, [sys.executable, "-P", "-m", module])
+
+
+def main() -> None:
+    try:
+        app()
+    except MixcoreError as error:
+        sys.exit(f"Error: {error}")

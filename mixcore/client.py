@@ -1,0 +1,132 @@
+"""The service's HTTP interface, from Python. Imports no torch."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel
+
+from mixcore.errors import DataError, ServiceError
+from mixcore.records import ENDED, Dataset, Job, Metrics, Page, Worker
+from mixcore.settings import Settings
+from mixcore.spec import JobSpec
+from mixcore.storage import MODEL_FILE, atomic_write
+
+RETRY_SECONDS = (0.1, 0.5, 1, 2, 4)
+LONG_POLL_SECONDS = 30
+
+Answer = TypeVar("Answer", bound=BaseModel)
+
+
+class Client:
+    """
+        with Client() as client:
+            job = client.wait(client.submit(dataset="digits", mix_method="mixup").id)
+
+    `url` and `token` default to MIXCORE_URL and MIXCORE_TOKEN, then to this machine's service.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        settings = Settings()
+        self.http = httpx.Client(
+            base_url=url or settings.url,
+            headers={"Authorization": f"Bearer {token or settings.users_secret()}"},
+            timeout=LONG_POLL_SECONDS + 30,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.http.close()
+
+    def submit(self, spec: JobSpec | dict[str, Any] | None = None, /, **fields: Any) -> Job:
+        """Submit `spec`, with `fields` on top. A retry never submits it twice."""
+        given = spec.model_dump(exclude_unset=True) if isinstance(spec, JobSpec) else spec or {}
+        headers = {"Idempotency-Key": secrets.token_hex(16)}
+        return self._call(Job, "POST", "/v1/jobs", json=given | fields, headers=headers)
+
+    def job(self, id: str, wait: float = 0) -> Job:
+        return self._call(Job, "GET", _job(id), params={"wait": wait})
+
+    def jobs(self, **filters: str) -> Iterator[Job]:
+        """Newest first."""
+        page = self._call(Page[Job], "GET", "/v1/jobs", params=filters)
+        yield from page.items
+        while page.next:
+            page = self._call(Page[Job], "GET", "/v1/jobs", params=filters | {"cursor": page.next})
+            yield from page.items
+
+    def wait(self, id: str) -> Job:
+        """The job, once it has succeeded, failed or been cancelled."""
+        while (job := self.job(id, LONG_POLL_SECONDS)).state not in ENDED:
+            pass
+        return job
+
+    def metrics(self, id: str) -> Metrics:
+        return self._call(Metrics, "GET", f"{_job(id)}/metrics")
+
+    def logs(self, id: str) -> str:
+        return self._send("GET", f"{_job(id)}/logs").text
+
+    def cancel(self, id: str) -> Job:
+        return self._call(Job, "POST", f"{_job(id)}/cancel")
+
+    def pause(self, id: str) -> Job:
+        return self._call(Job, "POST", f"{_job(id)}/pause")
+
+    def resume(self, id: str, devices: int | None = None) -> Job:
+        return self._call(Job, "POST", f"{_job(id)}/resume", json={"devices": devices})
+
+    def delete(self, id: str) -> None:
+        self._send("DELETE", _job(id))
+
+    def download(self, id: str, to: str | Path, artifact: str = MODEL_FILE) -> None:
+        content = self._send("GET", f"{_job(id)}/artifacts/{quote(artifact, safe='')}").content
+        with atomic_write(Path(to)) as file:
+            file.write(content)
+
+    def import_dataset(self, name: str, path: str | Path | None = None) -> Dataset:
+        """Import the folder `path`, as the service sees it, and wait until it is ready."""
+        body = {"name": name, "path": path and str(path)}
+        dataset = self._call(Dataset, "POST", "/v1/datasets", json=body)
+        while dataset.state == "importing":
+            dataset = self.dataset(name, LONG_POLL_SECONDS)
+        if dataset.error:
+            raise DataError(dataset.error)
+        return dataset
+
+    def dataset(self, name: str, wait: float = 0) -> Dataset:
+        path = f"/v1/datasets/{quote(name, safe='')}"
+        return self._call(Dataset, "GET", path, params={"wait": wait})
+
+    def workers(self) -> list[Worker]:
+        return self._call(Page[Worker], "GET", "/v1/workers").items
+
+    def _call(self, answer: type[Answer], method: str, path: str, **request: Any) -> Answer:
+        return answer.model_validate_json(self._send(method, path, **request).content)
+
+    def _send(self, method: str, path: str, **request: Any) -> httpx.Response:
+        repeatable = method == "GET" or "Idempotency-Key" in request.get("headers", ())
+        delays = list(RETRY_SECONDS)
+        while True:
+            try:
+                response = self.http.request(method, path, **request)
+                break
+            except httpx.TransportError as error:
+                if not delays or not (repeatable or isinstance(error, httpx.ConnectError)):
+                    raise ServiceError(f"No answer from {self.http.base_url}: {error}") from error
+                time.sleep(delays.pop(0))
+        if not response.is_success:
+            problem = "json" in response.headers.get("Content-Type", "") and response.json()
+            detail = problem["detail"] if problem else response.reason_phrase
+            raise ServiceError(detail, response.status_code)
+        return response
+
+
+def _job(id: str) -> str:
+    return f"/v1/jobs/{quote(id, safe='')}"

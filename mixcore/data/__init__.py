@@ -1,0 +1,1 @@
+"""Datasets: where they come from, how they are stored, and batches made from them."""

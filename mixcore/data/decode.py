@@ -1,0 +1,51 @@
+"""The one way from an image file to pixels."""
+
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+Pixels = NDArray[np.uint8]
+
+FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
+SUFFIXES = frozenset(
+    suffix for suffix, format in Image.registered_extensions().items() if format in FORMATS
+)
+
+
+def decode(data: bytes, size: int) -> tuple[Pixels, int]:
+    """The image as a viewer shows it, resized to (size, size, 3), and its longer side."""
+    image: Image.Image = _open(data)
+    side = max(image.size)
+    # A JPEG decodes several times faster at a fraction of its size, never below `size`.
+    image.draft(None, (size, size))
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    if image.size != (size, size):
+        image = image.resize((size, size), Image.Resampling.BICUBIC)
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(size, size, 3), side
+
+
+def longer_side(data: bytes) -> int:
+    """Read from the header alone."""
+    return max(_open(data).size)
+
+
+def encode(pixels: NDArray[Any]) -> bytes:
+    """Grey (H, W) or colour (H, W, 3) bytes as a Netpbm file, which is a header and the array."""
+    height, width = pixels.shape[:2]
+    return b"P%d %d %d 255\n" % (5 if pixels.ndim == 2 else 6, width, height) + pixels.tobytes()
+
+
+def _open(data: bytes) -> Image.Image:
+    try:
+        return Image.open(BytesIO(data), formats=FORMATS)
+    except UnidentifiedImageError:
+        raise OSError("not an image" if data else "the file is empty") from None

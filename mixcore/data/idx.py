@@ -1,0 +1,59 @@
+"""A folder of IDX files, as MNIST and its relatives are published."""
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mixcore.data.source import Source, Split, from_arrays
+from mixcore.errors import DataError
+from mixcore.storage import confine
+
+MAX_BYTES = 8 * 2**30
+_NAME = re.compile(r"(?!\.)(?:.*[-_])?(train|t10k|test)[-_](images|labels)[-._]idx\d-ubyte(\.gz)?")
+
+Files = dict[tuple[Split, str], Path]
+
+
+def find_idx(folder: Path, roots: Sequence[Path]) -> Files:
+    """The IDX files in `folder`, by split and by "images" or "labels"."""
+    files: Files = {}
+    for path in sorted(folder.glob("*[uU][bB][yY][tT][eE]*")):
+        if (match := _NAME.fullmatch(path.name.lower())) and path.is_file():
+            confine(path, roots)
+            first = files.setdefault(("train" if match[1] == "train" else "test", match[2]), path)
+            if path not in (first, first.with_name(f"{first.name}.gz")):
+                raise DataError(f"{first.name} and {path.name} hold the same split. Keep one.")
+    return files
+
+
+def read_idx(files: Files) -> Source:
+    splits: dict[Split, tuple[NDArray[Any], NDArray[Any]]] = {}
+    wanted: list[Split] = ["train", "test"] if "test" in dict(files.keys()) else ["train"]
+    for split in wanted:
+        for kind in ("images", "labels"):
+            if (split, kind) not in files:
+                raise DataError(f"The folder has IDX files, but none with the {split} {kind}.")
+        images, labels = _array(files[split, "images"], 3), _array(files[split, "labels"], 1)
+        if len(images) != len(labels):
+            raise DataError(f"The {split} split has {len(images)} images but {len(labels)} labels.")
+        splits[split] = images, labels
+    return from_arrays(splits, [str(label) for label in range(256)])
+
+
+def _array(path: Path, axes: int) -> NDArray[np.uint8]:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            magic, *shape = struct.unpack(f">{1 + axes}I", file.read(4 * (1 + axes)))
+            if magic != 0x0800 + axes or math.prod(shape) > MAX_BYTES:
+                raise ValueError(f"expected at most 8 GiB of unsigned bytes with {axes} axes")
+            return np.frombuffer(file.read(math.prod(shape)), np.uint8).reshape(shape)
+    except (EOFError, OSError, ValueError, struct.error, zlib.error) as error:
+        raise DataError(f"{path.name} is damaged or is not an IDX file: {error}.") from error

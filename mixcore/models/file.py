@@ -1,0 +1,44 @@
+"""`model.safetensors`: the weights, with everything that is needed to use them."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from mixcore.errors import StorageError
+from mixcore.storage import atomic_write, check_version
+
+VERSION = 1
+KEY = "mixcore"
+
+
+class ModelCard(BaseModel):
+    """Stored as JSON in the file's metadata. Inputs are RGB in 0 to 1, resized to a square."""
+
+    version: int = VERSION
+    model: str
+    classes: list[str]
+    image_size: int
+    mean: list[float]
+    std: list[float]
+    spec: dict[str, Any]
+
+
+def write_model(path: Path, weights: dict[str, Tensor], card: ModelCard) -> None:
+    packed = {name: tensor.contiguous() for name, tensor in weights.items()}
+    path.parent.mkdir(exist_ok=True)
+    with atomic_write(path) as file:
+        file.write(save(packed, {KEY: card.model_dump_json()}))
+
+
+def read_card(path: Path) -> ModelCard:
+    try:
+        with safe_open(path, "pt") as file:
+            card = ModelCard.model_validate_json((file.metadata() or {}).get(KEY, ""))
+    except (OSError, SafetensorError, ValueError) as error:
+        raise StorageError(f"{path} is missing, or is not a model that mixcore wrote.") from error
+    check_version("The model", card.version, VERSION)
+    return card

@@ -1,0 +1,27 @@
+"""Starting from weights that were trained for something else."""
+
+from torch import Tensor, nn
+
+
+def classifier_of(model: nn.Module) -> nn.Module:
+    """The last layer, or both of them for a model that was trained by distillation."""
+    found = model.get_classifier()  # type: ignore[operator]
+    return nn.ModuleList(found) if isinstance(found, tuple) else found
+
+
+def load_matching(model: nn.Module, weights: dict[str, Tensor], same_classes: bool) -> None:
+    """Load `weights`. For other classes, the classifier keeps its fresh ones."""
+    head = set() if same_classes else set(classifier_of(model).parameters())
+    fresh = {name: value for name, value in model.named_parameters() if value in head}
+    model.load_state_dict(weights | fresh)
+
+
+def freeze(model: nn.Module, share: float) -> list[nn.Module]:
+    """Fix the first `share` of the layers before the classifier, and return them."""
+    head = set(classifier_of(model).modules())
+    layers = [m for m in model.modules() if m not in head and list(m.parameters(recurse=False))]
+    frozen = layers[: round(share * len(layers))]
+    for layer in frozen:
+        for parameter in layer.parameters(recurse=False):
+            parameter.requires_grad_(False)
+    return frozen

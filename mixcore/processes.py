@@ -1,0 +1,55 @@
+"""Child processes that cannot outlive their parent."""
+
+import multiprocessing
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from functools import cache
+from itertools import islice
+from typing import TypeVar
+
+import joblib
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def cores() -> int:
+    """The cores that this process may use, within a container's quota too."""
+    return int(joblib.cpu_count())
+
+
+def exit_with_parent() -> None:
+    """End this process when the one that started it ends, even by SIGKILL."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def watch() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def map_chunks(
+    work: Callable[[list[Item]], Result], items: Iterable[Item], chunk_size: int
+) -> Iterator[tuple[list[Item], Result]]:
+    """Each chunk of `items` with its result, in order, computed on every core.
+
+    Unlike `Executor.map`, this reads only a few chunks ahead, so memory stays bounded.
+    """
+    stream, workers = iter(items), cores()
+    pending: deque[tuple[list[Item], Future[Result]]] = deque()
+    with ProcessPoolExecutor(
+        workers, multiprocessing.get_context("fork"), exit_with_parent
+    ) as pool:
+        while True:
+            while len(pending) < 2 * workers + 1 and (chunk := list(islice(stream, chunk_size))):
+                pending.append((chunk, pool.submit(work, chunk)))
+            if not pending:
+                return
+            chunk, future = pending.popleft()
+            yield chunk, future.result()

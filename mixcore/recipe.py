@@ -1,0 +1,125 @@
+"""Fills in what a spec leaves out, from the data and the model. Imports no torch."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mixcore.errors import TrainingError
+from mixcore.methods import default_prob, resolve_alpha
+from mixcore.spec import Augment, JobSpec, Precision
+
+SMALL_SIDE = 64
+"""Images up to this side are trained on at their own size. Larger ones count as photos."""
+PHOTO_SIZE = 224
+PHOTO_MODEL = "resnet18.a1_in1k"
+
+
+class Augmentation(Augment):
+    flip: bool
+    shift: float
+    crop_scale: float
+    crop_ratio: float
+    erase: float
+
+
+class Recipe(JobSpec):
+    """A spec with every value decided."""
+
+    prob: float
+    epochs: int
+    batch_size: int
+    image_size: int
+    start_size: int
+    devices: int
+    precision: Precision
+    optimizer: Literal["sgd", "adamw", "muon"]
+    lr: float
+    weight_decay: float
+    schedule: Literal["linear", "cosine", "step", "plateau", "constant"]
+    warmup_epochs: float
+    lr_factor: float
+    label_smoothing: float
+    augment: Augmentation
+    pretrained: bool
+    freeze: float
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    size: int
+    """The side that it was designed or trained for."""
+    min_size: int = 4
+    fixed_size: bool = False
+    """Whether it takes only the side that it was built with."""
+    has_weights: bool = False
+
+
+@dataclass(frozen=True)
+class DataFacts:
+    samples: int
+    side: int
+    flippable: bool
+
+
+def usual_size(side: int) -> int:
+    return max(side, 4) if side <= SMALL_SIDE else PHOTO_SIZE
+
+
+def choose_model(spec: JobSpec, side: int) -> str:
+    if spec.model != "auto":
+        return spec.model
+    return PHOTO_MODEL if side > SMALL_SIDE or spec.pretrained else "fastnet"
+
+
+def resolve(
+    spec: JobSpec, model: Architecture, data: DataFacts, devices: int, precision: Precision
+) -> Recipe:
+    """Each default may depend on the values before it, whether given or not."""
+    values = spec.model_dump(exclude_none=True)
+    values |= {"model": model.name, "devices": devices, "precision": precision}
+    default = values.setdefault
+    photos = data.side > SMALL_SIDE
+
+    if spec.pretrained and not model.has_weights:
+        raise TrainingError(f"{model.name} has no published weights. Set pretrained to false.")
+    default("pretrained", photos and model.has_weights and not spec.init_from)
+    tuning = bool(values["pretrained"] or spec.init_from)
+    own_size = model.size if photos or tuning else max(data.side, model.min_size)
+    size = default("image_size", max(own_size, spec.start_size or 0))
+    if model.fixed_size and default("start_size", size) != size:
+        raise TrainingError(f"{model.name} takes one image size only. Leave start_size out.")
+
+    alphas = resolve_alpha(spec.mix_method, spec.alpha)
+    if alphas and not isinstance(spec.alpha, float):
+        values["alpha"] = (
+            alphas.get(spec.mix_method) if isinstance(spec.mix_method, str) else alphas
+        )
+    default("prob", default_prob(spec.mix_method))
+
+    (_fine_tuning if tuning else _from_scratch)(values, data)
+    default("lr_factor", 0.5 if values["schedule"] == "plateau" else 0.1)
+    usual = {"flip": data.flippable, "shift": 0, "crop_scale": 1, "crop_ratio": 1, "erase": 0}
+    values["augment"] = usual | values["augment"]
+    return Recipe.model_validate(values)
+
+
+def _from_scratch(values: dict[str, Any], data: DataFacts) -> None:
+    default = values.setdefault
+    epochs = default("epochs", 10)
+    default("batch_size", max(64 if data.samples < 10_000 else 256, values["devices"]))
+    default("start_size", values["image_size"])
+    optimizer = default("optimizer", "muon")
+    default("lr", {"muon": 0.02, "sgd": 0.1, "adamw": 1e-3}[optimizer])
+    default("weight_decay", {"muon": 0.01, "sgd": 5e-4, "adamw": 0.05}[optimizer])
+    default("schedule", "linear")
+    default("warmup_epochs", epochs / 10)
+    default("label_smoothing", 0.1)
+    default("freeze", 0)
+
+
+def _fine_tuning(values: dict[str, Any], data: DataFacts) -> None:
+    values.setdefault("optimizer", "adamw")
+    values.setdefault("batch_size", 32)
+    values.setdefault("epochs", math.ceil(3))
+    _from_scratch(values, data)

@@ -1,0 +1,1 @@
+"""What is being learned. A task gives the loop its batches, its loss and its metrics."""

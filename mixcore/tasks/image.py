@@ -1,0 +1,159 @@
+"""Image classification."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from mixcore.data.augment import Normalise, augment
+from mixcore.data.feed import Feed
+from mixcore.data.source import Split
+from mixcore.data.store import Rows, Store
+from mixcore.errors import TrainingError
+from mixcore.mixing.mixer import Mixer
+from mixcore.mixing.tensors import send, upload
+from mixcore.models import registry
+from mixcore.models.fastnet import FastNet
+from mixcore.models.file import ModelCard, read_card, write_model
+from mixcore.models.transfer import load_matching
+from mixcore.recipe import DataFacts, choose_model, resolve
+from mixcore.seeds import Stream, generator
+from mixcore.spec import JobSpec
+from mixcore.tasks.task import Position
+from mixcore.training.ranks import Ranks
+
+ImageBatch = tuple[Tensor, Tensor]
+
+
+class ImageClassification:
+    metrics: tuple[str, ...] = ("accuracy",)
+
+    def __init__(self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None) -> None:
+        self.ranks, self.init_from = ranks, init_from
+        manifest, seed = store.manifest, spec.seed
+        self.rows = store.split(spec.val_fraction)
+        if spec.train_limit:
+            chosen = generator(seed, Stream.SUBSET).permutation(self.rows["train"])
+            self.rows["train"] = np.sort(chosen[: spec.train_limit])
+        self.labels = np.array(store.samples["label"], np.int64)
+        self._corrupt_labels(spec, len(manifest.classes))
+        self.flip_phases = generator(seed, Stream.FLIP).integers(2, size=len(self.labels))
+
+        self.earlier = read_card(init_from) if init_from else None
+        architecture = registry.describe(self._model_name(spec, manifest.side))
+        if self.earlier:
+            architecture = replace(architecture, size=self.earlier.image_size)
+        facts = DataFacts(len(self.rows["train"]), manifest.side, manifest.flippable)
+        precision = ranks.best_precision() if spec.precision == "auto" else spec.precision
+        self.recipe = recipe = resolve(spec, architecture, facts, ranks.size, precision)
+
+        known = self.earlier or manifest
+        mean, std = known.mean, known.std
+        if recipe.pretrained:
+            mean, std = registry.published_statistics(recipe.model)
+        self.card = ModelCard(
+            model=recipe.model,
+            classes=manifest.classes,
+            image_size=recipe.image_size,
+            mean=mean,
+            std=std,
+            spec=recipe.model_dump(),
+        )
+        self.normalise = Normalise(mean, std, ranks.device)
+        self.feed = Feed(store.pixels(recipe.image_size), ranks.device)
+        self.mixer = Mixer(
+            recipe.mix_method,
+            len(manifest.classes),
+            alpha=recipe.alpha,
+            prob=0 if recipe.alpha == 0 else recipe.prob,
+            mode=recipe.mix_mode,
+            label_smoothing=recipe.label_smoothing,
+            inplace=True,
+        )
+
+    def build_model(self, initialise: bool) -> nn.Module:
+        recipe = self.recipe
+        model = registry.build(recipe, len(self.card.classes), initialise and recipe.pretrained)
+        model.to(self.ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if not initialise:
+            return model
+        sample = generator(recipe.seed, Stream.CALIBRATION).permutation(self.rows["train"])
+        if self.init_from and self.earlier:
+            load_matching(
+                model, load_file(self.init_from), self.earlier.classes == self.card.classes
+            )
+        elif isinstance(model, FastNet):
+            model.calibrate(self._plain(sample[:512]))
+        return model
+
+    def batch(self, rows: Rows, at: Position, upcoming: Rows) -> ImageBatch:
+        recipe, key = self.recipe, (at.step, self.ranks.rank)
+        images = self.feed.get(rows)
+        self.feed.prefetch(upcoming)
+        # An image is flipped in every other epoch, which wastes fewer views than a coin toss.
+        flips = (self.flip_phases[rows] + at.epoch) % 2 == 1
+        rng = generator(recipe.seed, Stream.AUGMENT, *key)
+        x = augment(images, recipe.augment, flips, self._size(at), self.normalise, rng)
+        labels = torch.from_numpy(self.labels[rows])
+        if at.epoch >= recipe.epochs - recipe.mix_off_epochs:
+            return x, send(self.mixer.targets(labels), x.device)
+        self.mixer.reseed(recipe.seed, *key)
+        return self.mixer(x, labels)
+
+    def loss(self, model: nn.Module, batch: ImageBatch, part: slice) -> Tensor:
+        x, target = batch[0][part], batch[1][part]
+        if len(x) == 1:  # BatchNorm refuses a lone value, and a copy changes no mean.
+            x, target = torch.cat([x, x]), torch.cat([target, target])
+        logits = model(x).float()
+        # A prediction earns the weight that its class has in the target, before smoothing.
+        smoothing = self.recipe.label_smoothing
+        credit = target.gather(1, logits.argmax(1, keepdim=True)).mean()
+        credit = (credit - smoothing / target.shape[1]) / (1 - smoothing)
+        return torch.stack([F.cross_entropy(logits, target), credit.clamp(0, 1)])
+
+    def evaluate(self, model: nn.Module, split: Split) -> dict[str, float]:
+        totals = torch.zeros(2, dtype=torch.float64, device=self.ranks.device)
+        for rows, x in self._plain_batches(self.ranks.share(self.rows[split])):
+            logits, labels = model(x).float(), upload(self.labels[rows], x.device)
+            totals[0] += F.cross_entropy(logits, labels, reduction="sum")
+            totals[1] += (logits.argmax(1) == labels).sum()
+        loss, accuracy = (self.ranks.sum(totals) / len(self.rows[split])).tolist()
+        return {"loss": loss, "accuracy": accuracy}
+
+    def export(self, weights: dict[str, Tensor], path: Path) -> None:
+        write_model(path, weights, self.card)
+
+    def _model_name(self, spec: JobSpec, side: int) -> str:
+        if not self.earlier:
+            return choose_model(spec, side)
+        earlier = self.earlier.model
+        if spec.model.partition(".")[0] not in ("auto", earlier.partition(".")[0]):
+            raise TrainingError(f"init_from holds a {earlier}, but model is {spec.model}.")
+        return earlier if spec.model == "auto" else spec.model
+
+    def _corrupt_labels(self, spec: JobSpec, classes: int) -> None:
+        rng, train = generator(spec.seed, Stream.LABEL_NOISE), self.rows["train"]
+        rows = rng.choice(train, round(spec.label_noise * len(train)), replace=False)
+        self.labels[rows] = (self.labels[rows] + rng.integers(1, classes, len(rows))) % classes
+
+    def _size(self, at: Position) -> int:
+        """Three equal stages: the first size, halfway, and the last."""
+        first, last = self.recipe.start_size, self.recipe.image_size
+        return (first, (first + last) // 2, last)[2 - 3 * (at.steps - 1 - at.step) // at.steps]
+
+    def _plain(self, rows: Rows) -> Tensor:
+        return self.normalise(self.feed.get(rows))
+
+    def _plain_batches(self, rows: Rows) -> Iterator[tuple[Rows, Tensor]]:
+        size = math.ceil(self.recipe.batch_size / self.ranks.size / self.recipe.micro_batches)
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            x = self._plain(part)
+            self.feed.prefetch(rows[start + size : start + 2 * size])
+            yield part, x

@@ -1,0 +1,123 @@
+"""A model with its optimiser: everything that a step changes."""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise
+from typing import Generic
+
+import torch
+from timm.layers import convert_sync_batchnorm
+from timm.utils import ModelEmaV3
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from mixcore.data.source import Split
+from mixcore.models.transfer import freeze
+from mixcore.seeds import Stream, generator
+from mixcore.tasks.task import Batch, Task
+from mixcore.training.checkpoints import State
+from mixcore.training.optimizers import build_optimizer
+from mixcore.training.ranks import Ranks
+
+HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Learner(Generic[Batch]):
+    def __init__(self, task: Task[Batch], ranks: Ranks, state: State | None = None) -> None:
+        self.task, self.ranks = task, ranks
+        self.recipe = recipe = task.recipe
+        torch.manual_seed(recipe.seed)
+        model = task.build_model(initialise=state is None)
+        if recipe.sync_bn and ranks.backend and ranks.device.type == "cuda":
+            model = convert_sync_batchnorm(model)
+        self.model = model
+        self.frozen = freeze(model, recipe.freeze)
+        self.parallel = _replicate(model) if ranks.backend else None
+        self.optimizer = build_optimizer(model, recipe.optimizer, recipe.lr, recipe.weight_decay)
+        self.peaks = [group["lr"] for group in self.optimizer.param_groups]
+        self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=recipe.precision == "fp16")
+        self.average = ModelEmaV3(model, recipe.ema, use_warmup=True) if recipe.ema else None
+        if state:
+            for name, part in self._parts().items():
+                part.load_state_dict(state[name])
+        self._enter_training()
+
+    @property
+    def scored(self) -> nn.Module:
+        """The weights that are evaluated and kept."""
+        return self.average.module if self.average else self.model
+
+    def step(self, batch: Batch, samples: int, weight: float, step: int, lr_share: float) -> Tensor:
+        """Learn from this rank's `samples`, which make up `weight` of the whole batch.
+
+        Returns the task's measures, weighted so that their sum over the ranks is the batch's mean.
+        """
+        self._seed_dropout(step)
+        for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
+            group["lr"] = peak * lr_share
+        passes = min(self.recipe.micro_batches, samples)
+        measured = []
+        for start, stop in pairwise(math.ceil(i * samples / passes) for i in range(passes + 1)):
+            with self.parallel.no_sync() if self.parallel and stop < samples else nullcontext():
+                with self._autocast():
+                    means = self.task.loss(self.parallel or self.model, batch, slice(start, stop))
+                means = means * (weight * (stop - start) / samples)
+                # DDP averages over the ranks, where the weights call for a sum.
+                self.scaler.scale(means[0] * self.ranks.size).backward()
+            measured.append(means.detach())
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        if self.average:
+            self.average.update(self.model, step + 1)
+        return sum(measured[1:], measured[0])
+
+    def evaluate(self, split: Split) -> dict[str, float]:
+        """The task's measures, named like `val_loss`. Empty if the split is."""
+        if not len(self.task.rows[split]):
+            return {}
+        self.ranks.follow_leader(self.scored.buffers())
+        self.scored.eval()
+        with torch.no_grad(), self._autocast():
+            measures = self.task.evaluate(self.scored, split)
+        self._enter_training()
+        return {f"{split}_{name}": value for name, value in measures.items()}
+
+    def weights(self) -> dict[str, Tensor]:
+        return {
+            name: value.to("cpu", copy=True) for name, value in self.scored.state_dict().items()
+        }
+
+    def state_dict(self) -> State:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def _parts(self) -> State:
+        parts = {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
+        return parts | ({"average": self.average} if self.average else {})
+
+    def _enter_training(self) -> None:
+        self.model.train()
+        for layer in self.frozen:
+            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                layer.training = False
+
+    def _autocast(self) -> AbstractContextManager[object]:
+        dtype = HALF.get(self.recipe.precision)
+        return torch.autocast(self.ranks.device.type, dtype) if dtype else nullcontext()
+
+    def _seed_dropout(self, step: int) -> None:
+        seed = int(
+            generator(self.recipe.seed, Stream.DROPOUT, step, self.ranks.rank).integers(2**63)
+        )
+        torch.default_generator.manual_seed(seed)
+        if self.ranks.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+
+def _replicate(model: nn.Module) -> DistributedDataParallel:
+    # Looking for unused parameters also stops DDP from regrouping its buckets after the first
+    # step, which would make a resumed run add its gradients in another order.
+    parallel = DistributedDataParallel(model, find_unused_parameters=True)
+    # Running statistics matter only when evaluating, so they are sent then and not at every step.
+    parallel.broadcast_buffers = False
+    return parallel

@@ -1,0 +1,188 @@
+"""The training loop, for every task, on one rank or many."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Generic
+
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor
+
+from mixcore.data.store import Rows
+from mixcore.errors import TrainingError
+from mixcore.records import MetricRow
+from mixcore.reports import Checkpointed, Reporter, Started
+from mixcore.storage import ARTIFACTS, MODEL_FILE
+from mixcore.tasks.task import Batch, Task
+from mixcore.training.checkpoints import CheckpointWriter, load_newest
+from mixcore.training.journal import Journal, Window
+from mixcore.training.learner import Learner
+from mixcore.training.order import Order
+from mixcore.training.ranks import Ranks
+from mixcore.training.schedule import Plateau, has_bottomed_out, lr_share
+
+CHECKPOINT_SECONDS = 60
+EPOCH_CHECKPOINT_SECONDS = 5
+"""An epoch ends with a checkpoint unless the last one is younger than this."""
+GPU_STRIDE = 20
+"""A GPU runs this many steps before the host waits to read their losses."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Standing:
+    """Where a run stands. With the learner and the best weights, this is the whole checkpoint."""
+
+    step: int = 0
+    plateau: Plateau = field(default_factory=Plateau)
+    windows: dict[str, Window] = field(default_factory=dict)
+    best: MetricRow = field(default_factory=dict)
+    """The row of the best epoch so far."""
+
+
+class Trainer(Generic[Batch]):
+    """Every rank makes one and calls `run`. Only the leading rank reports and writes."""
+
+    def __init__(
+        self,
+        task: Task[Batch],
+        ranks: Ranks,
+        folder: Path,
+        report: Reporter,
+        should_stop: Callable[[], bool],
+        checkpoints: Sequence[Path],
+    ) -> None:
+        self.task, self.ranks, self.folder, self.should_stop = task, ranks, folder, should_stop
+        self.report = report if ranks.leads else lambda report: None
+        self.recipe = task.recipe
+        saved = load_newest(checkpoints) or {}
+        self.at = TypeAdapter(Standing).validate_python(saved["standing"]) if saved else Standing()
+        ranks.check_agreement("the checkpoint to resume from", self.at.step)
+        self.best_weights: dict[str, Tensor] = saved.get("best_weights", {})
+        self.learner = Learner(task, ranks, saved.get("learner"))
+        self.order = Order(task.rows["train"], self.recipe)
+        self.journal = Journal(self.order, self.report, self.at.windows)
+        self.writer = CheckpointWriter(
+            folder, lambda path: self.report(Checkpointed(file=path.name))
+        )
+        self._saved_at = time.monotonic()
+
+    def run(self) -> MetricRow | None:
+        """The result, or None if the run was asked to stop and has written a checkpoint."""
+        at, hardware = self.at, self.ranks.hardware()
+        self.report(Started(spec=self.recipe.model_dump(), hardware=hardware, step=at.step))
+        log.info("Training %s from step %d of %d.", self.recipe.model, at.step, self.order.steps)
+        self.journal.progress(at.step)
+        while not self._finished():
+            stop, save = self._train(self._stride())
+            if at.step % self.order.steps_per_epoch == 0:
+                self._validate()
+            if self._finished():
+                break
+            if stop or save:
+                self._save()
+            if stop:
+                self.writer.wait()
+                return None
+            self.journal.progress(at.step)
+        return self._conclude()
+
+    def _finished(self) -> bool:
+        return self.at.step >= self.order.steps or has_bottomed_out(self.recipe, self.at.plateau)
+
+    def _stride(self) -> range:
+        """The steps to take before anything needs their results."""
+        stride = GPU_STRIDE if self.ranks.device.type == "cuda" else 1
+        periods = (stride, self.order.steps_per_epoch, self.recipe.checkpoint_every_steps)
+        step = self.at.step
+        return range(step, min(step - step % period + period for period in periods if period))
+
+    def _train(self, steps: range) -> tuple[bool, bool]:
+        """Take `steps`, and return whether any rank wants to stop, and to save."""
+        began = time.perf_counter()
+        shares = [lr_share(self.recipe, step, self.order.steps, self.at.plateau) for step in steps]
+        measured = [self._step(step, share) for step, share in zip(steps, shares, strict=True)]
+        self.at.step = steps.stop
+        wishes = measured[0].new_tensor([self.should_stop(), self._checkpoint_due()])
+        *values, stop, save = self.ranks.sum(torch.cat([*measured, wishes])).tolist()
+        seconds = (time.perf_counter() - began) / len(steps)
+        names, stream = ("loss", *self.task.metrics), iter(values)
+        for step, share in zip(steps, shares, strict=True):
+            measures = {f"train_{name}": next(stream) for name in names}
+            self._check_finite("training loss", measures["train_loss"], step + 1)
+            self.journal.add_step(step + 1, measures | {"lr": share * self.recipe.lr}, seconds)
+        return bool(stop), bool(save)
+
+    def _step(self, step: int, lr_share: float) -> Tensor:
+        (rows, weight), (upcoming, _) = self._share(step), self._share(step + 1)
+        batch = self.task.batch(rows, self.order.position(step), upcoming)
+        return self.learner.step(batch, len(rows), weight, step, lr_share)
+
+    def _share(self, step: int) -> tuple[Rows, float]:
+        everyone = self.order.rows(step)
+        mine = self.ranks.share(everyone)
+        # A rank with no sample still has to join the others' sums, so it repeats one for nothing.
+        return mine if len(mine) else everyone[:1], len(mine) / len(everyone)
+
+    def _validate(self) -> None:
+        at, metric = self.at, f"val_{self.task.metrics[0]}"
+        scores = self.learner.evaluate("val")
+        self._check_finite("validation loss", scores.get("val_loss", 0), at.step)
+        row = self.journal.close_epoch(at.step, {"val_loss": None, metric: None} | scores)
+        at.plateau.observe(scores.get("val_loss", row["train_loss"] or 0), self.recipe.patience)
+
+        def merit(row: MetricRow) -> tuple[float, float]:
+            return row[metric] or 0, -(row["val_loss"] or 0)
+
+        if not at.best or merit(row) >= merit(at.best):
+            at.best = row
+            self.best_weights = self.learner.weights() if self.ranks.leads else {}
+
+    def _checkpoint_due(self) -> bool:
+        step, age = self.at.step, time.monotonic() - self._saved_at
+        if every := self.recipe.checkpoint_every_steps:
+            return step % every == 0
+        epoch_ends = step % self.order.steps_per_epoch == 0
+        return age >= (EPOCH_CHECKPOINT_SECONDS if epoch_ends else CHECKPOINT_SECONDS)
+
+    def _save(self) -> None:
+        if self.ranks.leads:
+            state = {"standing": asdict(self.at), "learner": self.learner.state_dict()}
+            self.writer.save(self.at.step, state | {"best_weights": self.best_weights})
+        self._saved_at = time.monotonic()
+
+    def _conclude(self) -> MetricRow:
+        self.writer.wait()
+        scored, best = self.learner.scored, self.at.best
+        if self.ranks.leads:
+            scored.load_state_dict(self.best_weights)
+        weights = scored.state_dict().values()
+        self.ranks.follow_leader(weights)
+        largest = torch.stack([w.abs().max().float() for w in weights if w.numel()]).max()
+        self._check_finite("largest weight", largest.item(), self.at.step)
+        result = {name: value for name, value in best.items() if name.startswith("val_")}
+        result["val_samples"] = len(self.task.rows["val"])
+        if test := self.learner.evaluate("test"):
+            self._check_finite("test loss", test["test_loss"], self.at.step)
+            result |= test | {"test_samples": len(self.task.rows["test"])}
+        if self.ranks.leads:
+            self.task.export(self.best_weights, self.folder / ARTIFACTS / MODEL_FILE)
+        self.journal.progress(self.at.step, last=True)
+        samples = len(self.task.rows["train"])
+        return result | {
+            "train_samples": samples,
+            "best_epoch": best["epoch"],
+            "steps": self.at.step,
+        }
+
+    def _check_finite(self, what: str, value: float, step: int) -> None:
+        if not math.isfinite(value):
+            raise TrainingError(
+                f"The {what} became {'NaN' if math.isnan(value) else 'infinite'} at step {step}. "
+                f"Lower lr (it is {self.recipe.lr:g}), or lengthen warmup_epochs."
+            )

@@ -1,0 +1,90 @@
+"""One process's place among those that train a job together."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from mixcore.data.store import Rows
+from mixcore.records import Hardware
+from mixcore.spec import Precision
+
+COLLECTIVE_TIMEOUT = timedelta(minutes=30)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    backend: str | None = None
+    """None for a rank that has joined no group."""
+
+    @classmethod
+    def join(
+        cls, meeting: Path, device: torch.device, rank: int, size: int, backend: str | None = None
+    ) -> Self:
+        """Meet the others through a file, since a TCP store would listen on every interface."""
+        backend = backend or ("nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group(
+            backend,
+            store=dist.FileStore(str(meeting), size),
+            rank=rank,
+            world_size=size,
+            timeout=COLLECTIVE_TIMEOUT,
+            device_id=device if backend == "nccl" else None,
+        )
+        return cls(device, rank, size, backend)
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, rows: Rows) -> Rows:
+        """This rank's part of `rows`. Parts differ in length by at most one, and may be empty."""
+        return np.array_split(rows, self.size)[self.rank]
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Add `values` up over all ranks, in place."""
+        if self.backend:
+            dist.all_reduce(values)
+        return values
+
+    def follow_leader(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite `tensors` with rank 0's."""
+        if self.backend and (tensors := list(tensors)):
+            # DDP's own way to send buffers: one message, where there would be one for each.
+            dist._broadcast_coalesced(dist.group.WORLD, tensors, 2**27, 0)
+
+    def check_agreement(self, what: str, value: int) -> None:
+        """Machines can see a shared folder differently, and must not train on from there."""
+        values = torch.zeros(self.size, dtype=torch.int64, device=self.device)
+        values[self.rank] = value
+        if self.backend and len(set(self.sum(values).tolist())) > 1:
+            raise dist.DistError(f"The ranks disagree on {what}.")
+
+    def hardware(self) -> Hardware:
+        on_gpu = self.device.type == "cuda"
+        return Hardware(
+            device=torch.cuda.get_device_name(self.device) if on_gpu else self.device.type,
+            devices=self.size,
+            backend=self.backend or "none",
+            threads=torch.get_num_threads(),
+            torch=torch.__version__,
+        )
+
+    def best_precision(self) -> Precision:
+        """Mixed precision where every rank's hardware gains from it."""
+        if self.device.type == "cuda":
+            major, _ = torch.cuda.get_device_capability(self.device)
+            bf16, fp16 = major >= 8, major >= 7
+        else:
+            bf16, fp16 = torch.cpu._is_avx512_bf16_supported(), False
+        lacking = self.sum(torch.tensor([not bf16, not fp16], device=self.device).float()).tolist()
+        return "bf16" if not lacking[0] else "fp16" if not lacking[1] else "fp32"

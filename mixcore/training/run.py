@@ -1,0 +1,33 @@
+"""From a spec and an imported dataset to a trained model, with no service."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from mixcore.data.store import Store
+from mixcore.records import MetricRow
+from mixcore.reports import Reporter
+from mixcore.spec import JobSpec
+from mixcore.tasks.image import ImageClassification
+from mixcore.training.loop import Trainer
+from mixcore.training.ranks import Ranks
+
+
+def train(
+    spec: JobSpec,
+    dataset: Path,
+    folder: Path,
+    ranks: Ranks,
+    *,
+    report: Reporter = lambda report: None,
+    should_stop: Callable[[], bool] = lambda: False,
+    checkpoints: Sequence[Path] = (),
+    init_from: Path | None = None,
+) -> MetricRow | None:
+    """Train on the import in `dataset`, writing checkpoints and the model in `folder`.
+
+    Every rank calls this. If `should_stop` says so on any of them, between two steps, all return
+    None, and a later call that is given the `checkpoints` (newest first) goes on from there.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    task = ImageClassification(spec, Store(dataset), ranks, init_from)
+    return Trainer(task, ranks, folder, report, should_stop, checkpoints).run()

@@ -1,0 +1,36 @@
+"""`python -m mixcore_worker`"""
+
+import logging
+import signal
+import sys
+
+from mixcore.errors import MixcoreError
+from mixcore.lifeline import hold_lifeline
+from mixcore.logs import start_logging
+from mixcore.settings import load_settings
+from mixcore_worker.consumer import start_consumer
+from mixcore_worker.link import Link
+from mixcore_worker.machine import inspect_machine
+from mixcore_worker.supervisor import Supervisor
+
+
+def main() -> None:
+    start_logging("worker")
+    hold_lifeline()
+    settings = load_settings()
+    machine = inspect_machine(settings)
+    supervisor = Supervisor(settings, machine)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: supervisor.leave())
+    link = Link(settings, machine, supervisor)
+    start_consumer(settings, machine.info.id, link.claim)
+    link.start()
+    supervisor.run()
+    link.finish()
+
+
+try:
+    main()
+except MixcoreError as error:
+    logging.error("%s", error)
+    sys.exit(1)

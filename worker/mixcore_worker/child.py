@@ -1,0 +1,144 @@
+"""What runs in the worker's child processes: a rank, an import, or a look at the machine."""
+
+import errno
+import logging
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from mixcore.data.importer import import_dataset
+from mixcore.errors import MixcoreError
+from mixcore.logs import start_logging
+from mixcore.models.registry import catalogue
+from mixcore.protocol import Assignment, Import, Training
+from mixcore.reports import Ended, Outcome
+from mixcore.settings import Settings
+from mixcore.training.ranks import Ranks
+from mixcore.training.run import train
+from mixcore_worker.channel import Tether, Wishes
+from mixcore_worker.machine import Gpu, network_interface
+
+PEER_SECONDS = 2
+"""A rank that loses a peer waits this long, so that the peer's own error is reported first."""
+
+log = logging.getLogger(__name__)
+
+
+def probe(connection: Connection) -> None:
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    found = enumerate(map(torch.cuda.get_device_properties, range(count)))
+    connection.send(([Gpu(index, gpu.name, str(gpu.uuid)) for index, gpu in found], catalogue()))
+
+
+def run_import(
+    connection: Connection, wishes: Wishes, assignment: Assignment, settings: Settings
+) -> None:
+    work, folder = assignment.work, settings.files.attempt(assignment.id, assignment.attempt)
+    assert isinstance(work, Import)
+    start_logging(f"import {assignment.id}")
+
+    def run() -> Ended:
+        result = import_dataset(work.name, work.path, work.roots, folder)
+        return Ended(outcome="succeeded", result=result)
+
+    _conclude(Tether(connection, wishes), run)
+
+
+def run_rank(
+    connection: Connection,
+    wishes: Wishes,
+    assignment: Assignment,
+    settings: Settings,
+    rank: int,
+    device: str,
+) -> None:
+    work, folder = assignment.work, settings.files.attempt(assignment.id, assignment.attempt)
+    assert isinstance(work, Training)
+    tether = Tether(connection, wishes)
+
+    def follow_wishes() -> bool:
+        threads = work.spec.threads or tether.wishes.threads
+        if threads != torch.get_num_threads():
+            torch.set_num_threads(threads)
+        return tether.wishes.stop
+
+    def run() -> Ended:
+        folder.mkdir(parents=True, exist_ok=True)
+        with settings.files.log(assignment.id, assignment.attempt, rank).open("ab") as file:
+            for stream in (1, 2):
+                os.dup2(file.fileno(), stream)
+        start_logging(f"job {assignment.id} rank {rank}")
+        follow_wishes()
+        ranks = _take_place(work, settings, folder / "rendezvous", rank, torch.device(device))
+        result = train(
+            work.spec,
+            settings.storage / work.dataset,
+            folder,
+            ranks,
+            report=tether.report,
+            should_stop=follow_wishes,
+            checkpoints=[settings.storage / path for path in work.checkpoints],
+            init_from=work.init_from and settings.storage / work.init_from,
+        )
+        if ranks.backend:
+            # No rank may be killed while another still needs it. Past here, none does.
+            with suppress(RuntimeError):
+                dist.barrier()
+        return Ended(outcome="succeeded" if result else "interrupted", result=result)
+
+    _conclude(tether, run)
+
+
+def _take_place(
+    work: Training, settings: Settings, meeting: Path, rank: int, device: torch.device
+) -> Ranks:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = True
+    if work.world_size == 1:
+        return Ranks(device)
+    try:
+        interface = network_interface(settings, work.world_size > len(work.devices))
+    except OSError as error:
+        raise dist.DistError(f"No route to {settings.url}: {error}") from error
+    os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=f"={interface}")
+    return Ranks.join(meeting, device, rank, work.world_size)
+
+
+def _conclude(tether: Tether, run: Callable[[], Ended]) -> None:
+    try:
+        ending = run()
+    except Exception as error:
+        outcome, reason = explain(error)
+        log.exception("%s", reason)
+        time.sleep(PEER_SECONDS if outcome == "fault" else 0)
+        # A file's name need not be UTF-8, but JSON has to be.
+        ending = Ended(outcome=outcome, error=reason.encode(errors="backslashreplace").decode())
+    tether.report(ending)
+    os._exit(0)  # Tearing down a process group can wait for peers that have gone.
+
+
+def explain(error: Exception) -> tuple[Outcome, str]:
+    """Whose fault `error` is, and a sentence for the user."""
+    text = str(error).strip().partition("\n")[0][:500]
+    if isinstance(error, MixcoreError):
+        return "failed", str(error)
+    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in text:
+        return "out_of_memory", "The device ran out of memory. Lower batch_size or image_size."
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "failed", f"The storage disk is full ({error.strerror}). Free some space on it."
+    if "/dev/shm" in str(error):
+        return "failed", "Shared memory is too small for NCCL. Raise the container's shm_size."
+    # gloo raises plain RuntimeErrors, which only their text tells apart.
+    if isinstance(error, dist.DistError) or "gloo" in text.lower():
+        return "fault", f"The ranks lost each other: {text}"
+    if isinstance(error, BrokenExecutor | torch.AcceleratorError):
+        return "fault", f"{type(error).__name__}: {text}"
+    return "failed", f"{type(error).__name__}: {text}"

@@ -1,0 +1,46 @@
+"""Where the worker's children come from: a process that has already imported torch and timm."""
+
+import multiprocessing
+import os
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from multiprocessing.connection import Connection
+from multiprocessing.context import ForkServerContext
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+CHILD = "mixcore_worker.child"
+# An optimiser imports torch._dynamo when it is first made, which takes over a second.
+PRELOAD = [CHILD, "torch._dynamo", "sklearn.datasets"]
+ENVIRONMENT = {
+    # Without these, glibc returns every large tensor to the kernel and faults it in again.
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**40),
+    # numpy does only small sums here, and its idle threads would spin against torch's.
+    "OPENBLAS_NUM_THREADS": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+}
+
+
+@cache
+def _context() -> ForkServerContext:
+    os.environ.update(ENVIRONMENT | dict(os.environ))
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(PRELOAD)
+    return context
+
+
+def start_child(function: str, *arguments: Any) -> tuple[BaseProcess, Connection]:
+    """Call `function(connection, *arguments)` of the child module, in a new process."""
+    ours, theirs = _context().Pipe()
+    process = _context().Process(target=_call, args=(function, theirs, *arguments))
+    with theirs:
+        process.start()
+    return process, ours
+
+
+def _call(name: str, *arguments: Any) -> None:
+    # By name, so that the supervisor never imports torch.
+    function: Callable[..., None] = getattr(import_module(CHILD), name)
+    function(*arguments)

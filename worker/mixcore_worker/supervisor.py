@@ -1,0 +1,100 @@
+"""Starts, watches and stops this worker's attempts. Only `run`'s thread touches a process."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import wait
+from queue import SimpleQueue
+
+from mixcore.processes import cores
+from mixcore.protocol import Assignment, Order
+from mixcore.reports import Ended
+from mixcore.settings import Settings
+from mixcore_worker.attempt import Attempt
+from mixcore_worker.machine import Machine
+
+LEAVING_SECONDS = 45
+"""How long a leaving worker waits for its jobs to write their checkpoints."""
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, machine: Machine) -> None:
+        self.settings, self.machine = settings, machine
+        self.news = threading.Event()
+        """Set when the API should hear from this worker at once."""
+        self._attempts: list[Attempt] = []
+        self._deadline: float | None = None
+        self._errands: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._bell, self._ring = socket.socketpair()
+
+    @property
+    def leaving(self) -> bool:
+        return self._deadline is not None
+
+    def attempts(self) -> list[Attempt]:
+        """Those that are running, or have reports that the API has not acknowledged."""
+        return [attempt for attempt in self._attempts if not attempt.settled]
+
+    def accept(self, assignment: Assignment) -> None:
+        self._ask(lambda: self._start(assignment))
+
+    def answer(self, attempt: Attempt, acknowledged: int, order: Order) -> None:
+        attempt.acknowledge(acknowledged)
+        if order == "pause":
+            self._ask(attempt.interrupt)
+        elif order == "stop":
+            attempt.revoked = True
+            self._ask(lambda: attempt.end(Ended(outcome="interrupted")))
+
+    def pause_all(self) -> None:
+        for attempt in self.attempts():
+            self._ask(attempt.interrupt)
+
+    def leave(self) -> None:
+        """Have every job checkpoint and go back to the queue. A second call does not wait."""
+        self._deadline = time.monotonic() + (0 if self.leaving else LEAVING_SECONDS)
+        self._ask(self.news.set)
+
+    def run(self) -> None:
+        """Returns once the worker is leaving and nothing runs."""
+        while (running := self._running()) or not self.leaving:
+            channels = [channel for attempt in running for channel in attempt.channels()]
+            if self._bell in wait([self._bell, *channels], timeout=0.5):
+                self._bell.recv(4096)
+            while not self._errands.empty():
+                self._errands.get()()
+            threads = self._threads()
+            for attempt in self._running():
+                attempt.poll(threads)
+                if self._deadline and time.monotonic() >= self._deadline:
+                    attempt.end(Ended(outcome="interrupted"))
+                elif self._deadline:
+                    attempt.interrupt()
+
+    def _ask(self, errand: Callable[[], None]) -> None:
+        self._errands.put(errand)
+        self._ring.send(b"!")
+
+    def _start(self, assignment: Assignment) -> None:
+        attempt = Attempt(assignment, self.settings, self.news.set)
+        # The API has given these devices away, so whatever is still on them has lost its lease.
+        for other in self._running():
+            if set(other.devices) & set(attempt.devices):
+                other.end(Ended(outcome="interrupted"))
+        self._attempts = [*self._running(), *self._unsent(), attempt]
+        attempt.start([self.machine.devices[index] for index in attempt.devices], self._threads())
+
+    def _running(self) -> list[Attempt]:
+        return [attempt for attempt in self._attempts if not attempt.ended]
+
+    def _unsent(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts() if attempt.ended]
+
+    def _threads(self) -> int:
+        """Each rank's share of the cores."""
+        ranks = sum(len(attempt.devices) for attempt in self._running())
+        return max(1, cores() // max(1, ranks))
