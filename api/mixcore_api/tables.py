@@ -4,7 +4,7 @@ import secrets
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, Index, String, TypeDecorator, text
+from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, Index, String, TypeDecorator
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, validates
 
 from mixcore.records import DatasetState, JobState
@@ -51,9 +51,6 @@ class Work(Base):
 
 class JobRow(Work):
     __tablename__ = "jobs"
-    __table_args__ = (
-        Index("ix_jobs_queue", "state", text("priority DESC"), "number", "devices", "dataset_id"),
-    )
 
     state: Mapped[JobState] = mapped_column(index=True)
     pausing: Mapped[bool] = mapped_column(default=False)
@@ -86,6 +83,17 @@ class JobRow(Work):
 
     def __str__(self) -> str:
         return f"Job {self.id}"
+
+
+# The dispatcher reads the queue in this order, and skips what cannot run without fetching its row.
+Index(
+    "ix_jobs_queue",
+    JobRow.state,
+    JobRow.priority.desc(),
+    JobRow.number,
+    JobRow.devices,
+    JobRow.dataset_id,
+)
 
 
 class TagRow(Base):

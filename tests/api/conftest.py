@@ -1,5 +1,6 @@
 """The real app on a real SQLite file. The tests play the workers, over the real protocol."""
 
+import socket
 import time
 from contextlib import ExitStack
 
@@ -177,3 +178,9 @@ def eventually():
         return result
 
     return wait
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

@@ -1,0 +1,58 @@
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import event, insert, select, text
+
+from mixcore.errors import StorageError
+from mixcore_api.tables import Base, JobRow, TagRow
+
+
+def test_the_migrations_build_the_tables_that_the_code_declares(api):
+    with api.service.database.engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
+        assert connection.scalar(text("PRAGMA journal_mode")) == "wal"
+        assert connection.scalar(text("PRAGMA synchronous")) == 2
+
+
+def test_a_database_from_a_newer_release_is_refused(api):
+    with api.service.database.write() as tx:
+        tx.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(StorageError, match="newer release"):
+        api.service.database.migrate()
+
+
+def test_no_call_does_more_work_as_jobs_pile_up(api, worker):
+    """Work is counted in SQLite's instructions, which a busy machine does not change."""
+    run = worker.take(api.submit(tags=["t"]))
+    api.control(done := api.submit(), "cancel")
+    api.submit(devices=2)
+    database = api.service.database
+    hundreds = []
+
+    @event.listens_for(database.engine, "checkout")
+    def count(connection, *_):
+        connection.set_progress_handler(lambda: hundreds.append(1), 100)
+
+    def cost_with(numbers):
+        with database.write() as tx:
+            row = tx.execute(select(JobRow.__table__).where(JobRow.id == done)).mappings().one()
+            tx.execute(insert(JobRow), [{**row, "number": n, "id": f"{n:016x}"} for n in numbers])
+            tx.execute(insert(TagRow), [{"tag": "t", "job": n} for n in numbers])
+        hundreds.clear()
+        for query in (
+            "",
+            "cursor=150",
+            "state=queued",
+            "state=cancelled",
+            "tag=t",
+            "dataset=digits",
+        ):
+            api.http.get(f"/v1/jobs?{query}")
+        for path in (f"/v1/jobs/{run.id}", f"/v1/jobs/{run.id}/metrics", "/metrics"):
+            api.http.get(path)
+        api.http.delete("/v1/datasets/digits")
+        api.http.delete(f"/v1/jobs/{api.submit()}")
+        run.progress(len(numbers))
+        return len(hundreds)
+
+    assert 1.5 * cost_with(range(10, 200)) > cost_with(range(200, 10_000))

@@ -1,0 +1,83 @@
+import random
+
+import pytest
+
+from mixcore_api.placement import MAX_OVERTAKES, Node, Request, capacity, place, useful_gpus
+
+
+def node(id, free, kind="cpu", devices=None):
+    return Node(id, kind, devices or free, list(range(free)))
+
+
+def job(id, devices):
+    return Request(id, devices, devices)
+
+
+def sizes(request, *nodes):
+    return {id: len(devices) for id, devices in place([request], nodes).starts["j"].items()}
+
+
+def test_the_tightest_single_worker_wins():
+    assert sizes(job("j", 2), node("a", 8), node("b", 3), node("c", 1), node("d", 1)) == {"b": 2}
+
+
+def test_a_job_spans_as_few_workers_as_it_can():
+    nodes = node("a", 1), node("b", 4), node("c", 3), node("d", 2)
+    assert sizes(job("j", 6), *nodes) == {"b": 4, "d": 2}
+
+
+def test_gpus_go_before_cpus():
+    nodes = node("c", 2), node("g", 1, "cuda"), node("h", 1, "cuda")
+    assert sizes(job("j", 2), *nodes) == {"g": 1, "h": 1}
+
+
+def test_a_job_that_nothing_can_hold_blocks_nobody():
+    plan = place([Request("huge", 3, 3, MAX_OVERTAKES), job("j", 1)], [node("a", 2)])
+    assert (list(plan.starts), plan.overtakes) == (["j"], {})
+
+
+@pytest.mark.parametrize(
+    ("spec", "gpus"),
+    [
+        ({"model": "fastnet"}, 1),
+        ({"model": "resnet50"}, 4),
+        ({"model": "fastnet", "batch_size": 200}, 3),
+        ({"model": "resnet50", "batch_size": 8}, 1),
+    ],
+)
+def test_auto_takes_the_gpus_of_one_worker_that_the_batch_keeps_busy(spec, gpus):
+    request = Request("j", 1, useful_gpus(spec | {"devices": "auto"}))
+    assert sizes(request, node("g", 4, "cuda"), node("h", 4, "cuda")) == {"g": gpus}
+    assert sizes(request, node("c", 4)) == {"c": 1}
+
+
+def test_random_plans_keep_every_rule():
+    for seed in range(2000):
+        draw = random.Random(seed)
+        nodes = {}
+        for id in "abcd"[: draw.randint(0, 4)]:
+            devices = draw.randint(1, 6)
+            free = draw.sample(range(devices), draw.randint(0, devices))
+            nodes[id] = Node(id, draw.choice(["cpu", "cuda"]), devices, free)
+        counts = [draw.choice([1, 1, 2, 3, 5, 9]) for _ in range(draw.randint(0, 10))]
+        queue = [Request(str(i), n, n, draw.choice([0, 0, 2, 3])) for i, n in enumerate(counts)]
+        plan = place(queue, list(nodes.values()))
+
+        free = {id: set(node.free) for id, node in nodes.items()}
+        blocked = False
+        for position, request in enumerate(queue):
+            if shares := plan.starts.get(request.id):
+                [kind] = {nodes[id].kind for id in shares}
+                assert sum(map(len, shares.values())) == request.devices, seed
+                roomiest = max(len(free[id]) for id in nodes if nodes[id].kind == kind)
+                assert len(shares) == 1 or roomiest < request.devices, seed
+                for id, devices in shares.items():
+                    assert len(free[id] & set(devices)) == len(devices) > 0, seed
+                    free[id] -= set(devices)
+            elif request.devices <= capacity(list(nodes.values())):
+                passed = sum(later.id in plan.starts for later in queue[position + 1 :])
+                assert plan.overtakes[request.id] == passed, seed
+                assert request.overtaken + passed <= MAX_OVERTAKES, seed
+                left = [Node(id, nodes[id].kind, len(free[id]), []) for id in nodes]
+                assert blocked or capacity(left) < request.devices, seed
+                blocked |= request.overtaken + passed == MAX_OVERTAKES
