@@ -8,28 +8,37 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_FILTERS = 16
+_PATCH = 4
 _VARIANCE_FLOOR = 5e-4
-_LOGIT_SCALE = 20
+"""Keeps whitening from amplifying directions in which the data never varies, as in grey images."""
+_LOGIT_SCALE = 24
+_SMALLEST_UNPADDED = 5
+_WIDE = 1.5
 
 
 class FastNet(nn.Module):
-    """Takes RGB batches of any size. `image_size` decides only how often they are halved."""
+    """Takes RGB batches of any size from 4 px. `image_size` decides how often they are halved.
+
+    `width` multiplies the channels. From 1.5 it also adds a layer and keeps finer detail in the
+    stem, which pay only in long runs.
+    """
 
     def __init__(
         self, num_classes: int, image_size: int, dropout: float = 0.0, width: float = 1.0
     ) -> None:
         super().__init__()
-        first, second, third = (max(8, round(c * width / 8) * 8) for c in (32, 64, 128))
-        self.stem = Whitening(stride=2 if image_size >= 20 else 1)
+        first, second, third, last = (max(8, round(c * width / 8) * 8) for c in (40, 64, 96, 128))
+        wide = width >= _WIDE
+        self.stem = Whitening(components=24 if wide else 16, stride=2 if image_size >= 20 else 1)
         self.body = nn.Sequential(
-            _block(2 * _FILTERS, first, pool=image_size >= 12),
-            _block(first, second, pool=image_size >= 6),
-            _block(second, third, pool=image_size >= 48),
-            _block(third, third, pool=False),
+            Layer(len(self.stem.weight), first, pool=image_size >= 12),
+            Layer(first, second, pool=image_size >= 48),
+            Residual(second, second) if wide else nn.Identity(),
+            Layer(second, third, pool=True),
+            Layer(third, last),
         )
         self.dropout = nn.Dropout(dropout)
-        self.classifier = nn.Linear(third, num_classes)
+        self.classifier = nn.Linear(last, num_classes)
         nn.init.zeros_(self.classifier.weight)
         nn.init.zeros_(self.classifier.bias)
 
@@ -41,7 +50,9 @@ class FastNet(nn.Module):
         self.stem.fit(images)
 
     def forward(self, images: Tensor) -> Tensor:
+        # Unlike adaptive max pooling, amax has a deterministic backward pass on CUDA.
         features = self.body(self.stem(images)).amax((2, 3))
+        # Adam moves every weight equally far, so the logits would move in proportion to the width.
         features = features * (_LOGIT_SCALE / self.classifier.in_features)
         logits: Tensor = self.classifier(self.dropout(features))
         return logits
@@ -50,17 +61,18 @@ class FastNet(nn.Module):
 class Whitening(nn.Module):
     """Fixed filters: the leading principal components of image patches, at unit variance."""
 
-    def __init__(self, stride: int) -> None:
+    weight: Tensor
+
+    def __init__(self, components: int, stride: int) -> None:
         super().__init__()
         self.stride = stride
-        self.weight = nn.Parameter(torch.randn(2 * _FILTERS, 3, 4, 4) / 7, requires_grad=False)
+        filters = torch.randn(2 * components, 3, _PATCH, _PATCH)
+        self.register_buffer("weight", filters * filters[0].numel() ** -0.5)
 
-    @torch.no_grad()
     def fit(self, images: Tensor) -> None:
-        side = self.weight.shape[-1]
-        patches = F.unfold(images.cpu().double(), side, stride=side).mT.flatten(0, 1)
+        patches = F.unfold(images.detach().cpu().double(), _PATCH, stride=_PATCH).mT.flatten(0, 1)
         variances, components = torch.linalg.eigh(patches.T @ patches / len(patches))
-        filters = (components * (variances + _VARIANCE_FLOOR).rsqrt()).T[-_FILTERS:]
+        filters = (components * (variances + _VARIANCE_FLOOR).rsqrt()).T[-len(self.weight) // 2 :]
         # Each filter comes with its negation, so that the ReLU loses nothing.
         self.weight.copy_(torch.cat([filters, -filters]).view(self.weight.shape))
 
@@ -68,11 +80,29 @@ class Whitening(nn.Module):
         return F.conv2d(images, self.weight, stride=self.stride, padding=1).relu_()
 
 
-def _block(inputs: int, outputs: int, pool: bool) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
-    nn.init.dirac_(conv.weight[:inputs])
-    norm = nn.BatchNorm2d(outputs, momentum=0.2)
-    norm.weight.requires_grad_(False)
-    # Pooling first leaves the norm and the activation a quarter of the work.
-    pooling = nn.MaxPool2d(2, ceil_mode=True) if pool else nn.Identity()
-    return nn.Sequential(conv, pooling, norm, nn.ReLU(inplace=True))
+class Layer(nn.Module):
+    """A 3x3 convolution that starts as the identity, an optional halving, a norm and a ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, pool: bool = False) -> None:
+        super().__init__()
+        self.pool = pool
+        self.weight = nn.Parameter(torch.empty(outputs, inputs, 3, 3))
+        nn.init.kaiming_uniform_(self.weight, a=5**0.5)
+        nn.init.dirac_(self.weight[:inputs])
+        # The running statistics must keep up with runs of a few dozen steps.
+        self.norm = nn.BatchNorm2d(outputs, momentum=0.2)
+        # The next layer can absorb any scale.
+        self.norm.weight.requires_grad_(False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # On maps this small, a padded border is much of the work and adds no accuracy.
+        trim = self.pool and min(x.shape[2:]) >= _SMALLEST_UNPADDED
+        x = F.conv2d(x, self.weight, padding=0 if trim else 1)
+        if self.pool:  # Pooling first leaves the norm and the ReLU a quarter of the work.
+            x = F.max_pool2d(x, 2, ceil_mode=True)
+        return F.relu(self.norm(x), inplace=True)
+
+
+class Residual(Layer):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)

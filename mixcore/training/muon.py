@@ -23,7 +23,7 @@ class Muon(torch.optim.Optimizer):
 
     def __init__(self, params: ParamsT, lr: float, weight_decay: float = 0.0) -> None:
         defaults = {"lr": lr, "weight_decay": weight_decay, "orthogonal": True}
-        super().__init__(params, defaults | {"momentum": 0.7, "betas": (0.8, 0.95)})
+        super().__init__(params, defaults | {"momentum": 0.6, "betas": (0.8, 0.95)})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -96,7 +96,7 @@ def orthogonalize(matrices: Tensor) -> Tensor:
         gram = factor @ gram @ factor
         factor = _polynomial(gram)
         product = factor @ product
-    return (product * bound.rsqrt()) @ x
+    return torch.bmm(product * bound.rsqrt(), x)
 
 
 def _polynomial(gram: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ def build_optimizer(
 
 def _split(model: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter], list[nn.Parameter]]:
     """The hidden weight matrices, the other weights, and the biases, norms and embeddings."""
-    classifier = getattr(model, "get_classifier", tuple)()
+    classifier: nn.Module | tuple[nn.Module, ...] = getattr(model, "get_classifier", tuple)()
     # A distilled model has two classifiers.
     heads = classifier if isinstance(classifier, tuple) else (classifier,)
     in_head = {p for head in heads for p in head.parameters()}
