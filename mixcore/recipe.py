@@ -1,6 +1,5 @@
 """Fills in what a spec leaves out, from the data and the model. Imports no torch."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -42,6 +41,8 @@ class Recipe(JobSpec):
     augment: Augmentation
     pretrained: bool
     freeze: float
+    freeze_bn: bool
+    fit_head: bool
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Architecture:
     fixed_size: bool = False
     """Whether it takes only the side that it was built with."""
     has_weights: bool = False
+    width: float | None = None
+    """Set where earlier weights decide it."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,8 @@ def usual_size(side: int) -> int:
 def choose_model(spec: JobSpec, side: int) -> str:
     if spec.model != "auto":
         return spec.model
-    return PHOTO_MODEL if side > SMALL_SIDE or spec.pretrained else "fastnet"
+    large = side > SMALL_SIDE or spec.pretrained
+    return PHOTO_MODEL if large and not spec.width else "fastnet"
 
 
 def resolve(
@@ -97,8 +101,16 @@ def resolve(
         )
     default("prob", default_prob(spec.mix_method))
 
+    default("start_size", size)
+    if model.width and default("width", model.width) != model.width:
+        raise TrainingError(f"init_from has width {model.width:g}. Leave width out.")
     (_fine_tuning if tuning else _from_scratch)(values, data)
+    default("freeze_bn", values["freeze"] > 0)
+    default("fit_head", tuning)
+    default("schedule", "linear")
+    default("warmup_epochs", values["epochs"] / 20)
     default("lr_factor", 0.5 if values["schedule"] == "plateau" else 0.1)
+    default("label_smoothing", 0)
     usual = {"flip": data.flippable, "shift": 0, "crop_scale": 1, "crop_ratio": 1, "erase": 0}
     values["augment"] = usual | values["augment"]
     return Recipe.model_validate(values)
@@ -107,19 +119,25 @@ def resolve(
 def _from_scratch(values: dict[str, Any], data: DataFacts) -> None:
     default = values.setdefault
     epochs = default("epochs", 10)
-    default("batch_size", max(64 if data.samples < 10_000 else 256, values["devices"]))
-    default("start_size", values["image_size"])
-    optimizer = default("optimizer", "muon")
-    default("lr", {"muon": 0.02, "sgd": 0.1, "adamw": 1e-3}[optimizer])
-    default("weight_decay", {"muon": 0.01, "sgd": 5e-4, "adamw": 0.05}[optimizer])
-    default("schedule", "linear")
-    default("warmup_epochs", epochs / 10)
-    default("label_smoothing", 0.1)
+    default("batch_size", max(64 if data.samples < 5000 else 128, 2 * values["devices"]))
     default("freeze", 0)
+    if epochs > 5:
+        values["augment"].setdefault("shift", 1 / 16)
+    if values["model"] == "fastnet":
+        default("width", 2 if epochs * data.samples >= 300_000 else 1)
+    _optimizer(values, "muon", {"muon": (0.2, 0.05), "sgd": (0.1, 5e-4), "adamw": (2e-3, 0.05)})
 
 
 def _fine_tuning(values: dict[str, Any], data: DataFacts) -> None:
-    values.setdefault("optimizer", "adamw")
-    values.setdefault("batch_size", 32)
-    values.setdefault("epochs", math.ceil(3))
-    _from_scratch(values, data)
+    default = values.setdefault
+    default("epochs", 2)
+    default("batch_size", max(32, 2 * values["devices"]))
+    default("freeze", 0.75)
+    _optimizer(values, "adamw", {"muon": (5e-3, 0.01), "sgd": (2e-3, 1e-4), "adamw": (1e-4, 0.01)})
+
+
+def _optimizer(values: dict[str, Any], usual: str, table: dict[str, tuple[float, float]]) -> None:
+    """`table` holds each optimiser's rate and weight decay."""
+    lr, weight_decay = table[values.setdefault("optimizer", usual)]
+    values.setdefault("lr", lr)
+    values.setdefault("weight_decay", weight_decay)

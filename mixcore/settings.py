@@ -32,6 +32,7 @@ class Settings(BaseSettings):
     cpu_devices: int | None = Field(None, ge=1, le=1024)
     interface: str | None = None
     gpu_locks: Path = Field(default_factory=lambda given: given["storage"] / "gpu-locks")
+    health_file: Path | None = None
     lease_seconds: float = Field(20, gt=0)
     stall_seconds: float = Field(30, gt=0)
 

@@ -62,6 +62,8 @@ class JobSpec(Input):
     """An imported dataset, or `digits`, `mnist`, `fashion-mnist`, `cifar10` or `cifar100`."""
     model: Annotated[str, Field(pattern=r"^[\w.-]+$", max_length=200)] = "auto"
     """`auto`, `fastnet`, `preact_resnet18`, or a name in timm's registry."""
+    width: Annotated[float, Field(ge=0.25, le=16)] | None = None
+    """Multiplies the channels of `fastnet`. Longer runs get a wider network."""
     mix_method: str | Annotated[list[str], Field(max_length=32)] = "cutmix"
     """`none`, `mixup`, `cutmix` or `cutout`. From a list, each draw picks one."""
     alpha: float | dict[str, float] | None = None
@@ -125,6 +127,10 @@ class JobSpec(Input):
     """Start from the model of this finished job."""
     freeze: Share | None = None
     """The share of the network's layers, from the input on, that fine-tuning leaves unchanged."""
+    freeze_bn: bool | None = None
+    """Keep the running statistics of all BatchNorm layers. The default if `freeze` is above 0."""
+    fit_head: bool | None = None
+    """Start a new classifier at a closed-form fit to the features. The default when fine-tuning."""
 
     val_fraction: Annotated[float, Field(ge=0, le=0.9)] = 0.1
     """The share of each class held out where the dataset has no validation split."""
@@ -171,6 +177,8 @@ class JobSpec(Input):
                 f"batch_size is the total over all ranks, so it must be at least devices "
                 f"({self.devices}), got {self.batch_size}."
             )
+        if self.width and self.model not in ("auto", "fastnet"):
+            raise ValueError(f"width applies to fastnet alone, but model is {self.model}.")
         if self.pretrained and self.init_from:
             raise ValueError("pretrained and init_from both give the first weights. Keep one.")
         if self.start_size and self.image_size and self.start_size > self.image_size:

@@ -7,14 +7,14 @@ from contextlib import suppress
 
 import uvicorn
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
 from sqlalchemy.exc import DatabaseError
 
 from mixcore.errors import InvalidInput, MixcoreError
-from mixcore.settings import Settings
+from mixcore.lifeline import hold_lifeline
+from mixcore.logs import start_logging
+from mixcore.settings import Settings, load_settings
 from mixcore_api.app import create_app
 from mixcore_api.service import Service
-from mixcore_api.validation import explain, summary
 
 log = logging.getLogger("mixcore_api")
 
@@ -50,18 +50,16 @@ def serve(settings: Settings) -> None:
     with FileLock(settings.home / "api.lock", timeout=0):
         server = Server(Service(settings))
         listener = listen(settings.host, settings.port)
-        log.info("The API is at %s. `mixcore token` prints its token.", settings.url)
+        log.info("The API is at %s.", settings.url)
+        log.info("Get its token with `mixcore token`, or `docker compose exec api mixcore token`.")
         server.run([listener])
 
 
 def main() -> None:
-    logging.basicConfig(format="%(asctime)s api %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
+    start_logging("api")
+    hold_lifeline()
     try:
-        settings = Settings()
-    except ValidationError as error:
-        sys.exit(f"A MIXCORE_* variable is wrong. {summary(explain(error.errors()[:1]))}")
-    try:
+        settings = load_settings()
         with suppress(KeyboardInterrupt):
             serve(settings)
     except Timeout:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import timm
+import torch
 from timm.models import get_pretrained_cfg, split_model_name_tag
 from torch import nn
 
@@ -51,13 +52,13 @@ def published_statistics(name: str) -> tuple[list[float], list[float]]:
 def build(recipe: Recipe, classes: int, download: bool) -> nn.Module:
     name, size = recipe.model, recipe.image_size
     if name == "fastnet":
-        return FastNet(classes, size, recipe.dropout)
+        return FastNet(classes, size, recipe.dropout, recipe.width or 1)
     if name == "preact_resnet18":
         return PreActResNet18(classes, recipe.dropout)
     architecture = describe(name)
     resized = architecture.fixed_size and size != architecture.size
     try:
-        return timm.create_model(
+        model = timm.create_model(
             name,
             pretrained=download,
             num_classes=classes,
@@ -68,6 +69,17 @@ def build(recipe: Recipe, classes: int, download: bool) -> nn.Module:
         advice = "Check the worker's network, or set pretrained to false." if download else ""
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise TrainingError(f"{name} could not be loaded: {reason}. {advice}".strip()) from error
+    if recipe.start_size < architecture.size:
+        _try_size(model, name, recipe.start_size)
+    return model
+
+
+def _try_size(model: nn.Module, name: str, size: int) -> None:
+    try:
+        with torch.no_grad():
+            model.eval()(torch.zeros(1, 3, size, size))
+    except (AssertionError, RuntimeError, ValueError) as error:
+        raise TrainingError(f"{name} cannot take images of {size} px. Raise image_size.") from error
 
 
 def _published(name: str) -> timm.models.PretrainedCfg:

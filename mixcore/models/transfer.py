@@ -16,12 +16,10 @@ def load_matching(model: nn.Module, weights: dict[str, Tensor], same_classes: bo
     model.load_state_dict(weights | fresh)
 
 
-def freeze(model: nn.Module, share: float) -> list[nn.Module]:
-    """Fix the first `share` of the layers before the classifier, and return them."""
+def freeze(model: nn.Module, share: float) -> None:
+    """Fix the first `share` of the layers before the classifier."""
     head = set(classifier_of(model).modules())
     layers = [m for m in model.modules() if m not in head and list(m.parameters(recurse=False))]
-    frozen = layers[: round(share * len(layers))]
-    for layer in frozen:
+    for layer in layers[: round(share * len(layers))]:
         for parameter in layer.parameters(recurse=False):
             parameter.requires_grad_(False)
-    return frozen

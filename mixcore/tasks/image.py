@@ -21,12 +21,16 @@ from mixcore.mixing.tensors import send, upload
 from mixcore.models import registry
 from mixcore.models.fastnet import FastNet
 from mixcore.models.file import ModelCard, read_card, write_model
-from mixcore.models.transfer import load_matching
+from mixcore.models.head import fit_head
+from mixcore.models.transfer import classifier_of, load_matching
 from mixcore.recipe import DataFacts, choose_model, resolve
 from mixcore.seeds import Stream, generator
 from mixcore.spec import JobSpec
 from mixcore.tasks.task import Position
 from mixcore.training.ranks import Ranks
+
+CALIBRATION_SAMPLES = 512
+HEAD_SAMPLES_PER_CLASS = 100
 
 ImageBatch = tuple[Tensor, Tensor]
 
@@ -48,7 +52,8 @@ class ImageClassification:
         self.earlier = read_card(init_from) if init_from else None
         architecture = registry.describe(self._model_name(spec, manifest.side))
         if self.earlier:
-            architecture = replace(architecture, size=self.earlier.image_size)
+            size, width = self.earlier.image_size, self.earlier.spec.get("width")
+            architecture = replace(architecture, size=size, width=width)
         facts = DataFacts(len(self.rows["train"]), manifest.side, manifest.flippable)
         precision = ranks.best_precision() if spec.precision == "auto" else spec.precision
         self.recipe = recipe = resolve(spec, architecture, facts, ranks.size, precision)
@@ -84,12 +89,13 @@ class ImageClassification:
         if not initialise:
             return model
         sample = generator(recipe.seed, Stream.CALIBRATION).permutation(self.rows["train"])
-        if self.init_from and self.earlier:
-            load_matching(
-                model, load_file(self.init_from), self.earlier.classes == self.card.classes
-            )
+        same_classes = bool(self.earlier and self.earlier.classes == self.card.classes)
+        if self.init_from:
+            load_matching(model, load_file(self.init_from), same_classes)
         elif isinstance(model, FastNet):
-            model.calibrate(self._plain(sample[:512]))
+            model.calibrate(self._plain(sample[:CALIBRATION_SAMPLES]))
+        if recipe.fit_head and not same_classes:
+            self._fit_head(model, sample[: HEAD_SAMPLES_PER_CLASS * len(self.card.classes)])
         return model
 
     def batch(self, rows: Rows, at: Position, upcoming: Rows) -> ImageBatch:
@@ -136,6 +142,28 @@ class ImageClassification:
         if spec.model.partition(".")[0] not in ("auto", earlier.partition(".")[0]):
             raise TrainingError(f"init_from holds a {earlier}, but model is {spec.model}.")
         return earlier if spec.model == "auto" else spec.model
+
+    def _fit_head(self, model: nn.Module, rows: Rows) -> None:
+        head = classifier_of(model)
+        if not isinstance(head, nn.Linear):
+            return
+        # Each rank fills in its own rows, and the sum gives all of them to every rank.
+        features = torch.zeros(len(rows), head.in_features, device=self.ranks.device)
+        mine, seen = self.ranks.share(np.arange(len(rows))), []
+        with (
+            head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])),
+            torch.no_grad(),
+            self.ranks.autocast(self.recipe.precision),
+        ):
+            model.eval()
+            for _, x in self._plain_batches(rows[mine]):
+                model(x)
+        if seen:
+            # A few models apply their classifier to every position, and average afterwards.
+            features[mine] = (
+                torch.cat(seen).float().reshape(len(mine), -1, head.in_features).mean(1)
+            )
+        fit_head(head, self.ranks.sum(features), torch.from_numpy(self.labels[rows]))
 
     def _corrupt_labels(self, spec: JobSpec, classes: int) -> None:
         rng, train = generator(spec.seed, Stream.LABEL_NOISE), self.rows["train"]

@@ -1,7 +1,7 @@
 """A model with its optimiser: everything that a step changes."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import Generic
 
@@ -19,8 +19,6 @@ from mixcore.training.checkpoints import State
 from mixcore.training.optimizers import build_optimizer
 from mixcore.training.ranks import Ranks
 
-HALF = {"bf16": torch.bfloat16, "fp16": torch.float16}
-
 
 class Learner(Generic[Batch]):
     def __init__(self, task: Task[Batch], ranks: Ranks, state: State | None = None) -> None:
@@ -31,7 +29,7 @@ class Learner(Generic[Batch]):
         if recipe.sync_bn and ranks.backend and ranks.device.type == "cuda":
             model = convert_sync_batchnorm(model)
         self.model = model
-        self.frozen = freeze(model, recipe.freeze)
+        freeze(model, recipe.freeze)
         self.parallel = _replicate(model) if ranks.backend else None
         self.optimizer = build_optimizer(model, recipe.optimizer, recipe.lr, recipe.weight_decay)
         self.peaks = [group["lr"] for group in self.optimizer.param_groups]
@@ -59,7 +57,7 @@ class Learner(Generic[Batch]):
         measured = []
         for start, stop in pairwise(math.ceil(i * samples / passes) for i in range(passes + 1)):
             with self.parallel.no_sync() if self.parallel and stop < samples else nullcontext():
-                with self._autocast():
+                with self.ranks.autocast(self.recipe.precision):
                     means = self.task.loss(self.parallel or self.model, batch, slice(start, stop))
                 means = means * (weight * (stop - start) / samples)
                 # DDP averages over the ranks, where the weights call for a sum.
@@ -78,7 +76,7 @@ class Learner(Generic[Batch]):
             return {}
         self.ranks.follow_leader(self.scored.buffers())
         self.scored.eval()
-        with torch.no_grad(), self._autocast():
+        with torch.no_grad(), self.ranks.autocast(self.recipe.precision):
             measures = self.task.evaluate(self.scored, split)
         self._enter_training()
         return {f"{split}_{name}": value for name, value in measures.items()}
@@ -97,13 +95,9 @@ class Learner(Generic[Batch]):
 
     def _enter_training(self) -> None:
         self.model.train()
-        for layer in self.frozen:
+        for layer in self.model.modules() if self.recipe.freeze_bn else ():
             if isinstance(layer, nn.modules.batchnorm._BatchNorm):
                 layer.training = False
-
-    def _autocast(self) -> AbstractContextManager[object]:
-        dtype = HALF.get(self.recipe.precision)
-        return torch.autocast(self.ranks.device.type, dtype) if dtype else nullcontext()
 
     def _seed_dropout(self, step: int) -> None:
         seed = int(

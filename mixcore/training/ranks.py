@@ -1,6 +1,7 @@
 """One process's place among those that train a job together."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -78,6 +79,10 @@ class Ranks:
             threads=torch.get_num_threads(),
             torch=torch.__version__,
         )
+
+    def autocast(self, precision: Precision) -> AbstractContextManager[object]:
+        dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision)
+        return torch.autocast(self.device.type, dtype) if dtype else nullcontext()
 
     def best_precision(self) -> Precision:
         """Mixed precision where every rank's hardware gains from it."""

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 
 import httpx
 from pydantic import BaseModel
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 class Link:
     def __init__(self, settings: Settings, machine: Machine, supervisor: Supervisor) -> None:
         self.machine, self.supervisor = machine, supervisor
+        self.health_file = settings.health_file
         self.http = httpx.Client(
             base_url=settings.url,
             headers={
@@ -102,6 +104,9 @@ class Link:
         self._introduced = True
         for attempt, holding, order in zip(attempts, heartbeat.holdings, orders, strict=True):
             self.supervisor.answer(attempt, len(holding.reports), order)
+        if self.health_file:
+            with suppress(OSError):
+                self.health_file.touch()
 
     def _post(self, call: str, body: BaseModel) -> bytes:
         response = self.http.post(f"/internal/{call}", content=body.model_dump_json())

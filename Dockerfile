@@ -1,0 +1,24 @@
+# One image for the API and the workers. PyPI's torch brings its own CUDA libraries, so the same
+# image runs on CPUs and on NVIDIA GPUs.
+FROM python:3.11-slim
+
+ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv PYTHONUNBUFFERED=1 \
+    UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
+RUN python -m venv /opt/venv && pip install --no-cache-dir uv
+
+# The dependencies get a layer of their own, which a change to the code leaves alone.
+WORKDIR /src
+COPY pyproject.toml constraints.txt ./
+RUN uv pip install -c constraints.txt -r pyproject.toml
+COPY . .
+RUN uv pip install --no-deps .
+
+RUN useradd --uid 1000 --create-home mixcore \
+    && install -d -o mixcore -g mixcore /mixcore/home /mixcore/storage /mixcore/secrets /mixcore/hub
+USER mixcore
+WORKDIR /home/mixcore
+ENV MIXCORE_HOME=/mixcore/home MIXCORE_STORAGE=/mixcore/storage MIXCORE_IMPORT_ROOTS=/data \
+    HF_HOME=/mixcore/hub
+
+EXPOSE 8000
+CMD ["mixcore", "serve", "--host", "0.0.0.0"]

@@ -1,0 +1,52 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mixcore.data.importer import import_dataset
+from mixcore.data.store import Store
+from mixcore.errors import StorageError
+from support.images import imported, write_classes
+
+
+def test_a_new_size_is_decoded_once_and_from_the_originals(tmp_path):
+    store = Store(imported(tmp_path, {"a": 2, "b": 2}, side=300))
+    original = np.asarray(Image.open(tmp_path / "images/b/1.png"))
+    shutil.rmtree(tmp_path / "images")
+    np.testing.assert_array_equal(store.pixels(300)[3], original)
+    (store.folder / "originals.bin").unlink()
+    assert store.pixels(300).shape == (4, 300, 300, 3)
+
+
+def test_statistics_come_from_train(tmp_path):
+    store = Store(imported(tmp_path, {"train/a": 5, "train/b": 5, "test/a": 5}))
+    pixels = store.pixels(12)[:10] / 255
+    assert store.manifest.mean == pytest.approx(pixels.mean((0, 1, 2)), abs=1e-3)
+    assert store.manifest.std == pytest.approx(pixels.std((0, 1, 2)), abs=1e-3)
+
+
+def test_validation_takes_a_share_of_each_class_and_leaves_each_something(tmp_path):
+    store = Store(imported(tmp_path, {"a": 50, "b": 20, "c": 2, "d": 1}))
+    rows = store.split(0.1)
+    assert np.bincount(store.samples["label"][rows["val"]], minlength=4).tolist() == [5, 2, 1, 0]
+    assert sorted([*rows["train"], *rows["val"]]) == list(range(73))
+
+
+def test_copies_of_a_file_stay_on_one_side(tmp_path):
+    images = write_classes(tmp_path / "images", {"a": 15, "b": 15})
+    for path in list(images.glob("*/*.png")):
+        shutil.copy(path, path.with_stem(f"copy of {path.stem}"))
+    import_dataset("test", images, [tmp_path], tmp_path / "store")
+    store = Store(tmp_path / "store")
+    train, val = (store.samples["hash"][store.split(0.1)[name]] for name in ("train", "val"))
+    assert len(val) == 8
+    assert not set(train) & set(val)
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    manifest = imported(tmp_path, {"a": 1, "b": 1}) / "manifest.json"
+    manifest.write_text(json.dumps({"version": 99}))
+    with pytest.raises(StorageError, match="Upgrade mixcore"):
+        Store(manifest.parent)

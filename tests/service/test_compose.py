@@ -1,0 +1,104 @@
+"""`docker compose up`, for real."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from mixcore.cli.service import free_port
+from mixcore.client import Client
+from support.cluster import until
+from support.faults import INTERVAL, SPEC, Outcome, between_checkpoints, write_bands
+
+pytestmark = [pytest.mark.docker, pytest.mark.timeout(1800)]
+ROOT = Path(__file__).parents[2]
+
+
+def output(*command, env=None):
+    return subprocess.run(command, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def works(*command):
+    return shutil.which(command[0]) and not subprocess.run(command, capture_output=True).returncode
+
+
+class Stack:
+    def __init__(self, folder):
+        self.name, self.port = f"mixcore-test-{secrets.token_hex(4)}", free_port()
+        volumes = {"volumes": [f"{folder}:/data:ro"]}
+        override = folder / "override.json"
+        override.write_text(json.dumps({"services": {"api": volumes, "worker": volumes}}))
+        program = ["docker", "compose"] if works("docker", "compose") else ["docker-compose"]
+        self.command = [
+            *program,
+            "-p",
+            self.name,
+            "-f",
+            ROOT / "docker-compose.yml",
+            "-f",
+            override,
+        ]
+
+    def compose(self, *arguments):
+        env = os.environ | {"MIXCORE_PORT": str(self.port), "MIXCORE_TOKEN": ""}
+        return output(*self.command, *arguments, env=env).strip()
+
+    def inspect(self, service):
+        return json.loads(output("docker", "inspect", *self.compose("ps", "-q", service).split()))
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    if not works("docker", "info"):
+        pytest.skip("needs a Docker engine")
+    folder = tmp_path_factory.mktemp("compose")
+    write_bands(folder)
+    folder.chmod(0o755)
+    stack = Stack(folder)
+    try:
+        stack.compose("up", "--detach", "--build", "--scale", "worker=3")
+        token = stack.compose("exec", "-T", "api", "mixcore", "token")
+        with Client(f"http://127.0.0.1:{stack.port}", token) as stack.client:
+            until(lambda: len(stack.client.workers()) == 3, "three workers")
+            stack.client.import_dataset("bands", "bands")
+            yield stack
+    finally:
+        stack.compose("down", "--volumes", "--rmi", "local")
+
+
+def test_services_are_healthy_unprivileged_and_closed(stack):
+    def containers():
+        return [found for name in ("api", "redis", "worker") for found in stack.inspect(name)]
+
+    until(lambda: all(c["State"]["Health"]["Status"] == "healthy" for c in containers()), "health")
+    assert {container["Config"]["User"] for container in containers()} == {"mixcore", "1000"}
+    bindings = [b for c in containers() for b in c["NetworkSettings"]["Ports"].values() if b]
+    assert bindings == [[{"HostIp": "127.0.0.1", "HostPort": str(stack.port)}]]
+    assert "NOAUTH" in stack.compose("exec", "-T", "redis", "redis-cli", "ping")
+    logs = stack.compose("logs")
+    assert "docker compose exec api mixcore token" in logs
+    assert stack.client.http.headers["Authorization"].split()[1] not in logs
+
+
+def test_a_job_across_workers_survives_one_being_cut_off_and_coming_back(stack, tmp_path):
+    client = stack.client
+    spec = SPEC | {"devices": len(client.workers()[0].devices) + 1, "epochs": 60}
+    expected = Outcome.of(client, client.submit(spec).id, tmp_path)
+    id = client.submit(spec).id
+    step = between_checkpoints(client, id)
+    # The worker with the most ranks has the leading one, which writes the files.
+    hosts = {w.host: sum(device.job == id for device in w.devices) for w in client.workers()}
+    assert sorted(hosts.values()) == [0, 1, spec["devices"] - 1]
+    lost, network = max(hosts, key=hosts.get), f"{stack.name}_default"
+    output("docker", "network", "disconnect", network, lost)
+    until(lambda: client.job(id).resumed_from_step, "the job to start elsewhere")
+    output("docker", "network", "connect", network, lost)
+    until(lambda: len(client.workers()) == 3, "the lost worker to return")
+    Outcome.of(client, id, tmp_path).assert_same(expected)
+    assert client.job(id).resumed_from_step >= step - INTERVAL
+    # Only the forkserver is left: its ranks have the same command line.
+    until(lambda: output("docker", "top", lost).count("multiprocessing.forkserver") == 1)

@@ -1,0 +1,79 @@
+import pytest
+from pydantic import ValidationError
+
+from mixcore.errors import TrainingError
+from mixcore.models.registry import describe
+from mixcore.recipe import DataFacts, choose_model, resolve
+from mixcore.spec import JobSpec
+
+
+def recipe(side=32, samples=1000, **fields):
+    spec = JobSpec(dataset="d", **fields)
+    model = describe(choose_model(spec, side))
+    return resolve(spec, model, DataFacts(samples, side, flippable=False), 1, "fp32")
+
+
+@pytest.mark.parametrize(
+    ("side", "model", "expected"),
+    [
+        (28, "auto", ("fastnet", 28, False)),
+        (500, "auto", ("resnet18.a1_in1k", 224, True)),
+        (8, "resnet50", ("resnet50", 32, False)),
+        (500, "efficientnet_b1", ("efficientnet_b1", 240, True)),
+        (500, "fastnet", ("fastnet", 64, False)),
+    ],
+)
+def test_the_model_and_its_size_follow_the_data(side, model, expected):
+    found = recipe(side, model=model)
+    assert (found.model, found.image_size, found.pretrained) == expected
+
+
+@pytest.mark.parametrize(
+    ("method", "alpha", "prob"),
+    [
+        ("cutmix", 1, 0.5),
+        ("mixup", 0.2, 1),
+        (["mixup", "cutmix"], {"mixup": 0.2, "cutmix": 1}, 0.5),
+    ],
+)
+def test_methods_get_their_usual_settings(method, alpha, prob):
+    found = recipe(mix_method=method)
+    assert (found.alpha, found.prob) == (alpha, prob)
+
+
+@pytest.mark.parametrize("side", [32, 500])
+def test_given_values_are_kept_even_when_they_are_zero(side):
+    given = {"weight_decay": 0, "warmup_epochs": 0, "alpha": 0, "prob": 0, "freeze": 0, "lr": 7}
+    given |= {"pretrained": False, "epochs": 50, "batch_size": 3, "label_smoothing": 0}
+    found = recipe(side, augment={"shift": 0, "flip": True}, **given)
+    assert given.items() <= found.model_dump().items()
+    assert (found.augment.shift, found.augment.flip) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"model": "fastnet", "pretrained": True}, "no published weights"),
+        ({"model": "resnett18"}, "Did you mean 'resnet18'"),
+        ({"model": "resnet18.nope"}, "nope"),
+        ({"model": "test_vit", "start_size": 16, "image_size": 32}, "one image size only"),
+    ],
+)
+def test_what_a_model_cannot_do_is_named(fields, message):
+    with pytest.raises(TrainingError, match=message):
+        recipe(**fields)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"devices": 4, "batch_size": 2}, "at least devices"),
+        ({"start_size": 64, "image_size": 32}, "at most image_size"),
+        ({"model": "resnet18", "width": 2}, "fastnet alone"),
+        ({"model": "hf-hub:someone/model"}, "pattern"),
+        ({"augment": {"flips": True}}, "Did you mean 'flip'"),
+    ],
+)
+def test_fields_that_disagree_are_refused(fields, message):
+    with pytest.raises(ValidationError, match=message):
+        JobSpec(dataset="d", **fields)
