@@ -95,8 +95,10 @@ class Layer(nn.Module):
         self.norm.weight.requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
-        # On maps this small, a padded border is much of the work and adds no accuracy.
-        trim = self.pool and min(x.shape[2:]) >= _SMALLEST_UNPADDED
+        # On maps this small, a padded border is much of the work and adds no accuracy. It is
+        # kept where it makes the pooled side odd, since trimming there cost accuracy at 28 px.
+        side = min(x.shape[2:])
+        trim = self.pool and side >= _SMALLEST_UNPADDED and side % 4 != 2
         x = F.conv2d(x, self.weight, padding=0 if trim else 1)
         if self.pool:  # Pooling first leaves the norm and the ReLU a quarter of the work.
             x = F.max_pool2d(x, 2, ceil_mode=True)
