@@ -1,7 +1,8 @@
-"""Child processes that cannot outlive their parent."""
+"""Work on every core, in processes that cannot outlive their parent."""
 
 import multiprocessing
 import os
+import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -22,10 +23,11 @@ def cores() -> int:
     return int(joblib.cpu_count())
 
 
-def exit_with_parent() -> None:
+def _exit_with_parent() -> None:
     """End this process when the one that started it ends, even by SIGKILL."""
     parent = multiprocessing.parent_process()
     assert parent is not None
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # A broken pool ends its workers this way.
 
     def watch() -> None:
         parent.join()
@@ -44,7 +46,7 @@ def map_chunks(
     stream, workers = iter(items), cores()
     pending: deque[tuple[list[Item], Future[Result]]] = deque()
     with ProcessPoolExecutor(
-        workers, multiprocessing.get_context("fork"), exit_with_parent
+        workers, multiprocessing.get_context("fork"), _exit_with_parent
     ) as pool:
         while True:
             while len(pending) < 2 * workers + 1 and (chunk := list(islice(stream, chunk_size))):

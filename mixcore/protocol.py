@@ -86,3 +86,5 @@ Order = Literal["continue", "pause", "stop"]
 class Orders(BaseModel):
     orders: list[Order]
     """One for each holding."""
+    unclaimed: list[Claim] = []
+    """A worker claims these by itself if the broker has not told it of them in a few seconds."""

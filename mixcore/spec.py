@@ -87,8 +87,8 @@ class JobSpec(Input):
     """The side that training starts at. It grows to `image_size`."""
 
     devices: DeviceCount | Literal["auto"] = "auto"
-    """The number of ranks. `auto` is the free GPUs of one worker that the batch keeps busy, or one
-    CPU rank."""
+    """The number of ranks. `auto` is one, or for a `batch_size` that you give, up to a free GPU
+    for each 64 samples."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """CPU threads for each rank. Unset, the running ranks share the worker's cores."""
     micro_batches: Annotated[int, Field(ge=1, le=65_536)] = 1

@@ -29,6 +29,9 @@ class Storage:
     def attempt(self, id: str, attempt: int) -> Path:
         return self.folder(id) / f"attempt-{attempt}"
 
+    def unsent(self, id: str, attempt: int, worker: str) -> Path:
+        return self.attempt(id, attempt) / f"unsent-{worker}.json"
+
     def log(self, id: str, attempt: int, rank: int) -> Path:
         return self.attempt(id, attempt) / f"rank-{rank}.log"
 

@@ -83,12 +83,13 @@ def pin(tx: Transaction, spec: JobSpec) -> DatasetRow:
             f"{spec.dataset!r} has no usable import {spec.dataset_id}. "
             "Leave dataset_id out to use the newest.",
         )
-    if dataset := tx.scalar(usable.limit(1)):
-        return dataset
-    if spec.dataset in BUILTIN_DATASETS:
+    newest = tx.scalar(_imports(spec.dataset).limit(1))
+    if newest and newest.state != "failed":
+        return newest
+    if spec.dataset in BUILTIN_DATASETS and not (newest and newest.path):
         return create(tx, spec.dataset, None)
-    if failed := tx.scalar(_imports(spec.dataset).limit(1)):
-        raise Invalid("dataset", f"{_failure(failed)} Import it again with POST /v1/datasets.")
+    if newest:
+        raise Invalid("dataset", f"{_failure(newest)} Import it again with POST /v1/datasets.")
     raise Invalid("dataset", _unknown(tx, spec.dataset))
 
 

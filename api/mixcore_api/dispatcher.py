@@ -5,7 +5,7 @@ from collections import Counter
 from pydantic import ValidationError
 from sqlalchemy import select
 
-from mixcore_api import assignments, attempts, cluster, leases, states
+from mixcore_api import assignments, attempts, cluster, heartbeats, leases, states
 from mixcore_api.database import Database, Transaction
 from mixcore_api.placement import Request, Shares, capacity, place, useful_gpus
 from mixcore_api.roster import Roster
@@ -26,10 +26,13 @@ def dispatch(database: Database, roster: Roster) -> None:
 
 
 def _expire_leases(tx: Transaction, roster: Roster) -> None:
-    every = tx.scalars(select(LeaseRow))
+    def lost() -> list[LeaseRow]:
+        return [lease for lease in tx.scalars(select(LeaseRow)) if roster.is_gone(lease.worker)]
+
+    for lease in (lease for lease in lost() if lease.first_rank == 0):
+        heartbeats.receive_unsent(tx, lease)
     # An attempt that spans two lost workers is one fault.
-    lost = {lease.id: lease for lease in every if roster.is_gone(lease.worker)}
-    for lease in lost.values():
+    for lease in {lease.id: lease for lease in lost()}.values():
         reason = f"Worker {lease.worker} was silent for {roster.lease_seconds:g} s."
         attempts.fault(tx, leases.work_of(tx, lease), reason)
 

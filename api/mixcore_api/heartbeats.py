@@ -1,10 +1,12 @@
 """A worker's heartbeat: its reports come in, and its orders go out."""
 
 import re
+from contextlib import suppress
 
+from pydantic import ValidationError
 from sqlalchemy import select
 
-from mixcore.protocol import Heartbeat, Holding, Order, Orders
+from mixcore.protocol import Claim, Heartbeat, Holding, Order, Orders
 from mixcore.records import ENDED
 from mixcore.reports import Ended
 from mixcore.storage import remove_folder
@@ -20,6 +22,7 @@ def receive(tx: Transaction, heartbeat: Heartbeat) -> Orders:
     orders = [_receive_holding(tx, worker.id, holding) for holding in heartbeat.holdings]
 
     listed = {(holding.id, holding.attempt) for holding in heartbeat.holdings}
+    unclaimed = []
     for lease in tx.scalars(select(LeaseRow).where(LeaseRow.worker == worker.id)).all():
         if (lease.id, lease.attempt) in listed:
             continue
@@ -27,7 +30,16 @@ def receive(tx: Transaction, heartbeat: Heartbeat) -> Orders:
             attempts.fault(tx, leases.work_of(tx, lease), f"Worker {worker.id} lost the attempt.")
         elif worker.leaving:
             attempts.retry(tx, leases.work_of(tx, lease), f"Worker {worker.id} is shutting down.")
-    return Orders(orders=orders)
+        else:
+            unclaimed.append(Claim(worker=worker.id, id=lease.id, attempt=lease.attempt))
+    return Orders(orders=orders, unclaimed=unclaimed)
+
+
+def receive_unsent(tx: Transaction, lease: LeaseRow) -> None:
+    """Take in what a lost worker left in the attempt's folder, when it could not reach the API."""
+    with suppress(OSError, ValidationError):
+        file = tx.files.unsent(lease.id, lease.attempt, lease.worker)
+        _receive_holding(tx, lease.worker, Holding.model_validate_json(file.read_bytes()))
 
 
 def _receive_holding(tx: Transaction, worker: str, holding: Holding) -> Order:
@@ -51,7 +63,7 @@ def _receive_holding(tx: Transaction, worker: str, holding: Holding) -> Order:
 def _tidy_after_stale_attempt(tx: Transaction, id: str) -> None:
     """Until it hears `stop`, an attempt goes on writing files, after they were cleared away."""
     if job := jobs.find(tx, id):
-        if job.state in ENDED:
+        if job.state in ENDED and not job.checkpoints:
             checkpoints.clear(tx, job)
     elif re.fullmatch(r"[0-9a-f]{16}", id):
         dataset = datasets.find(tx, id)

@@ -97,7 +97,13 @@ def pause(tx: Transaction, job: JobRow) -> None:
 
 
 def resume(tx: Transaction, job: JobRow, devices: int | None) -> None:
-    states.move(tx, job, "resume")
+    if job.state == "failed" and job.checkpoints:
+        if not datasets.find(tx, job.dataset_id) or (job.init_from and not find(tx, job.init_from)):
+            raise Conflict(f"Cannot resume job {job.id}: its dataset or init_from was deleted.")
+        states.move(tx, job, "revive")
+        job.faults = 0
+    else:
+        states.move(tx, job, "resume")
     if devices:
         if devices > (batch_size := job.spec.get("batch_size") or devices):
             raise Invalid("devices", f"Must be at most the job's batch_size ({batch_size}).")

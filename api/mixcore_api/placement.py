@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from mixcore.records import DeviceKind
-from mixcore.spec import MAX_DEVICES
 
 MAX_OVERTAKES = 3
 SAMPLES_PER_GPU = 64
-SMALL_MODELS = ("auto", "fastnet", "preact_resnet18")
 KINDS: tuple[DeviceKind, ...] = ("cuda", "cpu")
 """In order of preference."""
 
@@ -46,34 +44,37 @@ class Plan:
 def useful_gpus(spec: Mapping[str, Any]) -> int:
     if spec["devices"] != "auto":
         return int(spec["devices"])
-    if batch_size := spec.get("batch_size"):
-        return max(1, int(batch_size) // SAMPLES_PER_GPU)
-    return 1 if spec["model"] in SMALL_MODELS else MAX_DEVICES
+    # Default batches are too small to share between GPUs.
+    return max(1, int(spec.get("batch_size") or 0) // SAMPLES_PER_GPU)
 
 
 def capacity(nodes: Sequence[Node]) -> int:
     """The largest job that these workers could hold."""
-    return max(sum(node.devices for node in nodes if node.kind == kind) for kind in KINDS)
+    return max(_pool_sizes(nodes).values())
+
+
+def _pool_sizes(nodes: Sequence[Node]) -> dict[DeviceKind, int]:
+    return {kind: sum(node.devices for node in nodes if node.kind == kind) for kind in KINDS}
 
 
 def place(queue: Iterable[Request], nodes: Sequence[Node]) -> Plan:
     """Start what fits, from a `queue` that is in order of priority, then age."""
-    plan, largest = Plan(), capacity(nodes)
+    plan, sizes = Plan(), _pool_sizes(nodes)
     pools = {kind: {node.id: node.free for node in nodes if node.kind == kind} for kind in KINDS}
-    waiting: list[Request] = []
+    waiting: dict[DeviceKind, list[Request]] = {kind: [] for kind in KINDS}
     for request in queue:
-        if request.devices > largest:
+        # Waiting for a busy GPU ends sooner than starting on a CPU.
+        kind = next((kind for kind in KINDS if sizes[kind] >= request.devices), None)
+        if kind is None:
             continue
-        for kind, free in pools.items():
-            if shares := _fit(request, kind, free):
-                break
-        else:
-            waiting.append(request)
+        free, passed = pools[kind], waiting[kind]
+        if not (shares := _fit(request, kind, free)):
+            passed.append(request)
             continue
-        if any(ahead.overtaken + plan.overtakes[ahead.id] >= MAX_OVERTAKES for ahead in waiting):
-            break
+        if any(ahead.overtaken + plan.overtakes[ahead.id] >= MAX_OVERTAKES for ahead in passed):
+            continue
         plan.starts[request.id] = shares
-        plan.overtakes.update(ahead.id for ahead in waiting)
+        plan.overtakes.update(ahead.id for ahead in passed)
         free.update({id: free[id][len(taken) :] for id, taken in shares.items()})
     return plan
 

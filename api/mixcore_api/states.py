@@ -11,7 +11,7 @@ from mixcore_api.tables import JobRow, now
 
 log = logging.getLogger(__name__)
 
-Move = Literal["start", "requeue", "pause", "resume", "succeed", "fail", "cancel"]
+Move = Literal["start", "requeue", "pause", "resume", "revive", "succeed", "fail", "cancel"]
 
 UNFINISHED: tuple[JobState, ...] = ("queued", "running", "paused")
 MOVES: dict[Move, tuple[tuple[JobState, ...], JobState]] = {
@@ -19,6 +19,7 @@ MOVES: dict[Move, tuple[tuple[JobState, ...], JobState]] = {
     "requeue": (("running",), "queued"),
     "pause": (("queued", "running"), "paused"),
     "resume": (("paused",), "queued"),
+    "revive": (("failed",), "queued"),
     "succeed": (("running",), "succeeded"),
     "fail": (UNFINISHED, "failed"),
     "cancel": (UNFINISHED, "cancelled"),
@@ -36,11 +37,12 @@ def move(tx: Transaction, job: JobRow, name: Move, reason: str | None = None) ->
     job.state, job.pausing, job.overtaken = target, False, 0
     if target == "running":
         job.started_at = job.started_at or now()
-    if target == "failed":
-        job.error = reason
+    job.error = reason if target == "failed" else None
+    job.finished_at = now() if target in ENDED else None
     if target in ENDED:
-        job.finished_at = now()
-        checkpoints.clear(tx, job)
+        # A failure may have a cure, such as freeing the disk, so its checkpoints stay.
+        if target != "failed" or not job.checkpoints:
+            checkpoints.clear(tx, job)
         tx.after_commit(telemetry.FINISHED.labels(target).inc)
     publish(tx, job, reason)
 

@@ -8,6 +8,7 @@ pixels-224.bin    a cache: every image as 224 x 224 x 3 bytes
 """
 
 import json
+import shutil
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -97,6 +98,12 @@ class Store:
     def _decode_all(self, path: Path, size: int) -> None:
         for leftover in self.folder.glob(f".{path.name}.*"):
             leftover.unlink()
+        needed, free = len(self.samples) * size * size * 3, shutil.disk_usage(self.folder).free
+        if needed > free:
+            raise DataError(
+                f"At {size} px this dataset's cache takes {needed / 1e9:.1f} GB, and the storage "
+                f"disk has {free / 1e9:.1f} GB free. Lower image_size, or free some space."
+            )
         work = partial(_decode_originals, self.folder / ORIGINALS, size)
         spans = zip(self.samples["offset"], self.samples["length"], strict=True)
         with atomic_write(path) as file:

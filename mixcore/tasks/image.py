@@ -19,6 +19,7 @@ from mixcore.errors import TrainingError
 from mixcore.mixing.mixer import Mixer
 from mixcore.mixing.tensors import send, upload
 from mixcore.models import registry
+from mixcore.models.convolution import tune_for_cpu
 from mixcore.models.fastnet import FastNet
 from mixcore.models.file import ModelCard, read_card, write_model
 from mixcore.models.head import fit_head
@@ -53,6 +54,8 @@ class ImageClassification:
         architecture = registry.describe(self._model_name(spec, manifest.side))
         if self.earlier:
             size, width = self.earlier.image_size, self.earlier.spec.get("width")
+            if architecture.name == "fastnet" and spec.image_size not in (None, size):
+                raise TrainingError(f"init_from was built for {size} px. Leave image_size out.")
             architecture = replace(architecture, size=size, width=width)
         facts = DataFacts(len(self.rows["train"]), manifest.side, manifest.flippable)
         precision = ranks.best_precision() if spec.precision == "auto" else spec.precision
@@ -86,6 +89,8 @@ class ImageClassification:
         recipe = self.recipe
         model = registry.build(recipe, len(self.card.classes), initialise and recipe.pretrained)
         model.to(self.ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.ranks.device.type == "cpu":
+            tune_for_cpu(model)
         if not initialise:
             return model
         sample = generator(recipe.seed, Stream.CALIBRATION).permutation(self.rows["train"])
@@ -150,19 +155,18 @@ class ImageClassification:
         # Each rank fills in its own rows, and the sum gives all of them to every rank.
         features = torch.zeros(len(rows), head.in_features, device=self.ranks.device)
         mine, seen = self.ranks.share(np.arange(len(rows))), []
-        with (
-            head.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])),
-            torch.no_grad(),
-            self.ranks.autocast(self.recipe.precision),
-        ):
-            model.eval()
+
+        def keep(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            # A few models classify every position. The mean is also a copy, which frees the rest.
+            seen.append(inputs[0].reshape(len(inputs[0]), -1, head.in_features).float().mean(1))
+
+        model.eval()
+        autocast = self.ranks.autocast(self.recipe.precision)
+        with head.register_forward_pre_hook(keep), torch.no_grad(), autocast:
             for _, x in self._plain_batches(rows[mine]):
                 model(x)
         if seen:
-            # A few models apply their classifier to every position, and average afterwards.
-            features[mine] = (
-                torch.cat(seen).float().reshape(len(mine), -1, head.in_features).mean(1)
-            )
+            features[mine] = torch.cat(seen)
         fit_head(head, self.ranks.sum(features), torch.from_numpy(self.labels[rows]))
 
     def _corrupt_labels(self, spec: JobSpec, classes: int) -> None:
@@ -182,6 +186,7 @@ class ImageClassification:
         size = math.ceil(self.recipe.batch_size / self.ranks.size / self.recipe.micro_batches)
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
+            self.ranks.pulse()
             x = self._plain(part)
             self.feed.prefetch(rows[start + size : start + 2 * size])
             yield part, x

@@ -35,6 +35,9 @@ class Learner(Generic[Batch]):
         self.peaks = [group["lr"] for group in self.optimizer.param_groups]
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=recipe.precision == "fp16")
         self.average = ModelEmaV3(model, recipe.ema, use_warmup=True) if recipe.ema else None
+        # The same on every rank, since synchronised BatchNorm communicates in each pass.
+        fewest = min(recipe.batch_size, len(task.rows["train"])) // ranks.size
+        self._passes = max(1, min(recipe.micro_batches, fewest))
         if state:
             for name, part in self._parts().items():
                 part.load_state_dict(state[name])
@@ -53,9 +56,10 @@ class Learner(Generic[Batch]):
         self._seed_dropout(step)
         for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
             group["lr"] = peak * lr_share
-        passes = min(self.recipe.micro_batches, samples)
+        passes = self._passes
         measured = []
         for start, stop in pairwise(math.ceil(i * samples / passes) for i in range(passes + 1)):
+            self.ranks.pulse()
             with self.parallel.no_sync() if self.parallel and stop < samples else nullcontext():
                 with self.ranks.autocast(self.recipe.precision):
                     means = self.task.loss(self.parallel or self.model, batch, slice(start, stop))

@@ -28,8 +28,8 @@ from mixcore.training.schedule import Plateau, has_bottomed_out, lr_share
 CHECKPOINT_SECONDS = 60
 EPOCH_CHECKPOINT_SECONDS = 5
 """An epoch ends with a checkpoint unless the last one is younger than this."""
-GPU_STRIDE = 20
-"""A GPU runs this many steps before the host waits to read their losses."""
+STRIDE_SECONDS = 0.5
+"""A GPU is given about this much work before the host waits to read the losses."""
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +63,9 @@ class Trainer(Generic[Batch]):
         saved = load_newest(checkpoints) or {}
         self.at = TypeAdapter(Standing).validate_python(saved["standing"]) if saved else Standing()
         ranks.check_agreement("the checkpoint to resume from", self.at.step)
+        self.report(
+            Started(spec=task.recipe.model_dump(), hardware=ranks.hardware(), step=self.at.step)
+        )
         self.best_weights: dict[str, Tensor] = saved.get("best_weights", {})
         self.learner = Learner(task, ranks, saved.get("learner"))
         self.order = Order(task.rows["train"], self.recipe)
@@ -71,11 +74,11 @@ class Trainer(Generic[Batch]):
             folder, lambda path: self.report(Checkpointed(file=path.name))
         )
         self._saved_at = time.monotonic()
+        self._steps_ahead = 1
 
     def run(self) -> MetricRow | None:
         """The result, or None if the run was asked to stop and has written a checkpoint."""
-        at, hardware = self.at, self.ranks.hardware()
-        self.report(Started(spec=self.recipe.model_dump(), hardware=hardware, step=at.step))
+        at = self.at
         log.info("Training %s from step %d of %d.", self.recipe.model, at.step, self.order.steps)
         self.journal.progress(at.step)
         while not self._finished():
@@ -97,8 +100,11 @@ class Trainer(Generic[Batch]):
 
     def _stride(self) -> range:
         """The steps to take before anything needs their results."""
-        stride = GPU_STRIDE if self.ranks.device.type == "cuda" else 1
-        periods = (stride, self.order.steps_per_epoch, self.recipe.checkpoint_every_steps)
+        periods = (
+            self._steps_ahead,
+            self.order.steps_per_epoch,
+            self.recipe.checkpoint_every_steps,
+        )
         step = self.at.step
         return range(step, min(step - step % period + period for period in periods if period))
 
@@ -108,8 +114,12 @@ class Trainer(Generic[Batch]):
         shares = [lr_share(self.recipe, step, self.order.steps, self.at.plateau) for step in steps]
         measured = [self._step(step, share) for step, share in zip(steps, shares, strict=True)]
         self.at.step = steps.stop
-        wishes = measured[0].new_tensor([self.should_stop(), self._checkpoint_due()])
-        *values, stop, save = self.ranks.sum(torch.cat([*measured, wishes])).tolist()
+        status = measured[0].new_tensor([self.should_stop(), self._checkpoint_due(), 0])
+        # Timed after the line above, which waits for the device.
+        status[2] = (time.perf_counter() - began) / len(steps) / self.ranks.size
+        *values, stop, save, mean_seconds = self.ranks.sum(torch.cat([*measured, status])).tolist()
+        if self.ranks.device.type == "cuda":
+            self._steps_ahead = math.ceil(STRIDE_SECONDS / mean_seconds)
         seconds = (time.perf_counter() - began) / len(steps)
         names, stream = ("loss", *self.task.metrics), iter(values)
         for step, share in zip(steps, shares, strict=True):
@@ -134,7 +144,8 @@ class Trainer(Generic[Batch]):
         scores = self.learner.evaluate("val")
         self._check_finite("validation loss", scores.get("val_loss", 0), at.step)
         row = self.journal.close_epoch(at.step, {"val_loss": None, metric: None} | scores)
-        at.plateau.observe(scores.get("val_loss", row["train_loss"] or 0), self.recipe.patience)
+        if at.step >= self.recipe.warmup_epochs * self.order.steps_per_epoch:
+            at.plateau.observe(scores.get("val_loss", row["train_loss"] or 0), self.recipe.patience)
 
         def merit(row: MetricRow) -> tuple[float, float]:
             return row[metric] or 0, -(row["val_loss"] or 0)

@@ -1,6 +1,6 @@
 """One process's place among those that train a job together."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
@@ -26,6 +26,8 @@ class Ranks:
     size: int = 1
     backend: str | None = None
     """None for a rank that has joined no group."""
+    pulse: Callable[[], None] = lambda: None
+    """Called for each batch, trained on or evaluated, so that a hang can be told from work."""
 
     @classmethod
     def join(
@@ -61,7 +63,7 @@ class Ranks:
         """Overwrite `tensors` with rank 0's."""
         if self.backend and (tensors := list(tensors)):
             # DDP's own way to send buffers: one message, where there would be one for each.
-            dist._broadcast_coalesced(dist.group.WORLD, tensors, 2**27, 0)
+            dist._broadcast_coalesced(dist.distributed_c10d._get_default_group(), tensors, 2**27, 0)
 
     def check_agreement(self, what: str, value: int) -> None:
         """Machines can see a shared folder differently, and must not train on from there."""

@@ -49,13 +49,14 @@ def test_a_failed_import_fails_its_jobs_and_leaves_no_folder(api, worker):
     assert "no images" in api.http.post("/v1/jobs", json={"dataset": "pets"}).json()["detail"]
 
 
-def test_a_name_shows_its_newest_import_and_jobs_take_the_newest_that_works(api, worker):
+def test_a_name_shows_its_newest_import_and_a_failed_one_hides_no_older_data(api, worker):
     good = worker.take(api.start_import("pets", path="pets"))
     good.end()
     worker.take(api.start_import("pets", path="pets")).end("failed")
     listed = api.http.get("/v1/datasets").json()["items"]
     assert [(it["name"], it["state"]) for it in listed] == [("pets", "failed"), ("digits", "ready")]
-    assert api.job(api.submit(dataset="pets"))["spec"]["dataset_id"] == good.id
+    assert api.http.post("/v1/jobs", json={"dataset": "pets"}).status_code == 422
+    assert api.job(api.submit(dataset="pets", dataset_id=good.id))["state"] == "queued"
     mismatch = api.http.post("/v1/jobs", json={"dataset": "digits", "dataset_id": good.id})
     assert "dataset_id" in mismatch.json()["errors"]
 

@@ -31,6 +31,12 @@ def test_gpus_go_before_cpus():
     assert sizes(job("j", 2), *nodes) == {"g": 1, "h": 1}
 
 
+def test_cpus_get_only_what_the_gpus_could_never_hold():
+    busy = Node("g", "cuda", 1, [])
+    plan = place([Request("one", 1, 1, MAX_OVERTAKES), job("two", 2)], [node("c", 4), busy])
+    assert (plan.starts, plan.overtakes) == ({"two": {"c": [0, 1]}}, {})
+
+
 def test_a_job_that_nothing_can_hold_blocks_nobody():
     plan = place([Request("huge", 3, 3, MAX_OVERTAKES), job("j", 1)], [node("a", 2)])
     assert (list(plan.starts), plan.overtakes) == (["j"], {})
@@ -40,7 +46,8 @@ def test_a_job_that_nothing_can_hold_blocks_nobody():
     ("spec", "gpus"),
     [
         ({"model": "fastnet"}, 1),
-        ({"model": "resnet50"}, 4),
+        ({"model": "resnet50"}, 1),
+        ({"model": "resnet50", "batch_size": 1024}, 4),
         ({"model": "fastnet", "batch_size": 200}, 3),
         ({"model": "resnet50", "batch_size": 8}, 1),
     ],
@@ -54,11 +61,11 @@ def test_auto_takes_the_gpus_of_one_worker_that_the_batch_keeps_busy(spec, gpus)
 def test_random_plans_keep_every_rule():
     for seed in range(2000):
         draw = random.Random(seed)
-        nodes = {}
+        nodes, kind = {}, draw.choice(["cpu", "cuda"])
         for id in "abcd"[: draw.randint(0, 4)]:
             devices = draw.randint(1, 6)
             free = draw.sample(range(devices), draw.randint(0, devices))
-            nodes[id] = Node(id, draw.choice(["cpu", "cuda"]), devices, free)
+            nodes[id] = Node(id, kind, devices, free)
         counts = [draw.choice([1, 1, 2, 3, 5, 9]) for _ in range(draw.randint(0, 10))]
         queue = [Request(str(i), n, n, draw.choice([0, 0, 2, 3])) for i, n in enumerate(counts)]
         plan = place(queue, list(nodes.values()))
@@ -67,9 +74,8 @@ def test_random_plans_keep_every_rule():
         blocked = False
         for position, request in enumerate(queue):
             if shares := plan.starts.get(request.id):
-                [kind] = {nodes[id].kind for id in shares}
                 assert sum(map(len, shares.values())) == request.devices, seed
-                roomiest = max(len(free[id]) for id in nodes if nodes[id].kind == kind)
+                roomiest = max(map(len, free.values()))
                 assert len(shares) == 1 or roomiest < request.devices, seed
                 for id, devices in shares.items():
                     assert len(free[id] & set(devices)) == len(devices) > 0, seed

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import pytest
@@ -56,7 +57,7 @@ def undisturbed(cluster):
 
 def freeze_in_a_write(cluster, id):
     """Stop the ranks while a checkpoint is half written, and return its step."""
-    folder, ranks = cluster.folder / f"home/storage/objects/{id}/attempt-1", cluster.ranks()
+    folder, ranks = cluster.attempt(id), cluster.ranks()
     while any(map(alive, ranks)):
         for partial in folder.glob(".checkpoint-*.partial"):
             for rank in ranks:
@@ -150,7 +151,8 @@ def test_sigterm_checkpoints_and_requeues(cluster, client, undisturbed):
     expected = undisturbed(2)
     id = client.submit(SPEC, devices=2).id
     step = between_checkpoints(client, id)
-    cluster.processes["worker"].terminate()
+    for process in cluster.family("worker"):  # As systemd does.
+        process.terminate()
     assert cluster.processes["worker"].wait(20) == 0
     assert client.job(id).state == "queued"
     bring_up(cluster)
@@ -171,13 +173,46 @@ def test_redis(cluster, client, undisturbed, fault):
         redis.suspend()
     meanwhile = client.submit(SPEC, devices=2).id
     Outcome.of(client, running, cluster.folder).assert_same(expected)
+    Outcome.of(client, meanwhile, cluster.folder).assert_same(expected)
+    assert client.job(running).attempt == client.job(meanwhile).attempt == 1
     if fault == "restarted empty":
         cluster.start_redis()
     else:
         time.sleep(60)
         redis.resume()
-    Outcome.of(client, meanwhile, cluster.folder).assert_same(expected)
-    assert client.job(running).attempt == client.job(meanwhile).attempt == 1
+
+    def comes_through_redis():
+        id = client.wait(client.submit(SPEC, epochs=1).id).id
+        return f"did not announce {id}" not in cluster.log("worker")
+
+    until(comes_through_redis)
+
+
+@slow
+def test_checkpoints_written_while_the_api_was_down_are_not_lost(cluster, client, undisturbed):
+    expected = undisturbed(2)
+    id = client.submit(SPEC, devices=2).id
+    step = between_checkpoints(client, id)
+    cluster.kill(cluster.processes["api"])
+    folder, later = cluster.attempt(id), step - step % INTERVAL + 2 * INTERVAL
+    until(lambda: any(f"checkpoint-{later}-" in f.read_text() for f in folder.glob("unsent-*")))
+    cluster.kill(*cluster.family("worker"))
+    bring_up(cluster)
+    Outcome.of(client, id, cluster.folder).assert_same(expected)
+    assert client.job(id).resumed_from_step >= later
+
+
+@slow
+def test_2000_submissions_are_stored_while_a_job_keeps_its_lease(cluster, client):
+    running = client.submit(SPEC, epochs=100_000).id
+    between_checkpoints(client, running)
+    # More devices than there are, so that they all stay in the queue.
+    spec = {"dataset": "bands", "devices": 64}
+    with ThreadPoolExecutor(32) as pool:
+        answers = list(pool.map(lambda _: cluster.http.post("/v1/jobs", json=spec), range(2000)))
+    assert {answer.status_code for answer in answers} == {201}
+    assert {job.id for job in client.jobs(state="queued")} == {a.json()["id"] for a in answers}
+    assert (client.job(running).state, client.job(running).attempt) == ("running", 1)
 
 
 @slow
@@ -237,7 +272,9 @@ def test_a_full_disk_fails_the_write_and_damages_nothing(tmp_path, small_disk):
         subprocess.run(["dd", "if=/dev/zero", f"of={small_disk}/filler"], capture_output=True)
         assert "disk is full" in client.wait(id).error
         (small_disk / "filler").unlink()
-        Outcome.of(client, client.submit(SPEC).id, tmp_path).assert_same(earlier)
+        client.resume(id)
+        Outcome.of(client, id, tmp_path).assert_same(earlier)
+        assert client.job(id).resumed_from_step >= INTERVAL
         Outcome.of(client, earlier.model.name, cluster.data).assert_same(earlier)
 
 

@@ -55,6 +55,7 @@ def test_five_fields_train_digits_on_two_ranks(cluster, client):
     assert "val_accuracy" in client.logs(job.id)
     assert "Warning" not in client.logs(job.id)
     assert TOKEN not in cluster.log("serve")
+    assert "The broker did not announce" not in cluster.log("serve")
 
 
 def test_posting_a_jobs_spec_repeats_it_and_init_from_builds_on_it(cluster, client):

@@ -13,6 +13,7 @@ import psutil
 
 from mixcore.cli.service import free_port
 from mixcore.client import Client
+from mixcore.storage import Storage
 
 TOKEN = "users-token"
 REDIS_PASSWORD = "broker-password"
@@ -113,6 +114,9 @@ class Cluster:
             return job.state == "running" and job.progress and job.progress.step >= step and job
 
         return until(far_enough, f"step {step}")
+
+    def attempt(self, id):
+        return Storage(self.folder / "home/storage").attempt(id, 1)
 
     def model(self, id):
         self.client.download(id, path := self.folder / f"{id}.safetensors")

@@ -128,6 +128,11 @@ def test_plateau_cuts_the_rate_and_stops_once_it_bottoms_out(store):
     assert sorted({round(row["lr"], 6) for row in rows}) == [0.004, 0.02, 0.1]
 
 
+def test_plateau_ignores_the_warmup(store):
+    spec = {"schedule": "plateau", "lr_factor": 0.001, "patience": 1, "warmup_epochs": 30}
+    assert len(run_here(store, epochs=40, label_noise=0.5, **spec).rows("epoch")) > 30
+
+
 def test_init_from_keeps_the_body_and_replaces_the_head_for_other_classes(store, tmp_path):
     first = run_here(store, model="resnet10t", epochs=1)
     other = imported(tmp_path, {"x": 6, "y": 6})

@@ -1,26 +1,30 @@
 from mixcore.settings import Settings
-from mixcore_worker.machine import Gpu, network_interface, offer
+from mixcore_worker.machine import Gpu, Machine, network_interface
 
 GPUS = [Gpu(0, "A100", "uuid-0"), Gpu(1, "A100", "uuid-1")]
 
 
 def test_two_workers_never_take_the_same_gpu(tmp_path):
     settings = Settings(home=tmp_path)
-    first, second, third = (offer(settings, gpus, []) for gpus in (GPUS[:1], GPUS, GPUS))
+    first, second, third = (Machine(settings, gpus, []) for gpus in (GPUS[:1], GPUS, GPUS))
     assert (first.devices, second.devices, third.devices) == (["cuda:0"], ["cuda:1"], [])
     assert "CUDA_VISIBLE_DEVICES" in third.info.note
+    del first
+    third.take_free_gpus()
+    assert (third.devices, third.info.devices, third.info.note) == (["cuda:0"], ["A100"], None)
 
 
 def test_a_worker_without_gpus_offers_cpu_ranks_and_says_how_to_turn_them_on(tmp_path):
-    info = offer(Settings(home=tmp_path), [], []).info
+    info = Machine(Settings(home=tmp_path), [], []).info
     assert info.kind == "cpu"
     assert len(info.devices) >= 2
     assert "-f docker-compose.gpu.yml" in info.note
 
 
 def test_cpu_devices_leaves_the_gpus_alone(tmp_path):
-    machine = offer(Settings(home=tmp_path, cpu_devices=3), GPUS, [])
-    assert (machine.devices, machine.locks) == (["cpu"] * 3, [])
+    machine = Machine(Settings(home=tmp_path, cpu_devices=3), GPUS, [])
+    assert machine.devices == ["cpu"] * 3
+    assert len(Machine(Settings(home=tmp_path), GPUS, []).devices) == 2
 
 
 def test_ranks_leave_loopback_only_to_span_workers(tmp_path):

@@ -14,10 +14,9 @@ from multiprocessing.process import BaseProcess
 from mixcore.protocol import Assignment, Holding, Training
 from mixcore.reports import Ended, Report
 from mixcore.settings import Settings
+from mixcore.storage import atomic_write
 from mixcore_worker.channel import Channel, Wishes
 from mixcore_worker.forkserver import start_child
-
-REPORTS_IN_A_HEARTBEAT = 500
 
 log = logging.getLogger(__name__)
 
@@ -106,14 +105,20 @@ class Attempt:
         self._report(ending)
         self.ended = True
 
-    def holding(self) -> Holding:
+    def holding(self, limit: int | None = None) -> Holding:
         with self._lock:
             return Holding(
                 id=self.assignment.id,
                 attempt=self.assignment.attempt,
                 acknowledged=self._acknowledged,
-                reports=self._reports[:REPORTS_IN_A_HEARTBEAT],
+                reports=self._reports[:limit],
             )
+
+    def leave_unsent(self, worker: str) -> None:
+        """Keep the reports where the API will look, should this worker die before it is heard."""
+        file = self.settings.files.unsent(self.assignment.id, self.assignment.attempt, worker)
+        with suppress(OSError), atomic_write(file) as out:
+            out.write(self.holding().model_dump_json().encode())
 
     def acknowledge(self, count: int) -> None:
         with self._lock:
@@ -137,8 +142,8 @@ class Attempt:
         if child.channel.closed or (reports is None and child.process.exitcode is not None):
             child.process.join(1)
             return Ended(outcome="fault", error=f"{child.name} {_death(child.process.exitcode)}.")
-        if time.monotonic() - child.heard > (limit := self.settings.stall_seconds):
-            return Ended(outcome="fault", error=f"{child.name} was silent for {limit:g} seconds.")
+        if time.monotonic() - child.heard > self.settings.stall_seconds:
+            return Ended(outcome="fault", error=f"{child.name} stopped responding.")
         return None
 
     def _report(self, report: Report) -> None:

@@ -1,13 +1,15 @@
 """The two ends of the connection between the supervisor and one of its children.
 
 Wishes go down. Reports come up as lines of JSON, and an empty line each second shows that the
-child is alive. The supervisor never waits for the rest of a line, since a child can stop at any
-moment.
+child is alive and not hung. The supervisor never waits for the rest of a line, since a child can
+stop at any moment.
 """
 
+import math
 import os
 import signal
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -57,12 +59,17 @@ class Tether:
 
     def __init__(self, connection: Connection, wishes: Wishes) -> None:
         os.setpgid(0, 0)
+        self._hung_at = math.inf
         self.connection, self.wishes = connection, wishes
         self._lock = threading.Lock()
         threading.Thread(target=self._listen, name="tether", daemon=True).start()
 
     def report(self, report: Report) -> None:
         self._write(report.model_dump_json().encode())
+
+    def expect_progress(self, seconds: float) -> None:
+        """Fall silent, and so be killed, unless this is called again in time."""
+        self._hung_at = time.monotonic() + seconds
 
     def _write(self, line: bytes) -> None:
         with self._lock, open(self.connection.fileno(), "wb", closefd=False) as file:
@@ -73,5 +80,6 @@ class Tether:
             while True:
                 if self.connection.poll(PULSE_SECONDS):
                     self.wishes = self.connection.recv()
-                self._write(b"")
+                if time.monotonic() < self._hung_at:
+                    self._write(b"")
         os.killpg(0, signal.SIGKILL)

@@ -3,10 +3,12 @@
 import errno
 import logging
 import os
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -25,6 +27,9 @@ from mixcore.training.run import train
 from mixcore_worker.channel import Tether, Wishes
 from mixcore_worker.machine import Gpu, network_interface
 
+OUT_OF_MEMORY = "out of memory|can't allocate memory|_ALLOC_FAILED"
+HANG_STALLS = 10
+"""A live rank that finishes no batch in this many times `stall_seconds` counts as hung."""
 PEER_SECONDS = 2
 """A rank that loses a peer waits this long, so that the peer's own error is reported first."""
 
@@ -32,9 +37,17 @@ log = logging.getLogger(__name__)
 
 
 def probe(connection: Connection) -> None:
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    found = enumerate(map(torch.cuda.get_device_properties, range(count)))
-    connection.send(([Gpu(index, gpu.name, str(gpu.uuid)) for index, gpu in found], catalogue()))
+    gpus, trouble = [], None
+    # The count comes from the driver, and includes GPUs that this build of torch cannot use.
+    for index in range(torch.cuda.device_count()):
+        try:
+            torch.ones(1, device=index).add(1).item()
+        except RuntimeError as error:
+            trouble = f"GPU {index} cannot run torch {torch.__version__}: {_first_line(error)}"
+        else:
+            found = torch.cuda.get_device_properties(index)
+            gpus.append(Gpu(index, found.name, str(found.uuid)))
+    connection.send((gpus, catalogue(), trouble))
 
 
 def run_import(
@@ -77,6 +90,8 @@ def run_rank(
         start_logging(f"job {assignment.id} rank {rank}")
         follow_wishes()
         ranks = _take_place(work, settings, folder / "rendezvous", rank, torch.device(device))
+        hang_seconds = HANG_STALLS * settings.stall_seconds
+        ranks = replace(ranks, pulse=lambda: tether.expect_progress(hang_seconds))
         result = train(
             work.spec,
             settings.storage / work.dataset,
@@ -127,18 +142,21 @@ def _conclude(tether: Tether, run: Callable[[], Ended]) -> None:
 
 def explain(error: Exception) -> tuple[Outcome, str]:
     """Whose fault `error` is, and a sentence for the user."""
-    text = str(error).strip().partition("\n")[0][:500]
+    text = _first_line(error)
     if isinstance(error, MixcoreError):
         return "failed", str(error)
-    if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in text:
-        return "out_of_memory", "The device ran out of memory. Lower batch_size or image_size."
+    # Much of torch raises plain RuntimeErrors, which only their text tells apart.
+    if isinstance(error, MemoryError) or re.search(OUT_OF_MEMORY, text):
+        return "out_of_memory", "The device ran out of memory."
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "failed", f"The storage disk is full ({error.strerror}). Free some space on it."
     if "/dev/shm" in str(error):
         return "failed", "Shared memory is too small for NCCL. Raise the container's shm_size."
-    # gloo raises plain RuntimeErrors, which only their text tells apart.
     if isinstance(error, dist.DistError) or "gloo" in text.lower():
         return "fault", f"The ranks lost each other: {text}"
-    if isinstance(error, BrokenExecutor | torch.AcceleratorError):
-        return "fault", f"{type(error).__name__}: {text}"
-    return "failed", f"{type(error).__name__}: {text}"
+    machinery = isinstance(error, OSError | BrokenExecutor) or re.search("CUDA|CUDNN|cuDNN", text)
+    return "fault" if machinery else "failed", f"{type(error).__name__}: {text}"
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:500]

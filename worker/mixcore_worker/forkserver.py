@@ -11,8 +11,6 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 CHILD = "mixcore_worker.child"
-# An optimiser imports torch._dynamo when it is first made, which takes over a second.
-PRELOAD = [CHILD, "torch._dynamo"]
 ENVIRONMENT = {
     # Without these, glibc returns every large tensor to the kernel and faults it in again.
     "MALLOC_MMAP_MAX_": "0",
@@ -29,7 +27,7 @@ ENVIRONMENT = {
 def _context() -> ForkServerContext:
     os.environ.update(ENVIRONMENT | dict(os.environ))
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOAD)
+    context.set_forkserver_preload(["mixcore_worker.preload"])
     return context
 
 

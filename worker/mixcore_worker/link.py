@@ -15,9 +15,12 @@ from mixcore_worker.machine import Machine
 from mixcore_worker.supervisor import Supervisor
 
 HEARTBEAT_SECONDS = 0.5
+REPORTS_IN_A_HEARTBEAT = 500
 ALONE_SECONDS = 600
 """Training goes on without the API for this long, then checkpoints and frees its devices."""
 FAREWELL_SECONDS = 5
+BROKER_SECONDS = 5
+"""How long the broker has to announce a lease, before the worker claims it regardless."""
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +39,8 @@ class Link:
             trust_env=False,
         )
         self._claimed: set[tuple[str, int]] = set()
+        self._claiming = threading.Lock()
+        self._unclaimed: dict[tuple[str, int], float] = {}
         self._introduced = False
         self._refused = False
         self._done = False
@@ -57,15 +62,11 @@ class Link:
 
     def claim(self, id: str, attempt: int) -> None:
         """Messages come again until a heartbeat shows the claim, so a failure can be dropped."""
-        if (id, attempt) in self._claimed:
-            return
-        try:
-            answer = self._post("claim", Claim(worker=self.machine.info.id, id=id, attempt=attempt))
-        except httpx.HTTPError as error:
-            log.debug("Attempt %d at %s was not claimed: %s", attempt, id, error)
-            return
-        self._claimed.add((id, attempt))
-        self.supervisor.accept(Assignment.model_validate_json(answer))
+        claim = Claim(worker=self.machine.info.id, id=id, attempt=attempt)
+        with self._claiming, suppress(httpx.HTTPError):
+            if (id, attempt) not in self._claimed:
+                self.supervisor.accept(Assignment.model_validate_json(self._post("claim", claim)))
+                self._claimed.add((id, attempt))
 
     def _keep_beating(self) -> None:
         heard, complained = time.monotonic(), False
@@ -84,6 +85,8 @@ class Link:
                 if not complained:
                     log.warning("Waiting for the API at %s: %s", self.http.base_url, error)
                 complained, self._introduced = True, False
+                for attempt in self.supervisor.attempts():
+                    attempt.leave_unsent(self.machine.info.id)
                 if time.monotonic() - heard > ALONE_SECONDS:
                     self.supervisor.pause_all()
                 time.sleep(HEARTBEAT_SECONDS)
@@ -94,19 +97,29 @@ class Link:
             self.supervisor.news.wait(HEARTBEAT_SECONDS)
 
     def _beat(self) -> None:
+        self.machine.take_free_gpus()
         attempts = self.supervisor.attempts()
         heartbeat = Heartbeat(
             worker=self.machine.info.model_copy(update={"leaving": self.supervisor.leaving}),
-            holdings=[attempt.holding() for attempt in attempts],
+            holdings=[attempt.holding(REPORTS_IN_A_HEARTBEAT) for attempt in attempts],
             models=None if self._introduced else self.machine.models,
         )
-        orders = Orders.model_validate_json(self._post("heartbeat", heartbeat)).orders
+        answer = Orders.model_validate_json(self._post("heartbeat", heartbeat))
         self._introduced = True
-        for attempt, holding, order in zip(attempts, heartbeat.holdings, orders, strict=True):
-            self.supervisor.answer(attempt, len(holding.reports), order)
+        for attempt, sent, order in zip(attempts, heartbeat.holdings, answer.orders, strict=True):
+            self.supervisor.answer(attempt, len(sent.reports), order)
+        self._claim_overdue(answer.unclaimed)
         if self.health_file:
             with suppress(OSError):
                 self.health_file.touch()
+
+    def _claim_overdue(self, unclaimed: list[Claim]) -> None:
+        now, keys = time.monotonic(), [(claim.id, claim.attempt) for claim in unclaimed]
+        self._unclaimed = {key: self._unclaimed.get(key, now) for key in keys}
+        for key, since in self._unclaimed.items():
+            if now - since > BROKER_SECONDS and key not in self._claimed:
+                log.warning("The broker did not announce %s. Check MIXCORE_BROKER_URL.", key[0])
+                self.claim(*key)
 
     def _post(self, call: str, body: BaseModel) -> bytes:
         response = self.http.post(f"/internal/{call}", content=body.model_dump_json())

@@ -13,7 +13,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from mixcore.errors import MixcoreError
 from mixcore.processes import cores
 from mixcore.protocol import WorkerInfo
-from mixcore.records import DeviceKind, Model
+from mixcore.records import Model
 from mixcore.settings import Settings
 from mixcore_worker.forkserver import start_child
 
@@ -35,13 +35,38 @@ class Gpu:
     uuid: str
 
 
-@dataclass(frozen=True)
 class Machine:
-    info: WorkerInfo
-    devices: list[str]
-    """torch's name for each device in `info`."""
-    models: list[Model]
-    locks: list[BaseFileLock]
+    def __init__(
+        self, settings: Settings, gpus: list[Gpu], models: list[Model], trouble: str | None = None
+    ) -> None:
+        self.settings, self.models, self.trouble = settings, models, trouble
+        self.gpus = [] if settings.cpu_devices else gpus
+        self._locks: dict[Gpu, BaseFileLock] = {}
+        self.devices = [] if self.gpus else ["cpu"] * (settings.cpu_devices or max(2, cores()))
+        """torch's name for each device in `info`."""
+        note = GPUS_TAKEN if self.gpus else None if settings.cpu_devices else trouble or NO_GPU
+        self.info = WorkerInfo(
+            id=secrets.token_hex(8),  # New at each start, so that no earlier lease counts as ours.
+            host=socket.gethostname(),
+            kind="cuda" if self.gpus else "cpu",
+            devices=self.devices,
+            note=note,
+        )
+        self.take_free_gpus()
+
+    def take_free_gpus(self) -> None:
+        """Offer each GPU that no other worker on this host holds any longer."""
+        for gpu in self.gpus:
+            if gpu in self._locks:
+                continue
+            self.settings.gpu_locks.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.settings.gpu_locks / gpu.uuid, blocking=False, thread_local=False)
+            with suppress(Timeout):
+                lock.acquire()
+                self._locks[gpu] = lock
+                self.devices.append(f"cuda:{gpu.index}")
+                self.info.devices.append(gpu.name)
+                self.info.note = self.trouble
 
 
 def inspect_machine(settings: Settings) -> Machine:
@@ -49,37 +74,15 @@ def inspect_machine(settings: Settings) -> Machine:
     process, connection = start_child("probe")
     try:
         with closing(connection):
-            gpus, models = connection.recv()
+            machine = Machine(settings, *connection.recv())
     except EOFError:
         raise MixcoreError("torch could not be loaded. Its error is above.") from None
     process.join()
-    return offer(settings, gpus, models)
-
-
-def offer(settings: Settings, gpus: list[Gpu], models: list[Model]) -> Machine:
-    kind: DeviceKind = "cuda" if gpus and not settings.cpu_devices else "cpu"
-    if kind == "cuda":
-        locks = {gpu: lock for gpu in gpus if (lock := _take(gpu, settings))}
-        names, devices = [gpu.name for gpu in locks], [f"cuda:{gpu.index}" for gpu in locks]
-        note = None if locks else GPUS_TAKEN
-    else:
-        locks = {}
-        names = devices = ["cpu"] * (settings.cpu_devices or max(2, cores()))
-        note = None if settings.cpu_devices else NO_GPU
-    # A new id at each start: what an earlier run of this worker held is never mistaken for ours.
-    info = WorkerInfo(
-        id=secrets.token_hex(8), host=socket.gethostname(), kind=kind, devices=names, note=note
+    info = machine.info
+    log.info(
+        "Worker %s offers %d %s devices. %s", info.id, len(info.devices), info.kind, info.note or ""
     )
-    log.info("Worker %s offers %d %s devices. %s", info.id, len(devices), kind, note or "")
-    return Machine(info, devices, models, list(locks.values()))
-
-
-def _take(gpu: Gpu, settings: Settings) -> BaseFileLock | None:
-    settings.gpu_locks.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(settings.gpu_locks / gpu.uuid, blocking=False)
-    with suppress(Timeout):
-        lock.acquire()
-    return lock if lock.is_locked else None
+    return machine
 
 
 def network_interface(settings: Settings, spans_workers: bool) -> str:

@@ -71,7 +71,7 @@ class Supervisor:
             for attempt in self._running():
                 attempt.poll(threads)
                 if self._deadline and time.monotonic() >= self._deadline:
-                    attempt.end(Ended(outcome="interrupted"))
+                    attempt.end(Ended(outcome="fault", error="The worker was shut down."))
                 elif self._deadline:
                     attempt.interrupt()
 
