@@ -32,9 +32,11 @@ class Client:
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         settings = Settings()
+        url = url or settings.url
         self.http = httpx.Client(
-            base_url=url or settings.url,
+            base_url=url,
             headers={"Authorization": f"Bearer {token or settings.users_secret()}"},
+            trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),  # No proxy.
             timeout=LONG_POLL_SECONDS + 30,
         )
 

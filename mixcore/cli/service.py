@@ -1,17 +1,20 @@
 """The API and one worker, as subprocesses of this one."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import IO, Self
 
 import httpx
 
+from mixcore.client import Client
 from mixcore.errors import ServiceError
 from mixcore.lifeline import LIFELINE
 
@@ -77,6 +80,23 @@ class LocalService:
             stderr=self.log,
             process_group=0,  # Ctrl-C comes to this process alone, which stops them in order.
         )
+
+
+@contextmanager
+def private_service(home: Path, **settings: object) -> Iterator[Client]:
+    """A service in `home` that is ready for jobs, and shares nothing with the user's own."""
+    port, token = free_port(), secrets.token_hex(16)
+    url = f"http://127.0.0.1:{port}"
+    settings |= {"home": home, "port": port, "token": token}
+    env = {name: value for name, value in os.environ.items() if not name.startswith("MIXCORE_")}
+    env |= {f"MIXCORE_{name.upper()}": str(value) for name, value in settings.items()}
+    with (home / "service.log").open("ab") as log, LocalService(env, log) as service:
+        try:
+            service.wait_until_ready(url)
+        except ServiceError as error:
+            raise ServiceError(f"{error} Its log:\n{Path(log.name).read_text()}") from None
+        with Client(url, token) as client:
+            yield client
 
 
 def free_port() -> int:

@@ -56,7 +56,7 @@ def test_a_name_shows_its_newest_import_and_a_failed_one_hides_no_older_data(api
     listed = api.http.get("/v1/datasets").json()["items"]
     assert [(it["name"], it["state"]) for it in listed] == [("pets", "failed"), ("digits", "ready")]
     assert api.http.post("/v1/jobs", json={"dataset": "pets"}).status_code == 422
-    assert api.job(api.submit(dataset="pets", dataset_id=good.id))["state"] == "queued"
+    assert api.job(api.submit(dataset="pets", dataset_id=good.id))["spec"]["dataset_id"] == good.id
     mismatch = api.http.post("/v1/jobs", json={"dataset": "digits", "dataset_id": good.id})
     assert "dataset_id" in mismatch.json()["errors"]
 

@@ -1,0 +1,1 @@
+"""mixcore beside its peers. `python -m benchmarks --help` lists the rows."""

@@ -1,0 +1,47 @@
+"""Measures the chosen rows, and prints a Markdown table for each."""
+
+import argparse
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.harness import Inputs, measure, table
+
+CPU_ROWS = {
+    "cifar80": "accuracy",
+    "cifar90": "accuracy",
+    "same32": "same_model",
+    "photos": "same_model",
+    "loop": "loop",
+    "mixer": "mixer",
+    "startup": "startup",
+    "history": "history",
+    "growth": "growth",
+}
+GPU_ROWS = dict.fromkeys(("gpu_same32", "gpu_loop", "gpu_cifar94", "scaling"), "gpu")
+
+
+def main() -> None:
+    modules = CPU_ROWS | GPU_ROWS
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(modules)}")
+    parser.add_argument("--gpu", action="store_true", help="run the GPU rows, not the CPU ones")
+    parser.add_argument("--repeats", type=int, help="default: 3, and more for quick rows")
+    parser.add_argument("--timm", type=Path, help="train.py in a checkout of timm")
+    parser.add_argument("--airbench", type=Path, help="airbench94_muon.py")
+    parser.add_argument("--cifar", type=Path, help="CIFAR-10 as class folders in train and test")
+    parser.add_argument("--flowers", type=Path, help="TensorFlow's flower_photos, all 3,670")
+    given = parser.parse_args()
+    if unknown := set(given.rows) - set(modules):
+        parser.error(f"unknown rows: {', '.join(unknown)}")
+    paths = {name: path.resolve() for name, path in vars(given).items() if isinstance(path, Path)}
+    for name in given.rows or (GPU_ROWS if given.gpu else CPU_ROWS):
+        row = getattr(import_module(f"benchmarks.rows.{modules[name]}"), name)
+        with TemporaryDirectory() as scratch:
+            for comparison in row(Inputs(paths, Path(scratch))):
+                samples = measure(comparison, given.repeats or comparison.repeats)
+                print(table(comparison.title, samples), flush=True)
+
+
+if __name__ == "__main__":
+    main()
