@@ -8,35 +8,42 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_PATCH = 4
 _VARIANCE_FLOOR = 5e-4
 """Keeps whitening from amplifying directions in which the data never varies, as in grey images."""
-_LOGIT_SCALE = 24
 _SMALLEST_UNPADDED = 5
-_WIDE = 1.5
+_FINE_WIDTH = 1.5
 
 
 class FastNet(nn.Module):
     """Takes RGB batches of any size from 4 px. `image_size` decides how often they are halved.
 
-    `width` multiplies the channels. From 1.5 it also adds a layer and keeps finer detail in the
-    stem, which pay only in long runs.
+    `width` multiplies the channels. From 1.5 the network also looks at twice the resolution and
+    gains a layer, which suits runs of more than a few epochs.
     """
 
     def __init__(
         self, num_classes: int, image_size: int, dropout: float = 0.0, width: float = 1.0
     ) -> None:
         super().__init__()
-        first, second, third, last = (max(8, round(c * width / 8) * 8) for c in (40, 64, 96, 128))
-        wide = width >= _WIDE
-        self.stem = Whitening(components=24 if wide else 16, stride=2 if image_size >= 20 else 1)
+        fine = width >= _FINE_WIDTH
+        channels = (16, 64, 104, 128) if fine else (40, 64, 96, 128)
+        first, second, third, last = (max(8, round(c * width / 8) * 8) for c in channels)
+        if fine:
+            patch, stride = (4, 2) if image_size >= 48 else (2, 1)
+            self.stem = Whitening(12, patch, stride)
+            pools = image_size >= 20, image_size >= 12
+        else:
+            self.stem = Whitening(16, patch=4, stride=2 if image_size >= 20 else 1)
+            pools = image_size >= 12, image_size >= 48
         self.body = nn.Sequential(
-            Layer(len(self.stem.weight), first, pool=image_size >= 12),
-            Layer(first, second, pool=image_size >= 48),
-            Residual(second, second) if wide else nn.Identity(),
+            Layer(len(self.stem.weight), first, pool=pools[0]),
+            Layer(first, second, pool=pools[1]),
+            Residual(second, second) if fine else nn.Identity(),
             Layer(second, third, pool=True),
             Layer(third, last),
         )
+        # Adam moves every weight equally far, so unscaled logits would move faster with width.
+        self.scale = (32 if fine else 24) / last
         self.dropout = nn.Dropout(dropout)
         self.classifier = nn.Linear(last, num_classes)
         nn.init.zeros_(self.classifier.weight)
@@ -52,9 +59,7 @@ class FastNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         # Unlike adaptive max pooling, amax has a deterministic backward pass on CUDA.
         features = self.body(self.stem(images)).amax((2, 3))
-        # Adam moves every weight equally far, so the logits would move in proportion to the width.
-        features = features * (_LOGIT_SCALE / self.classifier.in_features)
-        logits: Tensor = self.classifier(self.dropout(features))
+        logits: Tensor = self.classifier(self.dropout(features * self.scale))
         return logits
 
 
@@ -63,21 +68,24 @@ class Whitening(nn.Module):
 
     weight: Tensor
 
-    def __init__(self, components: int, stride: int) -> None:
+    def __init__(self, components: int, patch: int, stride: int) -> None:
         super().__init__()
-        self.stride = stride
-        filters = torch.randn(2 * components, 3, _PATCH, _PATCH)
+        self.patch, self.stride = patch, stride
+        filters = torch.randn(2 * components, 3, patch, patch)
         self.register_buffer("weight", filters * filters[0].numel() ** -0.5)
 
     def fit(self, images: Tensor) -> None:
-        patches = F.unfold(images.detach().cpu().double(), _PATCH, stride=_PATCH).mT.flatten(0, 1)
+        images = images.detach().cpu().double()
+        patches = F.unfold(images, self.patch, stride=self.patch).mT.flatten(0, 1)
         variances, components = torch.linalg.eigh(patches.T @ patches / len(patches))
         filters = (components * (variances + _VARIANCE_FLOOR).rsqrt()).T[-len(self.weight) // 2 :]
         # Each filter comes with its negation, so that the ReLU loses nothing.
         self.weight.copy_(torch.cat([filters, -filters]).view(self.weight.shape))
 
     def forward(self, images: Tensor) -> Tensor:
-        return F.conv2d(images, self.weight, stride=self.stride, padding=1).relu_()
+        return F.conv2d(
+            images, self.weight, stride=self.stride, padding=(self.patch - 1) // 2
+        ).relu_()
 
 
 class Layer(nn.Module):
