@@ -11,6 +11,8 @@ SMALL_SIDE = 64
 """Images up to this side are trained on at their own size. Larger ones count as photos."""
 PHOTO_SIZE = 224
 PHOTO_MODEL = "resnet18.a1_in1k"
+STURDY = {("resnet18", "a1_in1k")}
+"""Weights that are measured to gain from a high rate. One that suits them can ruin others."""
 
 
 class Augmentation(Augment):
@@ -54,6 +56,8 @@ class Architecture:
     fixed_size: bool = False
     """Whether it takes only the side that it was built with."""
     has_weights: bool = False
+    tag: str = ""
+    """Which published weights those are."""
     width: float | None = None
     """Set where earlier weights decide it."""
 
@@ -101,14 +105,20 @@ def resolve(
         )
     default("prob", default_prob(spec.mix_method))
 
-    default("start_size", size)
     if model.width and default("width", model.width) != model.width:
         raise TrainingError(f"init_from has width {model.width:g}. Leave width out.")
-    (_fine_tuning if tuning else _from_scratch)(values, data)
-    default("freeze_bn", values["freeze"] > 0)
-    default("fit_head", tuning)
+    if not tuning or model.name == "fastnet":
+        _from_scratch(values, data)
+    elif values["pretrained"] and (model.name.partition(".")[0], model.tag) in STURDY:
+        _bold_fine_tuning(values, data)
+    else:
+        _gentle_fine_tuning(values, data)
+    default("batch_size", max(32, 2 * devices))
+    default("freeze_bn", False)
+    default("fit_head", False)
     default("schedule", "linear")
-    default("warmup_epochs", values["epochs"] / 20)
+    default("start_size", size)
+    default("warmup_epochs", round(values["epochs"] * (0.15 if tuning else 0.05), 2))
     default("lr_factor", 0.5 if values["schedule"] == "plateau" else 0.1)
     default("label_smoothing", 0)
     usual = {"flip": data.flippable, "shift": 0, "crop_scale": 1, "crop_ratio": 1, "erase": 0}
@@ -117,23 +127,42 @@ def resolve(
 
 
 def _from_scratch(values: dict[str, Any], data: DataFacts) -> None:
-    default = values.setdefault
-    epochs = default("epochs", 10)
-    default("batch_size", max(64 if data.samples < 5000 else 128, 2 * values["devices"]))
+    default, size = values.setdefault, values["image_size"]
+    epochs = default("epochs", _epochs(data, 400_000, most=20 if size >= 12 else 8))
+    long = epochs * data.samples >= 300_000
+    batch_size = 64 if data.samples < 5000 else 256 if long else 128
+    default("batch_size", max(batch_size, 2 * values["devices"]))
     default("freeze", 0)
-    if epochs > 5:
+    default("label_smoothing", 0.1 if long else 0)
+    if epochs > 5 and size >= 20:
         values["augment"].setdefault("shift", 1 / 16)
     if values["model"] == "fastnet":
-        default("width", 2 if epochs * data.samples >= 300_000 else 1)
-    _optimizer(values, "muon", {"muon": (0.2, 0.05), "sgd": (0.1, 5e-4), "adamw": (2e-3, 0.05)})
+        default("width", 1.5 if long else 1)
+        default("start_size", size * 3 // 4 if size >= 32 else size)
+    _optimizer(values, "muon", {"muon": (0.14, 0.03), "sgd": (0.1, 5e-4), "adamw": (2e-3, 0.05)})
 
 
-def _fine_tuning(values: dict[str, Any], data: DataFacts) -> None:
+def _bold_fine_tuning(values: dict[str, Any], data: DataFacts) -> None:
+    default, size = values.setdefault, values["image_size"]
+    default("epochs", _epochs(data, 2400, most=10))
+    default("freeze", 0.5)
+    default("start_size", max(size * 4 // 7, min(size, 128)))
+    values["augment"] = {"crop_scale": 0.5, "crop_ratio": 1.33} | values["augment"]
+    _optimizer(values, "muon", {"muon": (0.1, 0.01), "sgd": (0.05, 1e-4), "adamw": (2e-3, 0.01)})
+
+
+def _gentle_fine_tuning(values: dict[str, Any], data: DataFacts) -> None:
+    """Starts from a classifier that already works, and takes steps that harm no known weights."""
     default = values.setdefault
-    default("epochs", 2)
-    default("batch_size", max(32, 2 * values["devices"]))
-    default("freeze", 0.75)
-    _optimizer(values, "adamw", {"muon": (5e-3, 0.01), "sgd": (2e-3, 1e-4), "adamw": (1e-4, 0.01)})
+    default("epochs", 3)
+    default("freeze_bn", default("freeze", 0.75) > 0)
+    default("fit_head", True)
+    _optimizer(values, "adamw", {"muon": (2e-3, 0.01), "sgd": (2e-3, 1e-4), "adamw": (1e-4, 0.01)})
+
+
+def _epochs(data: DataFacts, samples: int, most: int) -> int:
+    """Enough to see about so many samples, and at least three."""
+    return min(max(round(samples / data.samples), 3), most)
 
 
 def _optimizer(values: dict[str, Any], usual: str, table: dict[str, tuple[float, float]]) -> None:

@@ -128,9 +128,9 @@ class JobSpec(Input):
     freeze: Share | None = None
     """The share of the network's layers, from the input on, that fine-tuning leaves unchanged."""
     freeze_bn: bool | None = None
-    """Keep the running statistics of all BatchNorm layers. The default if `freeze` is above 0."""
+    """Keep the running statistics of all BatchNorm layers."""
     fit_head: bool | None = None
-    """Start a new classifier at a closed-form fit to the features. The default when fine-tuning."""
+    """Start a new classifier at a closed-form fit to the features."""
 
     val_fraction: Annotated[float, Field(ge=0, le=0.9)] = 0.1
     """The share of each class held out where the dataset has no validation split."""

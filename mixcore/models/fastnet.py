@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mixcore.models.convolution import conv3x3
+
 _VARIANCE_FLOOR = 5e-4
 """Keeps whitening from amplifying directions in which the data never varies, as in grey images."""
 _SMALLEST_UNPADDED = 5
@@ -107,7 +109,7 @@ class Layer(nn.Module):
         # kept where it makes the pooled side odd, since trimming there cost accuracy at 28 px.
         side = min(x.shape[2:])
         trim = self.pool and side >= _SMALLEST_UNPADDED and side % 4 != 2
-        x = F.conv2d(x, self.weight, padding=0 if trim else 1)
+        x = conv3x3(x, self.weight, padding=0 if trim else 1)
         if self.pool:  # Pooling first leaves the norm and the ReLU a quarter of the work.
             x = F.max_pool2d(x, 2, ceil_mode=True)
         return F.relu(self.norm(x), inplace=True)

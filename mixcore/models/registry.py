@@ -40,6 +40,7 @@ def describe(name: str) -> Architecture:
         min_size=published.min_input_size[-1] if published.min_input_size else 32,
         fixed_size=published.fixed_input_size,
         has_weights=published.has_weights,
+        tag=published.tag or "",
     )
 
 

@@ -6,7 +6,6 @@ convolving is multiplying: one matrix product over the channels for each point. 
 this on their own, and torch's CPU kernels do not.
 """
 
-import math
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -18,20 +17,26 @@ from torch import Tensor
 
 POINTS = (0, 1, -1, 2, -2, 1 / 2)
 """With infinity. Output tiles of side `n` take the first `n + 1`. More would cost accuracy."""
-CHUNK_VALUES = 2**19
-CHUNK_TILES = 256
+CHUNK_VALUES = 2**18
+CHUNK_TILES = 128
 """For each thread, a chunk of the batch stays in cache, yet makes a matrix product worth while."""
 
 
 @cache
 def _transforms(side: int) -> tuple[Tensor, ...]:
-    """For flattened tiles: from points to outputs, from taps to points, from inputs to points."""
+    """Along one axis: from points to outputs, from taps to points, from inputs to points."""
 
     def evaluate(terms: int) -> Any:
         return np.vstack([np.vander(POINTS[: side + 1], terms, increasing=True), np.eye(terms)[-1]])
 
     lines = evaluate(side).T, evaluate(3), np.linalg.inv(evaluate(side + 2)).T
-    return tuple(torch.from_numpy(np.kron(line, line)).float() for line in lines)
+    return tuple(torch.from_numpy(line).float().contiguous() for line in lines)
+
+
+def _apply(transform: Tensor, tiles: Tensor) -> Tensor:
+    """Transform the first two axes of `tiles`, and flatten the others into one."""
+    outputs, inputs = transform.shape
+    return transform @ (transform @ tiles.reshape(inputs, -1)).view(outputs, inputs, -1)
 
 
 class _Tiling:
@@ -43,7 +48,9 @@ class _Tiling:
     def __init__(self, height: int, width: int, channels: int) -> None:
         def cost(side: int) -> int:
             points = (side + 2) ** 2
-            return -(-height // side) * -(-width // side) * points * (channels + 2 * points)
+            return (
+                -(-height // side) * -(-width // side) * points * (channels + 64)
+            )  # The transforms cost about 64 channels.
 
         self.side = side = min(range(2, len(POINTS)), key=cost)
         self.rows, self.columns = -(-height // side), -(-width // side)
@@ -56,19 +63,19 @@ class _Tiling:
         return zip(*(x.permute(0, 2, 3, 1).split(self.chunk) for x in batches), strict=True)
 
     def cut(self, x: Tensor, padding: int, transform: Tensor) -> Tensor:
-        side, span = self.side, math.isqrt(transform.shape[1])
+        side, span = self.side, transform.shape[1]
         below = (self.rows - 1) * side + span - padding - x.shape[1]
         right = (self.columns - 1) * side + span - padding - x.shape[2]
         if padding or below or right:
             x = F.pad(x, (0, 0, padding, right, padding, below))
         tiles = x.unfold(1, span, side).unfold(2, span, side).permute(4, 5, 0, 1, 2, 3)
-        return (transform @ tiles.reshape(span * span, -1)).view(self.points, -1, x.shape[-1])
+        return _apply(transform, tiles.contiguous()).view(self.points, -1, x.shape[-1])
 
     def join(self, values: Tensor, padding: int, transform: Tensor, out: Tensor) -> None:
         """The reverse of `cut`, into `out`. Where tiles overlap, they add up."""
-        side, span, rows, columns = self.side, math.isqrt(len(transform)), self.rows, self.columns
+        side, span, rows, columns = self.side, len(transform), self.rows, self.columns
         count, height, width, channels = out.shape
-        tiles = (transform @ values.flatten(1)).view(span, span, count, rows, columns, channels)
+        tiles = _apply(transform, values).view(span, span, count, rows, columns, channels)
         tiles = tiles.permute(2, 3, 0, 4, 1, 5)
         if span == side and tiles.numel() == out.numel():
             out.view(tiles.shape).copy_(tiles)
@@ -89,8 +96,8 @@ class _Winograd(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, padding: int) -> Tensor:
         size = [length + 2 * padding - 2 for length in x.shape[2:]]
         tiling = _Tiling(size[0], size[1], x.shape[1])
-        taps = weight.permute(2, 3, 0, 1).reshape(9, -1)
-        filters = (tiling.from_taps @ taps).view(tiling.points, *weight.shape[:2])
+        taps = weight.permute(2, 3, 0, 1).contiguous()
+        filters = _apply(tiling.from_taps, taps).view(tiling.points, *weight.shape[:2])
         shape = (len(x), len(weight), *size)
         y = torch.empty(shape, dtype=x.dtype, memory_format=torch.channels_last)
         for inputs, outputs in tiling.chunks(x, y):
@@ -114,7 +121,7 @@ class _Winograd(torch.autograd.Function):
                 filters_grad.baddbmm_(grad.mT, tiling.cut(inputs, padding, tiling.from_inputs))
             if x_wanted:
                 tiling.join(grad @ filters, padding, tiling.from_inputs.T, inputs_grad)
-        taps_grad = (tiling.from_taps.T @ filters_grad.flatten(1)).view(3, 3, *filters.shape[1:])
+        taps_grad = _apply(tiling.from_taps.T, filters_grad).view(3, 3, *filters.shape[1:])
         weight_grad = taps_grad.permute(2, 3, 0, 1)
         return x_grad if x_wanted else None, weight_grad if weight_wanted else None, None
 

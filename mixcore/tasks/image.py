@@ -30,8 +30,8 @@ from mixcore.spec import JobSpec
 from mixcore.tasks.task import Position
 from mixcore.training.ranks import Ranks
 
-CALIBRATION_SAMPLES = 512
-HEAD_SAMPLES_PER_CLASS = 100
+CALIBRATION_SAMPLES = 1000
+HEAD_SAMPLES = 2000
 
 ImageBatch = tuple[Tensor, Tensor]
 
@@ -100,7 +100,7 @@ class ImageClassification:
         elif isinstance(model, FastNet):
             model.calibrate(self._plain(sample[:CALIBRATION_SAMPLES]))
         if recipe.fit_head and not same_classes:
-            self._fit_head(model, sample[: HEAD_SAMPLES_PER_CLASS * len(self.card.classes)])
+            self._fit_head(model, sample[: max(HEAD_SAMPLES, 20 * len(self.card.classes))])
         return model
 
     def batch(self, rows: Rows, at: Position, upcoming: Rows) -> ImageBatch:
@@ -175,9 +175,9 @@ class ImageClassification:
         self.labels[rows] = (self.labels[rows] + rng.integers(1, classes, len(rows))) % classes
 
     def _size(self, at: Position) -> int:
-        """Three equal stages: the first size, halfway, and the last."""
+        """The first size for a fifth of the run, halfway for another, and then the last."""
         first, last = self.recipe.start_size, self.recipe.image_size
-        return (first, (first + last) // 2, last)[2 - 3 * (at.steps - 1 - at.step) // at.steps]
+        return (first, (first + last) // 2, last)[min(5 * (at.step + 1) // at.steps, 2)]
 
     def _plain(self, rows: Rows) -> Tensor:
         return self.normalise(self.feed.get(rows))

@@ -31,12 +31,18 @@ def build_optimizer(
         groups = [{"params": hidden + outer}, {"params": undecayed, "weight_decay": 0.0}]
     groups = [group for group in groups if group["params"]]
 
+    # One kernel for each weight. A fused step also spares fp16's loss scaler its wait for the GPU.
+    fused = not any(p.is_meta for p in model.parameters())
     if name == "sgd":
-        return torch.optim.SGD(
-            groups, lr, momentum=0.9, nesterov=True, weight_decay=weight_decay, foreach=True
+        sgd = torch.optim.SGD(
+            groups, lr, momentum=0.9, nesterov=True, weight_decay=weight_decay, fused=fused
         )
+        # The fused kernel would leave these unset if the loss scaler skipped the first step.
+        for p in (*hidden, *outer, *undecayed):
+            sgd.state[p]["momentum_buffer"] = torch.zeros_like(p)
+        return sgd
     if name == "adamw":
-        return torch.optim.AdamW(groups, lr, weight_decay=weight_decay, foreach=True)
+        return torch.optim.AdamW(groups, lr, weight_decay=weight_decay, fused=fused)
     return Muon(groups, lr, weight_decay)
 
 
