@@ -1,5 +1,6 @@
 """The service's HTTP interface, from Python. Imports no torch."""
 
+import math
 import secrets
 import time
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel
 
-from mixcore.errors import DataError, ServiceError
+from mixcore.errors import DataError, InvalidInput, ServiceError
 from mixcore.records import ENDED, Dataset, Job, Metrics, Page, Worker
 from mixcore.settings import Settings
 from mixcore.spec import JobSpec
@@ -35,7 +36,7 @@ class Client:
         url = url or settings.url
         self.http = httpx.Client(
             base_url=url,
-            headers={"Authorization": f"Bearer {token or settings.users_secret()}"},
+            headers={"Authorization": f"Bearer {(token or settings.users_secret()).strip()}"},
             trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),  # No proxy.
             timeout=LONG_POLL_SECONDS + 30,
         )
@@ -63,11 +64,13 @@ class Client:
             page = self._call(Page[Job], "GET", "/v1/jobs", params=filters | {"cursor": page.next})
             yield from page.items
 
-    def wait(self, id: str) -> Job:
-        """The job, once it has succeeded, failed or been cancelled."""
-        while (job := self.job(id, LONG_POLL_SECONDS)).state not in ENDED:
-            pass
-        return job
+    def wait(self, id: str, timeout: float = math.inf) -> Job:
+        """The job, once it has succeeded, failed or been cancelled, or once `timeout` is over."""
+        deadline = time.monotonic() + timeout
+        while True:
+            job = self.job(id, min(max(0, deadline - time.monotonic()), LONG_POLL_SECONDS))
+            if job.state in ENDED or time.monotonic() >= deadline:
+                return job
 
     def metrics(self, id: str) -> Metrics:
         return self._call(Metrics, "GET", f"{_job(id)}/metrics")
@@ -87,10 +90,14 @@ class Client:
     def delete(self, id: str) -> None:
         self._send("DELETE", _job(id))
 
-    def download(self, id: str, to: str | Path, artifact: str = MODEL_FILE) -> None:
+    def download(self, id: str, to: str | Path, artifact: str = MODEL_FILE) -> Path:
+        """Save an artifact as the file `to`, or in it if that is a folder."""
         content = self._send("GET", f"{_job(id)}/artifacts/{quote(artifact, safe='')}").content
-        with atomic_write(Path(to)) as file:
+        path = Path(to, artifact) if Path(to).is_dir() else Path(to)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
             file.write(content)
+        return path
 
     def import_dataset(self, name: str, path: str | Path | None = None) -> Dataset:
         """Import the folder `path`, as the service sees it, and wait until it is ready."""
@@ -131,4 +138,6 @@ class Client:
 
 
 def _job(id: str) -> str:
+    if not isinstance(id, str):
+        raise InvalidInput(f"Expected a job's id, got a {type(id).__name__}.")
     return f"/v1/jobs/{quote(id, safe='')}"

@@ -34,5 +34,5 @@ class ServiceError(MixcoreError):
 
 def suggest(name: str, options: Iterable[str]) -> str:
     """A sentence naming the option nearest to a mistyped `name`, or nothing."""
-    nearest = get_close_matches(name.lower()[:100], list(options), n=1)
+    nearest = get_close_matches(name.lower()[:100], list(options), n=1, cutoff=0.65)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -79,6 +79,8 @@ class ImportReport(Record):
     """Samples by split, then by class."""
     skipped: int
     """Files and folders that are not samples: hidden ones, and other file types."""
+    skipped_names: list[str] = []
+    """The first 100 of them."""
     unreadable: dict[str, str]
     """Each image that was left out, with the reason."""
 

@@ -9,6 +9,7 @@ from mixcore.methods import method_names, resolve_alpha
 
 MAX_DEVICES = 1024
 BUILTIN_DATASETS = ("digits", "mnist", "fashion-mnist", "cifar10", "cifar100")
+OTHER_NAMES = {"learning_rate": "lr", "opt": "optimizer", "method": "mix_method", "gpus": "devices"}
 
 DatasetName = Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=100)]
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
@@ -31,7 +32,8 @@ class Input(BaseModel):
         known = cls.model_fields
         for name in given if isinstance(given, dict) else ():
             if name not in known:
-                hint = suggest(str(name), known) or f" The fields are {', '.join(known)}."
+                meant = OTHER_NAMES.get(name, str(name))
+                hint = suggest(meant, known) or f" The fields are {', '.join(known)}."
                 raise ValueError(f"Unknown field {str(name)[:100]!r}.{hint}")
         return given
 

@@ -51,8 +51,8 @@ def confine(path: str | Path, roots: Sequence[Path]) -> Path:
     if inside:
         raise DataError(f"{str(path)!r} does not exist in the import roots ({where}).")
     raise DataError(
-        f"{str(path)!r} is outside the import roots ({where}). Move it there, or add its folder "
-        "to MIXCORE_IMPORT_ROOTS."
+        f"{str(path)!r} is outside the import roots ({where}), or is a link to a place that is. "
+        "Move the files there, or add their folder to MIXCORE_IMPORT_ROOTS."
     )
 
 

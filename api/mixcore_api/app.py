@@ -26,6 +26,7 @@ def create_app(service: Service) -> FastAPI:
         version=version("mixcore"),
         lifespan=lifespan,
         redoc_url=None,
+        redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service

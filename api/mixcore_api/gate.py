@@ -51,5 +51,5 @@ def _authenticate(headers: MutableHeaders, secret: str, hint: str) -> Response |
     given = token.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
     if given and compare_digest(given, secret.encode()):
         return None
-    what = "wrong" if given else "missing"
+    what = "wrong" if given else "missing, or lacks `Bearer` before it"
     return problem(401, f"The token is {what}. {hint}", {"WWW-Authenticate": "Bearer"})

@@ -97,7 +97,9 @@ def pause(tx: Transaction, job: JobRow) -> None:
 
 
 def resume(tx: Transaction, job: JobRow, devices: int | None) -> None:
-    if job.state == "failed" and job.checkpoints:
+    if job.state == "failed":
+        if not job.checkpoints:
+            raise Conflict(f"Job {job.id} failed before its first checkpoint. Submit it again.")
         if not datasets.find(tx, job.dataset_id) or (job.init_from and not find(tx, job.init_from)):
             raise Conflict(f"Cannot resume job {job.id}: its dataset or init_from was deleted.")
         states.move(tx, job, "revive")

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 Pixels = NDArray[np.uint8]
 
-FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
-SUFFIXES = frozenset(
-    suffix for suffix, format in Image.registered_extensions().items() if format in FORMATS
-)
+register_heif_opener()
+FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF")
+SUFFIXES = {suffix for suffix, format in Image.registered_extensions().items() if format in FORMATS}
+# Pictures that cannot be read are named as such, not skipped like clutter.
+SUFFIXES |= {".arw", ".cr2", ".dcm", ".dng", ".exr", ".jp2", ".jxl", ".nef", ".psd", ".svg", ".tga"}
 
 
 def decode(data: bytes, size: int) -> tuple[Pixels, int]:
@@ -48,4 +50,6 @@ def _open(data: bytes) -> Image.Image:
     try:
         return Image.open(BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:
-        raise OSError("not an image" if data else "the file is empty") from None
+        raise OSError(
+            "not an image in a supported format" if data else "the file is empty"
+        ) from None

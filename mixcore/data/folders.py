@@ -1,7 +1,9 @@
 """Class folders: `cat/1.jpg`, or `train/cat/1.jpg` beside `val` and `test`."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,18 +12,21 @@ from mixcore.data.source import SPLITS, Sample, Source, Split
 from mixcore.errors import DataError
 from mixcore.storage import confine
 
-SPLIT_NAMES: dict[str, Split] = {
+SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "eval", "evaluation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+SPLIT_NAME = re.compile(
+    rf"(?:.*[-_ ])?({'|'.join(SPLIT_WORDS)})(?:[-_ ]?(?:set|data|images|split|\d+))?"
+)
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 
 
 class Listing(NamedTuple):
     folders: list[Path]
     images: list[str]
-    others: int
+    others: list[str]
 
 
 def read_folders(top: Path, roots: Sequence[Path]) -> Source:
@@ -41,7 +46,7 @@ class _Tree:
             )
         self.source.classes = [_text(folder.name) for folder in class_folders["train"]]
         self.source.samples = (
-            Sample(split, _text(folder.name), _text(image[len(str(top)) + 1 :]), image)
+            Sample(split, _text(folder.name), self._name(image), image)
             for split, folders in class_folders.items()
             for folder in folders
             for image in self._images(folder, ())
@@ -51,26 +56,40 @@ class _Tree:
         listing = self._list(folder)
         nested = [inner for inner in listing.folders if self._holds_classes(inner)]
         # A folder called "train" that holds images is a class, as among "bus" and "car".
-        if not any(inner.name.lower() in SPLIT_NAMES for inner in nested):
+        plain = [inner for inner in listing.folders if inner.name.lower() in SPLIT_WORDS]
+        if not (
+            set(plain) & set(nested)
+            or 0 < len(plain) == len(listing.folders)
+            or len({_split_of(inner) for inner in nested} - {None}) > 1
+        ):
             if len(listing.folders) == 1 and nested:
-                self.source.skipped += len(listing.images) + listing.others
+                self._skip(listing.images, listing.others)
                 return self._find_splits(nested[0])
-            if not listing.folders or any(
-                f.name.lower() not in SPLIT_NAMES for f in listing.folders
-            ):
-                return {"train": folder}
+            self._check_not_splits(listing.folders)
+            return {"train": folder}
         found: dict[Split, Path] = {}
         for inner in listing.folders:
-            split = SPLIT_NAMES.get(inner.name.lower())
-            if split in found:
+            if (split := _split_of(inner)) in found:
                 raise DataError(f"Both {found[split]} and {inner} look like the {split} split.")
             if split:
                 found[split] = inner
         if "train" not in found:
             raise DataError(f"{folder} has a {next(iter(found))} split but no folder called train.")
-        self.source.skipped += len(listing.folders) - len(found)
-        self.source.skipped += len(listing.images) + listing.others
+        strays = [inner for inner in listing.folders if inner not in found.values()]
+        for stray in strays:
+            self._check_not_splits([found["train"], stray])
+        self._skip(listing.images, listing.others, strays)
         return {split: found[split] for split in SPLITS if split in found}
+
+    def _check_not_splits(self, folders: list[Path]) -> None:
+        """Folders with the same folders inside may be splits or classes. A guess can be wrong."""
+        inside = [{inner.name for inner in self._list(folder).folders} for folder in folders[:10]]
+        if len(inside) > 1 and len(shared := sorted(set.intersection(*inside))) > 1:
+            raise DataError(
+                f"{folders[0]} and {folders[1]} both hold {shared[0]!r} and {shared[1]!r}. If they "
+                "are splits, name them train, val and test. If they are classes, move them into "
+                "a folder called train."
+            )
 
     def _holds_classes(self, folder: Path) -> bool:
         listing = self._list(folder)
@@ -79,40 +98,57 @@ class _Tree:
 
     def _subfolders(self, folder: Path) -> list[Path]:
         listing = self._list(folder)
-        self.source.skipped += len(listing.images) + listing.others
+        self._skip(listing.images, listing.others)
+        # Unpacking an archive often gives train/train/cat.
+        if [inner.name for inner in listing.folders] == [folder.name] and self._holds_classes(
+            listing.folders[0]
+        ):
+            return self._subfolders(listing.folders[0])
         return listing.folders
+
+    def _skip(self, *groups: Iterable[str | Path]) -> None:
+        for path in chain(*groups):
+            self.source.skip(self._name(path))
+
+    def _name(self, path: str | Path) -> str:
+        return _text(str(path)[len(str(self.top)) + 1 :])
 
     def _images(self, folder: Path, above: tuple[Path, ...]) -> Iterator[str]:
         if (real := folder.resolve()) in above:
             raise DataError(f"{folder} links to a folder that holds it.")
         listing = self._list(folder)
-        self.source.skipped += listing.others
+        self._skip(listing.others)
         yield from listing.images
         for inner in listing.folders:
             yield from self._images(inner, (*above, real))
 
     def _list(self, folder: Path) -> Listing:
-        folders, images, others = [], [], 0
+        folders, images, others = [], [], []
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
                     name = entry.name
                     if name.startswith(".") or name in SYSTEM_FOLDERS:
-                        others += 1
+                        others.append(entry.path)
                     elif entry.is_dir():
                         folders.append(Path(self._follow(entry)))
                     elif name[name.rfind(".") :].lower() in SUFFIXES and entry.is_file():
                         images.append(self._follow(entry))
                     else:
-                        others += 1
+                        others.append(entry.path)
         except OSError as error:
             raise DataError(f"{folder} cannot be read: {error.strerror}.") from error
-        return Listing(sorted(folders), sorted(images), others)
+        return Listing(sorted(folders), sorted(images), sorted(others))
 
     def _follow(self, entry: os.DirEntry[str]) -> str:
         if entry.is_symlink():
             confine(entry.path, self.roots)
         return entry.path
+
+
+def _split_of(folder: Path) -> Split | None:
+    match = SPLIT_NAME.fullmatch(folder.name.lower())
+    return SPLIT_WORDS[match[1]] if match else None
 
 
 def _text(name: str) -> str:

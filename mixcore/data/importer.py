@@ -37,6 +37,8 @@ from mixcore.storage import atomic_write
 
 # An import fails when its unreadable images pass both of these.
 UNREADABLE_COUNT, UNREADABLE_SHARE = 5, 0.1
+DARKEST = 4 / 255
+"""Below this root mean square, 8 bits hold next to nothing of the images."""
 
 Table = NDArray[np.void]
 
@@ -73,6 +75,11 @@ def write_store(source: Source, folder: Path) -> dict[str, Any]:
             names.write("".join(f"{json.dumps(sample.name)}\n" for sample in kept).encode())
         table, classes = census.finish()
     mean, square = census.moments[1:] / census.moments[0]
+    if square.max() < DARKEST**2:
+        raise DataError(
+            "The images are all but black. If they are 16-bit files that use a small part of "
+            "their range, scale them to fill it."
+        )
     manifest = Manifest(
         classes=classes,
         side=statistics.median_low(census.sides.elements()),
@@ -84,7 +91,10 @@ def write_store(source: Source, folder: Path) -> dict[str, Any]:
         with atomic_write(folder / name) as file:
             file.write(data)
     report = ImportReport(
-        counts=_counts(table, classes), skipped=source.skipped, unreadable=census.unreadable
+        counts=_counts(table, classes),
+        skipped=source.skipped,
+        skipped_names=source.skipped_names,
+        unreadable=census.unreadable,
     )
     return {
         "task": manifest.task,

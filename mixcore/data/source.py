@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import FileIO
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +13,7 @@ from mixcore.data.decode import encode
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 MAX_FILE_BYTES = 2**30
+NAMED_SKIPS = 100
 
 
 class Sample(NamedTuple):
@@ -41,7 +42,13 @@ class Source:
     flippable: bool = False
     """Whether mirroring an image is known to keep its label."""
     skipped: int = 0
-    """Complete once `samples` has been read."""
+    skipped_names: list[str] = field(default_factory=list)
+    """Like the count, complete once `samples` has been read."""
+
+    def skip(self, name: str) -> None:
+        self.skipped += 1
+        if len(self.skipped_names) < NAMED_SKIPS:
+            self.skipped_names.append(name)
 
 
 def from_arrays(

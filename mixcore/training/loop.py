@@ -63,9 +63,9 @@ class Trainer(Generic[Batch]):
         saved = load_newest(checkpoints) or {}
         self.at = TypeAdapter(Standing).validate_python(saved["standing"]) if saved else Standing()
         ranks.check_agreement("the checkpoint to resume from", self.at.step)
-        self.report(
-            Started(spec=task.recipe.model_dump(), hardware=ranks.hardware(), step=self.at.step)
-        )
+        # Told before the model is built: a retry after running out of memory needs the batch size.
+        spec = self.recipe.model_dump()
+        self.report(Started(spec=spec, hardware=ranks.hardware(), step=self.at.step))
         self.best_weights: dict[str, Tensor] = saved.get("best_weights", {})
         self.learner = Learner(task, ranks, saved.get("learner"))
         self.order = Order(task.rows["train"], self.recipe)
@@ -100,12 +100,8 @@ class Trainer(Generic[Batch]):
 
     def _stride(self) -> range:
         """The steps to take before anything needs their results."""
-        periods = (
-            self._steps_ahead,
-            self.order.steps_per_epoch,
-            self.recipe.checkpoint_every_steps,
-        )
-        step = self.at.step
+        step, every = self.at.step, self.recipe.checkpoint_every_steps
+        periods = (self._steps_ahead, self.order.steps_per_epoch, every)
         return range(step, min(step - step % period + period for period in periods if period))
 
     def _train(self, steps: range) -> tuple[bool, bool]:

@@ -23,7 +23,7 @@ def test_digits_need_no_network(tmp_path):
 def test_a_download_is_imported_with_its_class_names(tmp_path, monkeypatch):
     resources = []
     for name, _ in FashionMNIST.resources:
-        array = np.zeros((3, 28, 28), np.uint8) if "images" in name else np.uint8([0, 1, 9])
+        array = np.full((3, 28, 28), 99, np.uint8) if "images" in name else np.uint8([0, 1, 9])
         header = struct.pack(f">{1 + array.ndim}I", 0x0800 + array.ndim, *array.shape)
         (tmp_path / name).write_bytes(data := gzip.compress(header + array.tobytes()))
         resources.append((name, hashlib.md5(data).hexdigest()))

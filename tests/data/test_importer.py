@@ -25,7 +25,14 @@ def load(tmp_path, top):
 
 
 @pytest.mark.parametrize("wrapper", ["", "export/images/"])
-@pytest.mark.parametrize("names", [("train", "val", "test"), ("Training", "VALID", "Testing")])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train", "val", "test"),
+        ("Training", "VALID", "Testing"),
+        ("training_set", "seg_eval/seg_eval", "Test Images"),
+    ],
+)
 def test_splits_are_found_however_they_are_spelled(top, load, wrapper, names):
     counts = {f"{wrapper}{s}/{c}": n for n, s in enumerate(names, 1) for c in ("cat", "dog")}
     write_classes(top, counts)
@@ -37,6 +44,11 @@ def test_splits_are_found_however_they_are_spelled(top, load, wrapper, names):
 def test_a_class_may_be_called_train(top, load):
     write_classes(top, {"bus": 2, "train": 3, "test": 1})
     assert load()["report"]["counts"] == {"train": {"bus": 2, "test": 1, "train": 3}}
+
+
+def test_classes_may_end_like_splits(top, load):
+    write_classes(top, {"bullet_train": 1, "blood_test": 1})
+    assert load()["classes"] == ["blood_test", "bullet_train"]
 
 
 def test_classes_may_hold_subfolders(top, load):
@@ -59,6 +71,8 @@ def test_one_class_map_comes_from_train(tmp_path, top, load):
         ({"train/a": 1, "train/b": 1, "train/c": 0, "test/c": 1}, "'c' is in the test split"),
         ({"val/a": 1, "val/b": 1}, "no folder called train"),
         ({"train/a": 1, "val/a": 1, "valid/a": 1}, "Both .* look like the val split"),
+        ({f"{s}/{c}": 1 for s in ("fit", "check") for c in "ab"}, "If they are splits, name them"),
+        ({f"{s}/{c}": 1 for s in ("train", "holdout") for c in "ab"}, "holdout both hold 'a'"),
         ({"train": 2, "test": 2}, "holds no class folders"),
         ({".": 3}, "holds no class folders"),
         ({}, "holds no class folders"),
@@ -80,6 +94,24 @@ def test_clutter_is_counted_and_never_a_class(top, load):
     found = load()
     assert (found["classes"], found["splits"]) == (["a", "b"], {"train": 4})
     assert (found["report"]["skipped"], found["report"]["unreadable"]) == (6, {})
+    assert "a/Thumbs.db" in found["report"]["skipped_names"]
+
+
+def test_heic_is_read_and_other_pictures_are_named(top, load):
+    write_classes(top, {"a": 2, "b": 0})
+    Image.effect_noise((64, 64), 50).convert("RGB").save(top / "b/phone.HEIC")
+    (top / "b/scan.dcm").write_bytes(b"DICM")
+    found = load()
+    assert (found["classes"], list(found["report"]["unreadable"])) == (["a", "b"], ["b/scan.dcm"])
+
+
+def test_images_that_eight_bits_would_leave_black_are_refused(top, load):
+    def ten_bits(label, rng, side):
+        return rng.integers(0, 1024, (side, side), dtype=np.uint16)
+
+    write_classes(top, {"a": 2, "b": 2}, draw=ten_bits)
+    with pytest.raises(DataError, match="16-bit"):
+        load()
 
 
 def test_damaged_images_are_named_and_the_rest_stay_aligned(tmp_path, top, load):

@@ -46,6 +46,7 @@ def test_killing_serve_leaves_no_process(cluster):
     family = cluster.family()
     serve.send_signal(signal.SIGKILL)
     until(lambda: not any(map(alive, family)), "every process to end", timeout=20)
+    assert not re.search("Traceback|leak", cluster.log("serve"))
 
 
 def test_a_worker_with_the_wrong_token_says_how_to_get_the_right_one(cluster):

@@ -6,6 +6,7 @@ from celery import Celery
 
 from mixcore.errors import DataError, ServiceError
 from mixcore.models.file import read_card
+from mixcore.processes import cores
 from mixcore.protocol import TASK, queue_of
 from mixcore.settings import Settings
 from support.cluster import TOKEN, Cluster, until
@@ -80,6 +81,16 @@ def test_the_workers_catalogue_refuses_a_mistyped_model(client):
     assert refusal.value.status == 422
 
 
+def test_a_mistyped_filter_is_refused(client):
+    with pytest.raises(ServiceError, match="status: Unknown filter"):
+        list(client.jobs(status="failed"))
+
+
+def test_a_job_that_cannot_start_says_why_when_the_wait_is_over(client):
+    job = client.wait(client.submit(dataset="bands", devices=8).id, timeout=0.2)
+    assert (job.state, "the cluster has 2" in job.waiting_for) == ("queued", True)
+
+
 def test_a_failed_import_names_its_cause(cluster, client):
     write_classes(cluster.data / "lonely", {"only": 2})
     with pytest.raises(DataError, match="at least two classes"):
@@ -99,6 +110,12 @@ def test_jobs_run_side_by_side_and_cancel_frees_their_devices(cluster, client):
         assert client.cancel(id).state == "cancelled"
     until(lambda: not ranks & set(cluster.family("serve")), "the ranks to end", timeout=5)
     assert client.wait(waiting).state == "succeeded"
+
+
+def test_a_lone_job_takes_every_core_and_ranks_share_them(cluster, client):
+    alone = cluster.reach(client.submit(ENDLESS).id, 1)
+    beside = cluster.reach(client.submit(ENDLESS).id, 1)
+    assert (alone.hardware.threads, beside.hardware.threads) == (cores(), max(1, cores() // 2))
 
 
 def test_nothing_listens_beyond_loopback(cluster, client):

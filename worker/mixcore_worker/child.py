@@ -47,7 +47,8 @@ def probe(connection: Connection) -> None:
         else:
             found = torch.cuda.get_device_properties(index)
             gpus.append(Gpu(index, found.name, str(found.uuid)))
-    connection.send((gpus, catalogue(), trouble))
+    with suppress(BrokenPipeError):  # The worker was stopped while it started.
+        connection.send((gpus, catalogue(), trouble))
 
 
 def run_import(
