@@ -25,8 +25,12 @@ def timm(script: Path, data: Path, options: str, tuned: bool, device: str = "cpu
     if tuned:
         half = Ranks(torch.device(device)).best_precision()
         dtype = {"bf16": "bfloat16", "fp16": "float16"}.get(half)
-        # On a CPU, a loader's processes only take cores from the model.
-        arguments += ["--channels-last", "-j", "0" if device == "cpu" else str(cores() - 1)]
+        # On a CPU, the loader's processes take cores from the model.
+        arguments += [
+            "--channels-last",
+            "-j",
+            str(max(1, cores() // 4 if device == "cpu" else cores() - 1)),
+        ]
         arguments += ["--amp", "--amp-dtype", dtype] if dtype else []
         arguments = arguments if dtype else [str(LAUNCHER), *arguments]
 

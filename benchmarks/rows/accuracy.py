@@ -11,13 +11,16 @@ from benchmarks.timm_peer import timm
 
 
 def cifar80(inputs: Inputs) -> Iterator[Comparison]:
-    peer = replace(RESNET18_CIFAR, model="resnet10t", optimizer="muon", epochs=3, lr=0.02)
-    return _race(inputs, "CIFAR-10 to 80%", 2, peer.flags())
+    peer = replace(RESNET18_CIFAR, model="resnet10t", optimizer="muon", epochs=6, lr=0.015)
+    peer = replace(peer, weight_decay=0.01, crop_scale=0.85, crop_ratio=1.1)
+    # Narrower, and with finer maps, it learns as much from an epoch in a third of the time.
+    slim = "--model-kwargs channels=(32,64,128,128) output_stride=8"
+    return _race(inputs, "CIFAR-10 to 80%", 3, f"{peer.flags()} {slim}")
 
 
 def cifar90(inputs: Inputs) -> Iterator[Comparison]:
     peer = replace(RESNET18_CIFAR, epochs=10)
-    return _race(inputs, "CIFAR-10 to 90%, against 10 epochs of ResNet-18", 8, peer.flags())
+    return _race(inputs, "CIFAR-10 to 90%, against 10 epochs of ResNet-18", 12, peer.flags())
 
 
 def _race(inputs: Inputs, title: str, epochs: int, flags: str) -> Iterator[Comparison]:
