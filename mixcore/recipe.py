@@ -58,8 +58,9 @@ class Architecture:
     has_weights: bool = False
     tag: str = ""
     """Which published weights those are."""
+    inherited: bool = False
+    """Whether it starts from an earlier job's weights, which then decide `size` and `width`."""
     width: float | None = None
-    """Set where earlier weights decide it."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,8 @@ def resolve(
 
     if spec.pretrained and not model.has_weights:
         raise TrainingError(f"{model.name} has no published weights. Set pretrained to false.")
-    default("pretrained", photos and model.has_weights and not spec.init_from)
-    tuning = bool(values["pretrained"] or spec.init_from)
+    default("pretrained", photos and model.has_weights and not model.inherited)
+    tuning = bool(values["pretrained"] or model.inherited)
     own_size = model.size if photos or tuning else max(data.side, model.min_size)
     size = default("image_size", max(own_size, spec.start_size or 0))
     if model.fixed_size and default("start_size", size) != size:

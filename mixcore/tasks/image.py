@@ -56,7 +56,7 @@ class ImageClassification:
             size, width = self.earlier.image_size, self.earlier.spec.get("width")
             if architecture.name == "fastnet" and spec.image_size not in (None, size):
                 raise TrainingError(f"init_from was built for {size} px. Leave image_size out.")
-            architecture = replace(architecture, size=size, width=width)
+            architecture = replace(architecture, inherited=True, size=size, width=width)
         facts = DataFacts(len(self.rows["train"]), manifest.side, manifest.flippable)
         precision = ranks.best_precision() if spec.precision == "auto" else spec.precision
         self.recipe = recipe = resolve(spec, architecture, facts, ranks.size, precision)
