@@ -12,8 +12,8 @@ CPU_ROWS = {
     "cifar90": "accuracy",
     "same32": "same_model",
     "photos": "same_model",
-    "loop": "loop",
     "mixer": "mixer",
+    "loop": "loop",  # After the mixer's row, since it changes how this process allocates.
     "startup": "startup",
     "history": "history",
     "growth": "growth",

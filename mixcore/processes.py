@@ -1,7 +1,9 @@
-"""Work on every core, in processes that cannot outlive their parent."""
+"""Getting the most from this machine's cores and memory."""
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import signal
 import threading
 from collections import deque
@@ -21,6 +23,15 @@ Result = TypeVar("Result")
 def cores() -> int:
     """The cores that this process may use, within a container's quota too."""
     return int(joblib.cpu_count())
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large tensor to the kernel, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, never = -1, -4, -1
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, never)
 
 
 def _exit_with_parent() -> None:

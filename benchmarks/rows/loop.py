@@ -12,6 +12,7 @@ from benchmarks.harness import Comparison, Inputs, Sample
 from benchmarks.recipes import MIXING, RESNET18_CIFAR, RESNET18_PHOTOS
 from mixcore.data.importer import import_dataset
 from mixcore.data.store import Store
+from mixcore.processes import keep_freed_memory
 from mixcore.reports import Report
 from mixcore.spec import JobSpec
 from mixcore.tasks.image import ImageClassification
@@ -24,11 +25,12 @@ WARMUP_SHARE = 0.25
 
 
 def loop(inputs: Inputs) -> Iterator[Comparison]:
+    keep_freed_memory()  # As a rank does. Both contenders gain from it.
     cifar, flowers = (imported(inputs, name) for name in ("cifar", "flowers"))
     fastnet = MIXING | {"batch_size": 128, "width": 1, "augment": {"flip": True, "shift": 0.06}}
     yield against_bare("fastnet at 32 px", cifar, fastnet, steps=100)
     yield against_bare("ResNet-18 at 32 px", cifar, RESNET18_CIFAR.spec(), steps=20)
-    yield against_bare("ResNet-18 at 224 px", flowers, RESNET18_PHOTOS.spec(), steps=4)
+    yield against_bare("ResNet-18 at 224 px", flowers, RESNET18_PHOTOS.spec(), steps=8)
 
 
 def imported(inputs: Inputs, name: str) -> Path:

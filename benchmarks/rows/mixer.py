@@ -27,7 +27,9 @@ def mixer(inputs: Inputs) -> Iterator[Comparison]:
                 "per sample", mixcore=ours(inplace=True, mode="sample"), timm=timm(mode="elem")
             )
         else:
-            transform = (v2.MixUp if method == "mixup" else v2.CutMix)(alpha=1, num_classes=CLASSES)
+            transform = (v2.MixUp if method == "mixup" else v2.CutMix)(
+                alpha=1.0, num_classes=CLASSES
+            )
             yield race(
                 "out of place", mixcore=ours(), torchvision=transform, clone=lambda x, _: x.clone()
             )

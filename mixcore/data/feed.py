@@ -12,6 +12,7 @@ from mixcore.mixing.tensors import upload
 
 RESIDENT_SHARE = 0.2
 """A dataset lives on the GPU if it takes less than this share of the free memory."""
+CACHED_BYTES = 2**30
 
 
 class Feed:
@@ -26,6 +27,8 @@ class Feed:
             step = max(1, 2**26 // pixels[0].nbytes)
             for start in range(0, len(pixels), step):
                 self._resident[start : start + step] = torch.tensor(pixels[start : start + step])
+        # On a CPU, another thread takes a core from the model, which pays only if a disk is slow.
+        self._reads_ahead = self._resident is None and (on_gpu or pixels.nbytes > CACHED_BYTES)
 
     def get(self, rows: Rows) -> Tensor:
         """(N, H, W, 3) bytes that the caller may overwrite."""
@@ -39,7 +42,7 @@ class Feed:
 
     def prefetch(self, rows: Rows) -> None:
         """Start reading the rows that `get` will be asked for next."""
-        if self._resident is None:
+        if self._reads_ahead:
             self._next = rows, self._reader.submit(self._read, rows)
 
     def _read(self, rows: Rows) -> Tensor:

@@ -115,7 +115,8 @@ class Mixer:
             return x, targets
         work = [(step.mix, Pairs(step.rows, plan.partners, x.device)) for step in plan.steps]
         path = _edit if x.is_cpu and not x.requires_grad else _blend
-        return path(x, work, self.inplace and can_overwrite(x)), mix_targets(targets, plan)
+        mixed = path(x, work, self.inplace and can_overwrite(x))
+        return mixed, mix_targets(targets, y, self.label_smoothing, plan)
 
     def targets(self, y: Tensor) -> Tensor:
         """The smoothed (N, classes) float32 targets of unmixed labels."""

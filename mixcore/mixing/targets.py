@@ -1,5 +1,6 @@
 """From labels to the dense targets that a loss takes."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,8 +28,16 @@ def dense_targets(y: Tensor, num_classes: int, smoothing: float, device: torch.d
     return targets.scatter_(1, y.unsqueeze(1), 1 - smoothing + floor)
 
 
-def mix_targets(targets: Tensor, plan: Plan) -> Tensor:
-    """Move each target towards its partner's, by the partner's share."""
+def mix_targets(targets: Tensor, y: Tensor, smoothing: float, plan: Plan) -> Tensor:
+    """Move each of `y`'s `targets` towards its partner's, by the partner's share."""
+    if y.ndim == 1 and y.is_cpu and targets.is_cpu:
+        # Only two numbers of a row change, however many classes there are.
+        labels, values, rows = y.long().numpy(), targets.numpy(), np.arange(len(y))
+        theirs = labels[plan.partners]
+        moved = plan.shares() * (1 - smoothing) * (labels != theirs)
+        values[rows, labels] = (values[rows, labels] - moved).clip(0)
+        values[rows, theirs] += moved
+        return targets
     partners = targets.index_select(0, upload(plan.partners, targets.device))
     return targets.lerp(partners, upload(plan.shares()[:, None], targets.device, targets.dtype))
 

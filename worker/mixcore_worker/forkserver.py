@@ -12,9 +12,6 @@ from typing import Any
 
 CHILD = "mixcore_worker.child"
 ENVIRONMENT = {
-    # Without these, glibc returns every large tensor to the kernel and faults it in again.
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**40),
     # numpy does only small sums here, and its idle threads would spin against torch's.
     "OPENBLAS_NUM_THREADS": "1",
     # DDP would advise every job against a flag that exact resume depends on.
