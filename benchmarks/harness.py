@@ -36,6 +36,7 @@ def measure(comparison: Comparison, repeats: int) -> dict[str, list[Sample]]:
     for repeat in range(repeats):
         for name in list(samples)[:: -1 if repeat % 2 else 1]:
             samples[name].append(comparison.contenders[name]())
+            print(f"{name}: {samples[name][-1]}", file=sys.stderr, flush=True)
     return samples
 
 

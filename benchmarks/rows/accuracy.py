@@ -11,7 +11,7 @@ from benchmarks.timm_peer import timm
 
 
 def cifar80(inputs: Inputs) -> Iterator[Comparison]:
-    peer = replace(RESNET18_CIFAR, model="resnet10t", optimizer="muon", epochs=6, lr=0.015)
+    peer = replace(RESNET18_CIFAR, model="resnet10t", optimizer="muon", epochs=4, lr=0.015)
     peer = replace(peer, weight_decay=0.01, crop_scale=0.85, crop_ratio=1.1)
     # Narrower, and with finer maps, it learns as much from an epoch in a third of the time.
     slim = "--model-kwargs channels=(32,64,128,128) output_stride=8"
