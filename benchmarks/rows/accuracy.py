@@ -20,7 +20,7 @@ def cifar80(inputs: Inputs) -> Iterator[Comparison]:
 
 def cifar90(inputs: Inputs) -> Iterator[Comparison]:
     peer = replace(RESNET18_CIFAR, epochs=10)
-    return _race(inputs, "CIFAR-10 to 90%, against 10 epochs of ResNet-18", 12, peer.flags())
+    return _race(inputs, "CIFAR-10 to 90%, against 10 epochs of ResNet-18", 18, peer.flags())
 
 
 def _race(inputs: Inputs, title: str, epochs: int, flags: str) -> Iterator[Comparison]:
