@@ -28,6 +28,7 @@ def loop(inputs: Inputs) -> Iterator[Comparison]:
     keep_freed_memory()  # As a rank does. Both contenders gain from it.
     cifar, flowers = (imported(inputs, name) for name in ("cifar", "flowers"))
     fastnet = MIXING | {"batch_size": 128, "width": 1, "augment": {"flip": True, "shift": 0.06}}
+    fastnet["start_size"] = 32  # Smaller early batches would flatter the loop.
     yield against_bare("fastnet at 32 px", cifar, fastnet, steps=100)
     yield against_bare("ResNet-18 at 32 px", cifar, RESNET18_CIFAR.spec(), steps=20)
     yield against_bare("ResNet-18 at 224 px", flowers, RESNET18_PHOTOS.spec(), steps=8)
