@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from mixcore.errors import TrainingError
 from mixcore.methods import default_prob, resolve_alpha
-from mixcore.spec import Augment, JobSpec, Precision
+from mixcore.spec import NO_AUGMENT, Augment, JobSpec, Precision
 
 SMALL_SIDE = 64
 """Images up to this side are trained on at their own size. Larger ones count as photos."""
@@ -122,7 +122,7 @@ def resolve(
     default("warmup_epochs", round(values["epochs"] * (0.15 if tuning else 0.05), 2))
     default("lr_factor", 0.5 if values["schedule"] == "plateau" else 0.1)
     default("label_smoothing", 0)
-    usual = {"flip": data.flippable, "shift": 0, "crop_scale": 1, "crop_ratio": 1, "erase": 0}
+    usual = NO_AUGMENT.model_dump() | {"flip": data.flippable}
     values["augment"] = usual | values["augment"]
     return Recipe.model_validate(values)
 
