@@ -85,6 +85,13 @@ class ImportReport(Record):
     """Each image that was left out, with the reason."""
 
 
+class ImportProgress(Record):
+    stage: str
+    """Such as `unpacking`, `reading` or `comparing`."""
+    done: int
+    total: int | None = None
+
+
 class Dataset(Record):
     id: str
     name: str
@@ -92,6 +99,9 @@ class Dataset(Record):
     task: str | None = None
     classes: list[str] = []
     splits: dict[str, int] = {}
+    fingerprint: str | None = None
+    """A hash of the content. Imports that share it hold the same samples, labels and splits."""
+    progress: ImportProgress | None = None
     report: ImportReport | None = None
     error: str | None
     created_at: datetime

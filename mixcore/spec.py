@@ -13,6 +13,7 @@ OTHER_NAMES = {"learning_rate": "lr", "opt": "optimizer", "method": "mix_method"
 
 DatasetName = Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=100)]
 Id = Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+ColumnName = Annotated[str, Field(min_length=1, max_length=200)]
 Share = Annotated[float, Field(ge=0, le=1)]
 ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
 DeviceCount = Annotated[int, Field(ge=1, le=MAX_DEVICES)]
@@ -36,6 +37,20 @@ class Input(BaseModel):
                 hint = suggest(meant, known) or f" The fields are {', '.join(known)}."
                 raise ValueError(f"Unknown field {str(name)[:100]!r}.{hint}")
         return given
+
+
+class Columns(Input):
+    """Which columns of a label file or a parquet file hold what. Default: go by their names."""
+
+    file: ColumnName | None = None
+    """Each sample's file name or id. In parquet, the column of the files themselves."""
+    label: ColumnName | Annotated[list[ColumnName], Field(max_length=10_000)] | None = None
+    """The labels, or a list of columns, one for each class."""
+    split: ColumnName | None = None
+    group: ColumnName | None = None
+    """Samples that must stay on one side of the validation split, such as one patient's."""
+    separator: Annotated[str, Field(min_length=1, max_length=10)] | None = None
+    """What stands between several labels in one cell. `none` makes each cell one label."""
 
 
 class Augment(Input):

@@ -14,6 +14,9 @@ from mixcore.errors import DataError, StorageError
 ARTIFACTS = "artifacts"
 """The folder, inside a job's attempt, of the files that its user gets."""
 MODEL_FILE = "model.safetensors"
+EVALUATION_FILE = "evaluation.json"
+CONTACT_SHEET = "contact-sheet.jpg"
+"""In the folder of an import."""
 
 
 @dataclass(frozen=True)

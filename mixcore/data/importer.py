@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
@@ -32,7 +32,8 @@ from mixcore.data.store import (
 from mixcore.errors import DataError, suggest
 from mixcore.processes import map_chunks
 from mixcore.recipe import usual_size
-from mixcore.records import ImportReport
+from mixcore.records import ImportProgress, ImportReport
+from mixcore.spec import Columns
 from mixcore.storage import atomic_write
 
 # An import fails when its unreadable images pass both of these.
@@ -44,7 +45,12 @@ Table = NDArray[np.void]
 
 
 def import_dataset(
-    name: str, path: Path | None, roots: Sequence[Path], folder: Path
+    name: str,
+    path: Path | None,
+    roots: Sequence[Path],
+    folder: Path,
+    columns: Columns | None = None,
+    progress: Callable[[ImportProgress], None] = lambda progress: None,
 ) -> dict[str, Any]:
     """Import `path`, or else the built-in dataset `name`, into `folder`, and describe it."""
     folder.mkdir(parents=True, exist_ok=True)
