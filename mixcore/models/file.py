@@ -19,6 +19,8 @@ class ModelCard(BaseModel):
     """Stored as JSON in the file's metadata. Inputs are RGB in 0 to 1, resized to a square."""
 
     version: int = VERSION
+    task: str = "classification"
+    """Or `multilabel`, whose scores are sigmoids."""
     model: str
     classes: list[str]
     image_size: int
