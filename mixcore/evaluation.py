@@ -1,4 +1,6 @@
-"""The evaluation report of a finished job, as it is stored and served. Imports no torch."""
+"""What shows a job's work: its evaluation report, and a preview of its batches."""
+
+from base64 import b64decode
 
 from mixcore.records import Record
 
@@ -33,6 +35,9 @@ class Mistake(Record):
     image: str
     """A thumbnail, as a `data:` URL."""
 
+    def jpeg(self) -> bytes:
+        return _content(self.image)
+
 
 class SplitReport(Record):
     samples: int
@@ -51,3 +56,19 @@ class Evaluation(Record):
     version: int = 1
     splits: dict[str, SplitReport]
     """`val` and `test`, where the job has them, scored with the weights that it kept."""
+
+
+class Preview(Record):
+    step: int
+    """The step that trains on this batch, from 0."""
+    image: str
+    """A PNG of the batch's first samples, as a `data:` URL."""
+    weights: list[dict[str, float]]
+    """For each of those samples, the weight of each label in its target, before smoothing."""
+
+    def png(self) -> bytes:
+        return _content(self.image)
+
+
+def _content(data_url: str) -> bytes:
+    return b64decode(data_url.partition(",")[2])

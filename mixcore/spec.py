@@ -112,6 +112,8 @@ class JobSpec(Input):
     """Split each rank's batch into this many passes, to save memory."""
     precision: Precision | Literal["auto"] = "auto"
     """`auto` is mixed precision where the hardware gains from it."""
+    compile: bool = False
+    """Fuse the model's kernels with `torch.compile`. That takes a while, so it suits long runs."""
     sync_bn: bool = False
     """Share BatchNorm statistics between GPUs."""
 

@@ -29,6 +29,9 @@ class Normalise:
         torch.addcmul(self.shift.repeat(width), rows, self.scale.repeat(width), out=rows)
         return rows.view(images.shape).permute(0, 3, 1, 2)
 
+    def undo(self, batch: Tensor) -> Tensor:
+        return ((batch.permute(0, 2, 3, 1) - self.shift) / self.scale).round().clamp(0, 255).byte()
+
 
 def augment(
     images: Tensor,

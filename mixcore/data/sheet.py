@@ -1,5 +1,6 @@
 """Many small pictures with their captions, as one."""
 
+from base64 import b64encode
 from collections.abc import Sequence
 from io import BytesIO
 
@@ -39,5 +40,9 @@ def thumbnail(pixels: Pixels) -> Image.Image:
 
 def to_bytes(image: Image.Image, format: str) -> bytes:
     file = BytesIO()
-    image.save(file, format, quality=88)
+    image.save(file, format, quality=88, compress_level=1)
     return file.getvalue()
+
+
+def data_url(image: Image.Image, format: str) -> str:
+    return f"data:image/{format.lower()};base64,{b64encode(to_bytes(image, format)).decode()}"

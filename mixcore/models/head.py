@@ -1,6 +1,8 @@
 """A closed-form start for the new classifier of a pretrained network."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 # Features are not Gaussian, so the exact logits are too confident to fine-tune from.
@@ -10,23 +12,53 @@ _UNSEEN_COUNT = 1e-3
 
 @torch.no_grad()
 def fit_head(classifier: nn.Linear, features: Tensor, labels: Tensor) -> None:
-    """Set `classifier` by linear discriminant analysis of (N, inputs) features and (N,) labels.
+    """Set `classifier` by linear discriminant analysis of (N, inputs) features.
 
-    The features must be those that training will see: the same image size, and BatchNorm in the
-    same mode.
+    `labels` is (N,), or multi-hot. The features must be those that training will see: the same
+    image size, and BatchNorm in the same mode.
     """
-    features, labels = features.cpu().double(), labels.cpu().long()
+    features, labels = features.cpu().double(), labels.cpu()
     centre = features.mean(0)
-    features = features - centre
-    counts = torch.bincount(labels, minlength=classifier.out_features)
-    means = features.new_zeros(classifier.weight.shape).index_add_(0, labels, features)
+    if labels.ndim == 1:
+        weight, bias = _one_of_many(features - centre, labels.long(), classifier.out_features)
+    else:
+        weight, bias = _each_against_the_rest(features - centre, labels.double())
+    classifier.weight.copy_(weight * _SOFTEN)
+    if classifier.bias is not None:
+        classifier.bias.copy_((bias - weight @ centre) * _SOFTEN)
+
+
+@torch.no_grad()
+def start_at_priors(classifier: nn.Module, frequencies: NDArray[np.float64]) -> None:
+    """Spare a multi-label run the steps that would only teach it that most labels are rare."""
+    for name, bias in classifier.named_parameters():
+        if name.endswith("bias") and bias.shape == frequencies.shape:
+            bias.copy_(torch.from_numpy(frequencies).logit(_UNSEEN_COUNT))
+
+
+def _one_of_many(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    counts = torch.bincount(labels, minlength=classes)
+    means = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
     means /= counts.clamp(min=1)[:, None]
-    residuals = features - means[labels]
-    covariance = residuals.T @ residuals / len(features)
+    weight = _directions(features - means[labels], features, means)
+    prior = (counts.clamp(min=_UNSEEN_COUNT) / counts.max()).log()
+    return weight, prior - (weight * means / 2).sum(1)
+
+
+def _each_against_the_rest(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    present, absent = (
+        y.T @ features / y.sum(0).clamp(min=1)[:, None] for y in (labels, 1 - labels)
+    )
+    gap, share = present - absent, labels.mean(0)
+    weight = _directions(features, features, gap)
+    # Sherman and Morrison's formula takes a class's own gap out of the shared covariance.
+    weight /= (1 - share * (1 - share) * (weight * gap).sum(1))[:, None]
+    return weight, share.logit(_UNSEEN_COUNT) - (weight * (present + absent) / 2).sum(1)
+
+
+def _directions(residuals: Tensor, features: Tensor, means: Tensor) -> Tensor:
+    covariance = residuals.T @ residuals / len(residuals)
     # Shrinking by the mean variance lets there be fewer samples than features.
     covariance.diagonal().add_(features.square().mean() + 1e-12)
-    weight = torch.linalg.solve(covariance, means.T).T * _SOFTEN
-    classifier.weight.copy_(weight)
-    if classifier.bias is not None:
-        prior = (counts.clamp(min=_UNSEEN_COUNT) / counts.max()).log()
-        classifier.bias.copy_(prior * _SOFTEN - (weight * (centre + means / 2)).sum(1))
+    directions: Tensor = torch.linalg.solve(covariance, means.T).T
+    return directions

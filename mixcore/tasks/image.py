@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -17,36 +17,40 @@ from mixcore.data.source import Split
 from mixcore.data.store import Rows, Store
 from mixcore.errors import TrainingError
 from mixcore.mixing.mixer import Mixer
-from mixcore.mixing.tensors import send, upload
+from mixcore.mixing.plan import Plan
+from mixcore.mixing.tensors import upload
 from mixcore.models import registry
 from mixcore.models.convolution import tune_for_cpu
 from mixcore.models.fastnet import FastNet
 from mixcore.models.file import ModelCard, read_card, write_model
-from mixcore.models.head import fit_head
+from mixcore.models.head import fit_head, start_at_priors
 from mixcore.models.transfer import classifier_of, load_matching
 from mixcore.recipe import DataFacts, choose_model, resolve
 from mixcore.seeds import Stream, generator
 from mixcore.spec import JobSpec
-from mixcore.tasks.task import Position
+from mixcore.tasks.objectives import MultiLabel, Objective, SingleLabel
+from mixcore.tasks.task import Position, Scores
 from mixcore.training.ranks import Ranks
 
 CALIBRATION_SAMPLES = 1000
 HEAD_SAMPLES = 2000
+GPU_SCORING_BATCHES = 2
+"""Scoring keeps no activations, so this many batches fit in the memory of one."""
 
 ImageBatch = tuple[Tensor, Tensor]
 
 
 class ImageClassification:
-    metrics: tuple[str, ...] = ("accuracy",)
-
     def __init__(self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None) -> None:
-        self.ranks, self.init_from = ranks, init_from
+        self.store, self.ranks, self.init_from = store, ranks, init_from
         manifest, seed = store.manifest, spec.seed
+        self.objective: Objective = MultiLabel() if manifest.task == "multilabel" else SingleLabel()
+        self.metrics, self.score = self.objective.metrics, self.objective.score
         self.rows = store.split(spec.val_fraction)
         if spec.train_limit:
             chosen = generator(seed, Stream.SUBSET).permutation(self.rows["train"])
             self.rows["train"] = np.sort(chosen[: spec.train_limit])
-        self.labels = np.array(store.samples["label"], np.int64)
+        self.labels = np.array(store.labels())
         self._corrupt_labels(spec, len(manifest.classes))
         self.flip_phases = generator(seed, Stream.FLIP).integers(2, size=len(self.labels))
 
@@ -66,6 +70,7 @@ class ImageClassification:
         if recipe.pretrained:
             mean, std = registry.published_statistics(recipe.model)
         self.card = ModelCard(
+            task=manifest.task,
             model=recipe.model,
             classes=manifest.classes,
             image_size=recipe.image_size,
@@ -74,7 +79,6 @@ class ImageClassification:
             spec=recipe.model_dump(),
         )
         self.normalise = Normalise(mean, std, ranks.device)
-        self.feed = Feed(store.pixels(recipe.image_size), ranks.device)
         self.mixer = Mixer(
             recipe.mix_method,
             len(manifest.classes),
@@ -84,6 +88,10 @@ class ImageClassification:
             label_smoothing=recipe.label_smoothing,
             inplace=True,
         )
+
+    @cached_property
+    def feed(self) -> Feed:
+        return Feed(self.store.pixels(self.recipe.image_size), self.ranks.device)
 
     def build_model(self, initialise: bool) -> nn.Module:
         recipe = self.recipe
@@ -99,6 +107,8 @@ class ImageClassification:
             load_matching(model, load_file(self.init_from), same_classes)
         elif isinstance(model, FastNet):
             model.calibrate(self._plain(sample[:CALIBRATION_SAMPLES]))
+        if self.labels.ndim == 2 and not same_classes:
+            start_at_priors(classifier_of(model), self.labels[self.rows["train"]].mean(0))
         if recipe.fit_head and not same_classes:
             self._fit_head(model, sample[: max(HEAD_SAMPLES, 20 * len(self.card.classes))])
         return model
@@ -111,31 +121,29 @@ class ImageClassification:
         flips = (self.flip_phases[rows] + at.epoch) % 2 == 1
         rng = generator(recipe.seed, Stream.AUGMENT, *key)
         x = augment(images, recipe.augment, flips, self._size(at), self.normalise, rng)
-        labels = torch.from_numpy(self.labels[rows])
+        return self.mixer.apply(x, torch.from_numpy(self.labels[rows]), self.plan(len(rows), at))
+
+    def plan(self, samples: int, at: Position) -> Plan:
+        """How this rank mixes its batch."""
+        recipe, size = self.recipe, self._size(at)
         if at.epoch >= recipe.epochs - recipe.mix_off_epochs:
-            return x, send(self.mixer.targets(labels), x.device)
-        self.mixer.reseed(recipe.seed, *key)
-        return self.mixer(x, labels)
+            return Plan(np.arange(samples), ())
+        self.mixer.reseed(recipe.seed, at.step, self.ranks.rank)
+        return self.mixer.draw((samples, 3, size, size))
 
     def loss(self, model: nn.Module, batch: ImageBatch, part: slice) -> Tensor:
         x, target = batch[0][part], batch[1][part]
         if len(x) == 1:  # BatchNorm refuses a lone value, and a copy changes no mean.
             x, target = torch.cat([x, x]), torch.cat([target, target])
-        logits = model(x).float()
-        # A prediction earns the weight that its class has in the target, before smoothing.
-        smoothing = self.recipe.label_smoothing
-        credit = target.gather(1, logits.argmax(1, keepdim=True)).mean()
-        credit = (credit - smoothing / target.shape[1]) / (1 - smoothing)
-        return torch.stack([F.cross_entropy(logits, target), credit.clamp(0, 1)])
+        return self.objective.loss(model(x).float(), target, self.recipe.label_smoothing)
 
-    def evaluate(self, model: nn.Module, split: Split) -> dict[str, float]:
-        totals = torch.zeros(2, dtype=torch.float64, device=self.ranks.device)
-        for rows, x in self._plain_batches(self.ranks.share(self.rows[split])):
-            logits, labels = model(x).float(), upload(self.labels[rows], x.device)
-            totals[0] += F.cross_entropy(logits, labels, reduction="sum")
-            totals[1] += (logits.argmax(1) == labels).sum()
-        loss, accuracy = (self.ranks.sum(totals) / len(self.rows[split])).tolist()
-        return {"loss": loss, "accuracy": accuracy}
+    def evaluate(self, model: nn.Module, split: Split) -> Scores:
+        outcomes = [
+            self.objective.outcomes(model(x).float(), upload(self.labels[rows], x.device))
+            for rows, x in self._plain_batches(self.ranks.share(self.rows[split]))
+        ]
+        everyone = self.ranks.gather(outcomes, len(self.rows[split]))
+        return self.objective.scores(everyone.cpu().numpy(), self.store, self.rows[split])
 
     def export(self, weights: dict[str, Tensor], path: Path) -> None:
         write_model(path, weights, self.card)
@@ -152,9 +160,7 @@ class ImageClassification:
         head = classifier_of(model)
         if not isinstance(head, nn.Linear):
             return
-        # Each rank fills in its own rows, and the sum gives all of them to every rank.
-        features = torch.zeros(len(rows), head.in_features, device=self.ranks.device)
-        mine, seen = self.ranks.share(np.arange(len(rows))), []
+        seen = []
 
         def keep(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             # A few models classify every position. The mean is also a copy, which frees the rest.
@@ -163,16 +169,14 @@ class ImageClassification:
         model.eval()
         autocast = self.ranks.autocast(self.recipe.precision)
         with head.register_forward_pre_hook(keep), torch.no_grad(), autocast:
-            for _, x in self._plain_batches(rows[mine]):
+            for _, x in self._plain_batches(self.ranks.share(rows)):
                 model(x)
-        if seen:
-            features[mine] = torch.cat(seen)
-        fit_head(head, self.ranks.sum(features), torch.from_numpy(self.labels[rows]))
+        fit_head(head, self.ranks.gather(seen, len(rows)), torch.from_numpy(self.labels[rows]))
 
     def _corrupt_labels(self, spec: JobSpec, classes: int) -> None:
         rng, train = generator(spec.seed, Stream.LABEL_NOISE), self.rows["train"]
         rows = rng.choice(train, round(spec.label_noise * len(train)), replace=False)
-        self.labels[rows] = (self.labels[rows] + rng.integers(1, classes, len(rows))) % classes
+        self.labels[rows] = self.objective.corrupt(self.labels[rows], classes, rng)
 
     def _size(self, at: Position) -> int:
         """The first size for a fifth of the run, halfway for another, and then the last."""
@@ -184,6 +188,8 @@ class ImageClassification:
 
     def _plain_batches(self, rows: Rows) -> Iterator[tuple[Rows, Tensor]]:
         size = math.ceil(self.recipe.batch_size / self.ranks.size / self.recipe.micro_batches)
+        if self.ranks.device.type == "cuda":
+            size *= GPU_SCORING_BATCHES
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
             self.ranks.pulse()

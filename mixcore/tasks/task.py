@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mixcore.data.source import Split
 from mixcore.data.store import Rows
+from mixcore.evaluation import SplitReport
 from mixcore.recipe import Recipe
 
 Batch = TypeVar("Batch")
@@ -21,11 +22,22 @@ class Position:
     """From 0."""
 
 
+class Scores(Protocol):
+    """How a model did on one split."""
+
+    measures: dict[str, float]
+    """The loss, the task's `score`, and whatever else is cheap enough for every epoch."""
+
+    def report(self) -> SplitReport: ...
+
+
 class Task(Protocol[Batch]):
     recipe: Recipe
     rows: dict[Split, Rows]
     metrics: tuple[str, ...]
-    """What `loss` measures beside the loss. The first one chooses the best epoch."""
+    """What `loss` measures beside the loss."""
+    score: str
+    """The measure that chooses the best epoch."""
 
     def build_model(self, initialise: bool) -> nn.Module:
         """The model on its device. Unless `initialise`, a checkpoint will give its weights."""
@@ -36,7 +48,7 @@ class Task(Protocol[Batch]):
     def loss(self, model: nn.Module, batch: Batch, part: slice) -> Tensor:
         """The mean loss over `part` of the batch, followed by the mean of each metric."""
 
-    def evaluate(self, model: nn.Module, split: Split) -> dict[str, float]:
-        """The loss and the metrics of a whole split. Every rank calls this, and gets the same."""
+    def evaluate(self, model: nn.Module, split: Split) -> Scores:
+        """Every rank calls this, and gets the same."""
 
     def export(self, weights: dict[str, Tensor], path: Path) -> None: ...

@@ -14,9 +14,10 @@ from torch.nn.parallel import DistributedDataParallel
 from mixcore.data.source import Split
 from mixcore.models.transfer import freeze
 from mixcore.seeds import Stream, generator
-from mixcore.tasks.task import Batch, Task
+from mixcore.tasks.task import Batch, Scores, Task
 from mixcore.training.checkpoints import State
-from mixcore.training.optimizers import build_optimizer
+from mixcore.training.graphs import Graphed
+from mixcore.training.optimizers import build_optimizer, scaled_rates
 from mixcore.training.ranks import Ranks
 
 
@@ -38,6 +39,11 @@ class Learner(Generic[Batch]):
         # The same on every rank, since synchronised BatchNorm communicates in each pass.
         fewest = min(recipe.batch_size, len(task.rows["train"])) // ranks.size
         self._passes = max(1, min(recipe.micro_batches, fewest))
+        self._loss = torch.compile(task.loss, dynamic=False) if recipe.compile else task.loss
+        # DDP decides on the host what to send, so it cannot be replayed.
+        alone_on_gpu = ranks.device.type == "cuda" and not self.parallel
+        self.graphed = Graphed(self._learn, ranks.device) if alone_on_gpu else None
+        self._lr_share = torch.zeros((), device=ranks.device)
         if state:
             for name, part in self._parts().items():
                 part.load_state_dict(state[name])
@@ -54,36 +60,26 @@ class Learner(Generic[Batch]):
         Returns the task's measures, weighted so that their sum over the ranks is the batch's mean.
         """
         self._seed_dropout(step)
-        for group, peak in zip(self.optimizer.param_groups, self.peaks, strict=True):
-            group["lr"] = peak * lr_share
-        passes = self._passes
-        measured = []
-        for start, stop in pairwise(math.ceil(i * samples / passes) for i in range(passes + 1)):
-            self.ranks.pulse()
-            with self.parallel.no_sync() if self.parallel and stop < samples else nullcontext():
-                with self.ranks.autocast(self.recipe.precision):
-                    means = self.task.loss(self.parallel or self.model, batch, slice(start, stop))
-                means = means * (weight * (stop - start) / samples)
-                # DDP averages over the ranks, where the weights call for a sum.
-                self.scaler.scale(means[0] * self.ranks.size).backward()
-            measured.append(means.detach())
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
-        self.optimizer.zero_grad()
+        self.ranks.pulse()
+        if self.graphed:
+            # A graph would fix a plain number at its first value.
+            measures = self.graphed(batch, samples, weight, self._lr_share.fill_(lr_share))
+        else:
+            measures = self._learn(batch, samples, weight, lr_share)
         if self.average:
             self.average.update(self.model, step + 1)
-        return sum(measured[1:], measured[0])
+        return measures
 
-    def evaluate(self, split: Split) -> dict[str, float]:
-        """The task's measures, named like `val_loss`. Empty if the split is."""
+    def evaluate(self, split: Split, exact: bool = False) -> Scores | None:
+        """None if the split is empty. `exact` scores in float32, as predictions are made."""
         if not len(self.task.rows[split]):
-            return {}
+            return None
         self.ranks.follow_leader(self.scored.buffers())
         self.scored.eval()
-        with torch.no_grad(), self.ranks.autocast(self.recipe.precision):
-            measures = self.task.evaluate(self.scored, split)
+        with torch.no_grad(), self.ranks.autocast("fp32" if exact else self.recipe.precision):
+            scores = self.task.evaluate(self.scored, split)
         self._enter_training()
-        return {f"{split}_{name}": value for name, value in measures.items()}
+        return scores
 
     def weights(self) -> dict[str, Tensor]:
         return {
@@ -92,6 +88,23 @@ class Learner(Generic[Batch]):
 
     def state_dict(self) -> State:
         return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def _learn(self, batch: Batch, samples: int, weight: float, lr_share: float | Tensor) -> Tensor:
+        passes, measured = self._passes, []
+        for start, stop in pairwise(math.ceil(i * samples / passes) for i in range(passes + 1)):
+            with self.parallel.no_sync() if self.parallel and stop < samples else nullcontext():
+                with self.ranks.autocast(self.recipe.precision):
+                    means = self._loss(self.parallel or self.model, batch, slice(start, stop))
+                means = means * (weight * (stop - start) / samples)
+                # DDP averages over the ranks, where the weights call for a sum.
+                self.scaler.scale(means[0] * self.ranks.size).backward()
+            measured.append(means.detach())
+            self.ranks.pulse()
+        with scaled_rates(self.optimizer, self.peaks, lr_share):
+            self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return sum(measured[1:], measured[0])
 
     def _parts(self) -> State:
         parts = {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}

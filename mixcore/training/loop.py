@@ -12,12 +12,14 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
+from mixcore.data.source import Split
 from mixcore.data.store import Rows
 from mixcore.errors import TrainingError
 from mixcore.records import MetricRow
 from mixcore.reports import Checkpointed, Reporter, Started
 from mixcore.storage import ARTIFACTS, MODEL_FILE
-from mixcore.tasks.task import Batch, Task
+from mixcore.tasks.task import Batch, Scores, Task
+from mixcore.training.artifacts import write_evaluation
 from mixcore.training.checkpoints import CheckpointWriter, load_newest
 from mixcore.training.journal import Journal, Window
 from mixcore.training.learner import Learner
@@ -75,6 +77,7 @@ class Trainer(Generic[Batch]):
         )
         self._saved_at = time.monotonic()
         self._steps_ahead = 1
+        self._last: Scores | None = None
 
     def run(self) -> MetricRow | None:
         """The result, or None if the run was asked to stop and has written a checkpoint."""
@@ -136,8 +139,9 @@ class Trainer(Generic[Batch]):
         return mine if len(mine) else everyone[:1], len(mine) / len(everyone)
 
     def _validate(self) -> None:
-        at, metric = self.at, f"val_{self.task.metrics[0]}"
-        scores = self.learner.evaluate("val")
+        at, metric = self.at, f"val_{self.task.score}"
+        self._last = self.learner.evaluate("val", exact=at.step == self.order.steps)
+        scores = _named("val", self._last)
         self._check_finite("validation loss", scores.get("val_loss", 0), at.step)
         row = self.journal.close_epoch(at.step, {"val_loss": None, metric: None} | scores)
         if at.step >= self.recipe.warmup_epochs * self.order.steps_per_epoch:
@@ -172,13 +176,19 @@ class Trainer(Generic[Batch]):
         self.ranks.follow_leader(weights)
         largest = torch.stack([w.abs().max().float() for w in weights if w.numel()]).max()
         self._check_finite("largest weight", largest.item(), self.at.step)
-        result = {name: value for name, value in best.items() if name.startswith("val_")}
-        result["val_samples"] = len(self.task.rows["val"])
-        if test := self.learner.evaluate("test"):
-            self._check_finite("test loss", test["test_loss"], self.at.step)
-            result |= test | {"test_samples": len(self.task.rows["test"])}
+        exact = self._last if best["step"] == self.order.steps else None
+        splits: dict[Split, Scores | None] = {
+            "val": exact or self.learner.evaluate("val", exact=True),
+            "test": self.learner.evaluate("test", exact=True),
+        }
+        result: MetricRow = {"val_loss": None, f"val_{self.task.score}": None, "val_samples": 0}
+        known = {split: scores for split, scores in splits.items() if scores}
+        for split, scores in known.items():
+            self._check_finite(f"{split} loss", scores.measures["loss"], self.at.step)
+            result |= _named(split, scores) | {f"{split}_samples": len(self.task.rows[split])}
         if self.ranks.leads:
             self.task.export(self.best_weights, self.folder / ARTIFACTS / MODEL_FILE)
+            write_evaluation(self.folder / ARTIFACTS, known)
         self.journal.progress(self.at.step, last=True)
         samples = len(self.task.rows["train"])
         return result | {
@@ -193,3 +203,7 @@ class Trainer(Generic[Batch]):
                 f"The {what} became {'NaN' if math.isnan(value) else 'infinite'} at step {step}. "
                 f"Lower lr (it is {self.recipe.lr:g}), or lengthen warmup_epochs."
             )
+
+
+def _named(split: Split, scores: Scores | None) -> dict[str, float]:
+    return {f"{split}_{name}": value for name, value in scores.measures.items()} if scores else {}

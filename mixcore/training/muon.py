@@ -49,15 +49,16 @@ class Muon(torch.optim.Optimizer):
         for pairs in by_shape.values():
             stack = torch.stack([direction.flatten(1) for _, direction in pairs])
             updates = orthogonalize(stack).to(stack.dtype).unflatten(2, pairs[0][0].shape[1:])
-            torch._foreach_add_([p for p, _ in pairs], updates.unbind(), alpha=-group["lr"])
+            torch._foreach_sub_([p for p, _ in pairs], updates.mul_(group["lr"]).unbind())
 
     def _adamw(self, group: dict[str, Any], params: list[Tensor], grads: list[Tensor]) -> None:
         states = [self.state[p] for p in params]
         for p, state in zip(params, states, strict=True):
             if not state:
-                # The count stays on the host, where reading it stalls no device.
                 state["step"] = torch.zeros((), device="cpu")
                 state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(p), torch.zeros_like(p)
+            # Only the fused kernel can read the count where the weights are.
+            state["step"] = state["step"].to(p.device if p.is_cuda else "cpu")
         adamw(
             params,
             grads,
@@ -65,7 +66,8 @@ class Muon(torch.optim.Optimizer):
             exp_avg_sqs=[state["exp_avg_sq"] for state in states],
             max_exp_avg_sqs=[],
             state_steps=[state["step"] for state in states],
-            foreach=True,
+            foreach=not params[0].is_cuda,
+            fused=params[0].is_cuda,
             amsgrad=False,
             beta1=group["betas"][0],
             beta2=group["betas"][1],

@@ -1,10 +1,13 @@
 """One optimiser for any model, from one learning rate and one weight decay."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from mixcore.models.transfer import classifier_of
 from mixcore.training.muon import Muon
 
 # Muon moves a whole filter by about `lr` in a step, and Adam moves each number by that much.
@@ -46,12 +49,22 @@ def build_optimizer(
     return Muon(groups, lr, weight_decay)
 
 
+@contextmanager
+def scaled_rates(
+    optimizer: torch.optim.Optimizer, peaks: list[float], share: float | Tensor
+) -> Iterator[None]:
+    """Set the rates for one step. None stays a tensor, so that any device can resume the run."""
+    groups = list(zip(optimizer.param_groups, peaks, strict=True))
+    for group, peak in groups:
+        group.update(lr=peak * share, capturable=isinstance(share, Tensor))
+    yield
+    for group, peak in groups:
+        group.update(lr=peak, capturable=False)
+
+
 def _split(model: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter], list[nn.Parameter]]:
     """The hidden weight matrices, the other weights, and the biases, norms and embeddings."""
-    classifier: nn.Module | tuple[nn.Module, ...] = getattr(model, "get_classifier", tuple)()
-    # A distilled model has two classifiers.
-    heads = classifier if isinstance(classifier, tuple) else (classifier,)
-    in_head = {p for head in heads for p in head.parameters()}
+    in_head = set(classifier_of(model).parameters())
     exempt: set[str] = getattr(model, "no_weight_decay", set)()
 
     hidden, outer, undecayed = [], [], []

@@ -59,6 +59,17 @@ class Ranks:
             dist.all_reduce(values)
         return values
 
+    def gather(self, parts: list[Tensor], rows: int) -> Tensor:
+        """All `rows` rows of a float32 table, from each rank's `share` of them in `parts`."""
+        if self.size == 1:
+            return torch.cat(parts)
+        # A rank with no row does not know the width. The leader always has one.
+        width = torch.tensor([parts[0].shape[1] if self.leads else 0], device=self.device)
+        table = torch.zeros(rows, int(self.sum(width)), device=self.device)
+        if parts:
+            table[self.share(np.arange(rows))] = torch.cat(parts)
+        return self.sum(table)
+
     def follow_leader(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite `tensors` with rank 0's."""
         if self.backend and (tensors := list(tensors)):

@@ -131,7 +131,7 @@ def score_a_constant_guess(ranks, store):
     with torch.no_grad():
         learner.model.get_classifier().weight.zero_()
         learner.model.get_classifier().bias.copy_(torch.tensor([1.0, 0.0]))
-    return learner.evaluate("val")
+    return learner.evaluate("val").measures
 
 
 def run_with_nan_on_the_last_rank(ranks, store, spec):

@@ -4,6 +4,7 @@ import torch
 
 from mixcore.data import feed
 from mixcore.tasks.task import Position
+from mixcore.training.graphs import Graphed
 from mixcore.training.learner import Learner
 from mixcore.training.ranks import Ranks
 from support.ranks import first_gradients, on_ranks, run, task_of
@@ -45,13 +46,65 @@ def test_a_step_leaves_no_tensor_behind_and_reads_none(store, optimizer):
 def test_a_gpu_step_never_waits_for_the_gpu(store, monkeypatch, resident):
     monkeypatch.setattr(feed, "RESIDENT_SHARE", resident)
     learner = learner_on("cuda:0", store, {"precision": "bf16"})
-    take_step(learner, 0)
+    for step in range(3):
+        take_step(learner, step + 4)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        measures = take_step(learner, 1)
+        measures = take_step(learner, 7)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert measures.isfinite().all()
+
+
+def weights_after(steps, learner):
+    for step in range(steps):
+        rows = learner.task.rows["train"][step : step + 16]
+        batch = learner.task.batch(rows, Position(step, steps, 0), rows)
+        learner.step(batch, len(rows), 1, step, 1 - step / steps)
+    return learner.weights()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
+def test_a_replayed_step_learns_what_a_launched_one_does(store, optimizer, precision):
+    spec = {"optimizer": optimizer, "precision": precision, "start_size": 8, "image_size": 12}
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        replayed, launched = (learner_on("cuda:0", store, spec) for _ in range(2))
+        launched.graphed.obstacle = "the test says so"
+        torch.testing.assert_close(weights_after(30, replayed), weights_after(30, launched))
+    # The loss scaler reads its verdict on the host, unless the optimiser is fused.
+    assert len(replayed.graphed.graphs) == (0 if (optimizer, precision) == ("muon", "fp16") else 3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+@pytest.mark.parametrize("model", ["test_vit", "test_convnext", "test_efficientnet", "test_nfnet"])
+def test_timm_models_are_replayed(store, model, optimizer):
+    learner = learner_on("cuda:0", store, {"model": model, "optimizer": optimizer})
+    assert all(weight.isfinite().all() for weight in weights_after(6, learner).values())
+    assert learner.graphed.graphs
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("scale", [lambda x: x.max().item(), lambda x: float(torch.rand(()))])
+def test_a_step_that_decides_on_the_host_is_never_replayed(scale):
+    graphed = Graphed(lambda x: x * scale(x), torch.device("cuda:0"))
+    factors = {graphed(torch.full((1,), n + 1.0, device="cuda")).item() / (n + 1) for n in range(6)}
+    assert len(factors) == 6
+    assert not graphed.graphs
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
+@pytest.mark.parametrize("devices", [("cuda:0", "cuda:0"), ("cuda:0", "cpu"), ("cpu", "cuda:0")])
+def test_a_run_resumes_on_any_device(store, devices, optimizer):
+    spec = EVERYTHING | {"epochs": 20, "optimizer": optimizer, "precision": "fp32"}
+    before, after = (Ranks(torch.device(device)) for device in devices)
+    first = run(before, store, spec, 6)
+    second = run(after, store, spec, checkpoints=first.checkpoints)
+    assert second.reports[0].step >= 6
+    assert second.result["test_accuracy"] > 0.85
 
 
 def layout(name):

@@ -72,7 +72,9 @@ def test_the_best_epoch_is_kept_and_not_the_last(store):
     model = task.build_model(initialise=False).eval()
     model.load_state_dict(load_file(done.model))
     with torch.no_grad():
-        assert task.evaluate(model, "val")["loss"] == pytest.approx(best["val_loss"], rel=0.05)
+        assert task.evaluate(model, "val").measures["loss"] == pytest.approx(
+            best["val_loss"], rel=0.05
+        )
 
 
 def test_without_validation_the_last_epoch_is_kept(store):

@@ -31,7 +31,7 @@ def test_any_ranks_give_the_gradients_of_one(store, size, batch, passes):
 def test_evaluation_counts_each_sample_once(tmp_path, size):
     store = imported(tmp_path, {"train/a": 2, "train/b": 2, "val/a": 1, "val/b": 2})
     for scores in on_ranks(size, ranks.score_a_constant_guess, store):
-        assert scores["val_accuracy"] == 1 / 3
+        assert scores["accuracy"] == 1 / 3
 
 
 @pytest.mark.parametrize(
