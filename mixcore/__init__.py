@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mixcore.client import Client
     from mixcore.errors import MixcoreError
+    from mixcore.inference.model import load
     from mixcore.mixing.mixer import Mixer
     from mixcore.spec import JobSpec
 
-__all__ = ["Client", "JobSpec", "MixcoreError", "Mixer"]
+__all__ = ["Client", "JobSpec", "MixcoreError", "Mixer", "load"]
 
 # Names load on first use, so that the API and the command line never pay for torch.
 _MODULES = {
@@ -17,6 +18,7 @@ _MODULES = {
     "JobSpec": "spec",
     "MixcoreError": "errors",
     "Mixer": "mixing.mixer",
+    "load": "inference.model",
 }
 
 

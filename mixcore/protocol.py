@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from mixcore.records import DeviceKind, Model
 from mixcore.reports import Report
-from mixcore.spec import JobSpec
+from mixcore.spec import Columns, JobSpec
 
 TASK = "mixcore.claim"
 """The one Celery task. Its arguments are the id of a job or a dataset, and an attempt."""
@@ -46,6 +46,9 @@ class Import(BaseModel):
     name: str
     path: Path | None
     roots: list[Path]
+    upload: Path | None = None
+    """In place of `path`: a file, relative to the storage folder."""
+    columns: Columns | None = None
 
 
 class Assignment(BaseModel):

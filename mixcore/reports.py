@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from mixcore.records import Hardware, MetricRow, Progress
+from mixcore.records import Hardware, ImportProgress, MetricRow, Progress
 
 Outcome = Literal["succeeded", "failed", "interrupted", "out_of_memory", "fault"]
 
@@ -21,6 +21,11 @@ class Started(BaseModel):
 class Progressed(BaseModel):
     kind: Literal["progressed"] = "progressed"
     progress: Progress
+
+
+class Importing(BaseModel):
+    kind: Literal["importing"] = "importing"
+    progress: ImportProgress
 
 
 class Measured(BaseModel):
@@ -44,5 +49,5 @@ class Ended(BaseModel):
     error: str | None = None
 
 
-Report = Started | Progressed | Measured | Checkpointed | Ended
+Report = Started | Progressed | Importing | Measured | Checkpointed | Ended
 Reporter = Callable[[Report], None]

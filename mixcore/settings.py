@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from mixcore.errors import InvalidInput
@@ -18,6 +18,7 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=lambda: Path.home() / ".mixcore")
     storage: Path = Field(default_factory=lambda given: given["home"] / "storage")
     import_roots: Annotated[list[Path], NoDecode] = [Path("data")]
+    upload_limit: ByteSize = ByteSize(50 * 10**9)
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=1, le=65_535)

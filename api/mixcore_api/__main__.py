@@ -48,11 +48,13 @@ def listen(host: str, port: int) -> socket.socket:
 def serve(settings: Settings) -> None:
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with FileLock(settings.home / "api.lock", timeout=0):
-        server = Server(Service(settings))
+        service = Service(settings)
+        server = Server(service)
         listener = listen(settings.host, settings.port)
         log.info("The API is at %s.", settings.url)
         log.info("Get its token with `mixcore token`, or `docker compose exec api mixcore token`.")
-        server.run([listener])
+        with service.keeping_warm():
+            server.run([listener])
 
 
 def main() -> None:

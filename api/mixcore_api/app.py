@@ -10,7 +10,7 @@ from fastapi.security import HTTPBearer
 
 from mixcore_api import problems
 from mixcore_api.gate import Gate
-from mixcore_api.routes import cluster, datasets, health, internal, jobs, outputs
+from mixcore_api.routes import cluster, datasets, health, inference, internal, jobs, outputs
 from mixcore_api.service import Service
 
 
@@ -31,7 +31,10 @@ def create_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     app.add_middleware(
-        Gate, users_secret=service.users_secret, workers_secret=service.workers_secret
+        Gate,
+        users_secret=service.users_secret,
+        workers_secret=service.workers_secret,
+        upload_limit=service.settings.upload_limit,
     )
     problems.install(app)
 
@@ -42,7 +45,7 @@ def create_app(service: Service) -> FastAPI:
         "content": {problems.MEDIA_TYPE: {"schema": problems.Problem.model_json_schema()}},
     }
     users = APIRouter(dependencies=[Depends(token)], responses={"4XX": refusal})
-    for router in (jobs.router, outputs.router, datasets.router, cluster.router):
+    for router in (jobs.router, outputs.router, inference.router, datasets.router, cluster.router):
         users.include_router(router)
     app.include_router(users)
     app.include_router(health.router)

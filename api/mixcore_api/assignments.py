@@ -7,9 +7,9 @@ from sqlalchemy.orm import Session
 
 from mixcore.protocol import Assignment, Claim, Import, Training
 from mixcore.settings import Settings
-from mixcore.spec import JobSpec
-from mixcore.storage import ARTIFACTS, MODEL_FILE, Storage
-from mixcore_api import jobs, leases
+from mixcore.spec import Columns, JobSpec
+from mixcore.storage import Storage
+from mixcore_api import jobs, leases, uploads
 from mixcore_api.refusals import Conflict
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 
@@ -26,8 +26,13 @@ def assign(session: Session, settings: Settings, claim: Claim) -> Assignment:
     if isinstance(row, JobRow):
         work = _training(session, row, lease)
     else:
-        path = Path(row.path) if row.path else None
-        work = Import(name=row.name, path=path, roots=settings.import_roots)
+        work = Import(
+            name=row.name,
+            path=Path(row.path) if row.path else None,
+            roots=settings.import_roots,
+            upload=uploads.file_of(_RELATIVE, row.id) if row.uploaded else None,
+            columns=Columns.model_validate(row.columns) if row.columns else None,
+        )
     return Assignment(id=lease.id, attempt=lease.attempt, work=work)
 
 
@@ -39,11 +44,10 @@ def stored_spec(job: JobRow) -> JobSpec:
 
 def _training(session: Session, job: JobRow, lease: LeaseRow) -> Training:
     dataset = session.scalars(select(DatasetRow).where(DatasetRow.id == job.dataset_id)).one()
-    parent = jobs.get(session, job.init_from) if job.init_from else None
     return Training(
         spec=stored_spec(job),
         dataset=_RELATIVE.attempt(dataset.id, dataset.attempt),
-        init_from=parent and _RELATIVE.attempt(parent.id, parent.attempt) / ARTIFACTS / MODEL_FILE,
+        init_from=jobs.model_of(session, _RELATIVE, job.init_from),
         checkpoints=[Path(pointer) for pointer in job.checkpoints],
         world_size=lease.world_size,
         first_rank=lease.first_rank,

@@ -23,6 +23,7 @@ class _Contents(Record):
     task: str
     classes: list[str]
     splits: dict[str, int]
+    fingerprint: str | None = None
     report: ImportReport | None = None
 
 
@@ -99,8 +100,7 @@ def retry(tx: Transaction, work: JobRow | DatasetRow, reason: str | None) -> Non
     if isinstance(work, JobRow):
         states.move(tx, work, "pause" if work.pausing else "requeue", reason)
     else:
-        leases.release(tx, work)
-        tx.after_commit(log.info, "%s: starting again. %s", str(work), reason or "")
+        datasets.restart(tx, work, reason)
 
 
 def _split_batch(tx: Transaction, job: JobRow, ranks: int, error: str) -> None:

@@ -7,14 +7,14 @@ from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from mixcore.errors import DataError, suggest
-from mixcore.records import Dataset, Page
-from mixcore.spec import BUILTIN_DATASETS, JobSpec
-from mixcore.storage import confine, remove_folder
-from mixcore_api import changes, leases, states
+from mixcore.records import Dataset, ImportProgress, Page
+from mixcore.spec import BUILTIN_DATASETS, Columns, JobSpec
+from mixcore.storage import CONTACT_SHEET, Storage, confine, remove_folder
+from mixcore_api import changes, leases, states, uploads
 from mixcore_api.database import Transaction
 from mixcore_api.paging import Window
 from mixcore_api.refusals import Conflict, Invalid, NotFound
-from mixcore_api.tables import DatasetRow, JobRow
+from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, new_id
 
 log = logging.getLogger(__name__)
 
@@ -34,17 +34,35 @@ def source(name: str, path: str | None, roots: list[Path]) -> Path | None:
         raise Invalid("path", str(error)) from error
 
 
-def create(tx: Transaction, name: str, path: Path | None) -> DatasetRow:
-    dataset = DatasetRow(name=name, path=str(path) if path else None, state="importing")
+def create(
+    tx: Transaction,
+    name: str,
+    path: Path | None = None,
+    columns: Columns | None = None,
+    upload: str | None = None,
+) -> DatasetRow:
+    """`upload` is the id under which the file was received. The import takes it as its own."""
+    dataset = DatasetRow(
+        id=upload or new_id(),
+        name=name,
+        path=str(path) if path else None,
+        uploaded=bool(upload),
+        columns=columns.model_dump(exclude_none=True) if columns else None,
+        state="importing",
+    )
     tx.add(dataset)
     tx.flush()
     _publish(tx, dataset)
     return dataset
 
 
-def get(session: Session, name: str) -> DatasetRow:
-    if dataset := session.scalar(_imports(name).limit(1)):
+def get(session: Session, name: str, id: str | None = None) -> DatasetRow:
+    """The newest import under `name`, or the one with this `id`."""
+    imports = _imports(name).where(DatasetRow.id == id) if id else _imports(name)
+    if dataset := session.scalar(imports.limit(1)):
         return dataset
+    if id:
+        raise NotFound(f"{name[:100]!r} has no import {id}.")
     if name in BUILTIN_DATASETS:
         raise NotFound(f"{name!r} has not been imported yet. The first job on it will do that.")
     raise NotFound(_unknown(session, name))
@@ -61,11 +79,33 @@ def page(session: Session, window: Window) -> Page[Dataset]:
     return Page(items=[view(row) for row in rows], next=cursor)
 
 
+def folder(files: Storage, dataset: DatasetRow) -> Path:
+    """Where a dataset that must be ready is stored."""
+    if dataset.state == "failed":
+        raise Conflict(_failure(dataset))
+    if dataset.state == "importing":
+        raise Conflict(
+            f"{dataset.name!r} is still being imported, which needs a worker. Try again once "
+            f"GET /v1/datasets/{dataset.name}?wait=60 says that it is ready."
+        )
+    return files.attempt(dataset.id, dataset.attempt)
+
+
+def contact_sheet(files: Storage, dataset: DatasetRow) -> Path:
+    sheet = folder(files, dataset) / CONTACT_SHEET
+    if not sheet.exists():
+        raise NotFound(
+            f"An earlier release imported {dataset.name!r}. Import it again for a sheet."
+        )
+    return sheet
+
+
 def view(dataset: DatasetRow) -> Dataset:
     return Dataset(
         id=dataset.id,
         name=dataset.name,
         state=dataset.state,
+        progress=ImportProgress(**dataset.progress) if dataset.progress else None,
         error=dataset.error,
         created_at=dataset.created_at,
         **dataset.contents,
@@ -86,22 +126,32 @@ def pin(tx: Transaction, spec: JobSpec) -> DatasetRow:
     newest = tx.scalar(_imports(spec.dataset).limit(1))
     if newest and newest.state != "failed":
         return newest
-    if spec.dataset in BUILTIN_DATASETS and not (newest and newest.path):
-        return create(tx, spec.dataset, None)
+    if spec.dataset in BUILTIN_DATASETS and not (newest and (newest.path or newest.uploaded)):
+        return create(tx, spec.dataset)
     if newest:
-        raise Invalid("dataset", f"{_failure(newest)} Import it again with POST /v1/datasets.")
+        raise Invalid("dataset", f"{_failure(newest)} Import it again.")
     raise Invalid("dataset", _unknown(tx, spec.dataset))
 
 
 def succeed(tx: Transaction, dataset: DatasetRow, contents: dict[str, object]) -> None:
     dataset.state, dataset.contents = "ready", contents
-    leases.release(tx, dataset)
+    _finish(tx, dataset)
     _publish(tx, dataset)
     for lost in range(1, dataset.attempt):
         tx.after_commit(remove_folder, tx.files.attempt(dataset.id, lost))
 
 
+def restart(tx: Transaction, dataset: DatasetRow, reason: str | None) -> None:
+    dataset.progress = None
+    leases.release(tx, dataset)
+    tx.after_commit(remove_folder, tx.files.attempt(dataset.id, dataset.attempt))
+    tx.after_commit(log.info, "%s: starting again. %s", str(dataset), reason or "")
+
+
 def fail(tx: Transaction, dataset: DatasetRow, error: str) -> None:
+    # The name does not fall back by itself: a job would then train on data that was to be replaced.
+    if intact := tx.scalar(_imports(dataset.name).where(DatasetRow.state == "ready").limit(1)):
+        error += f' The last good import is intact: a job with "dataset_id": "{intact.id}" uses it.'
     dataset.state, dataset.error = "failed", error
     _discard(tx, dataset)
     _publish(tx, dataset)
@@ -119,8 +169,23 @@ def delete(tx: Transaction, name: str) -> None:
     tx.announce(changes.dataset_state(name))
 
 
-def _discard(tx: Transaction, dataset: DatasetRow) -> None:
+def sweep(session: Session, files: Storage) -> None:
+    """Delete what an API that was killed had not got to, or was still receiving."""
+    ids = select(DatasetRow.id)
+    uploads.sweep(files, set(session.scalars(ids.where(DatasetRow.state == "importing"))))
+    failed = map(files.folder, session.scalars(ids.where(DatasetRow.state == "failed")))
+    for stray in (*failed, *files.root.glob("objects/.*.deleted")):
+        remove_folder(stray)
+
+
+def _finish(tx: Transaction, dataset: DatasetRow) -> None:
+    dataset.progress = None
     leases.release(tx, dataset)
+    tx.after_commit(uploads.remove, tx.files, dataset.id)
+
+
+def _discard(tx: Transaction, dataset: DatasetRow) -> None:
+    _finish(tx, dataset)
     tx.after_commit(remove_folder, tx.files.folder(dataset.id))
 
 
@@ -134,7 +199,7 @@ def _imports(name: str) -> Select[DatasetRow]:
 
 
 def _users(dataset: DatasetRow) -> Select[JobRow]:
-    unfinished = select(JobRow).where(JobRow.state.in_(states.UNFINISHED))
+    unfinished = select(JobRow).where(JobRow.state.in_(UNFINISHED))
     return unfinished.where(JobRow.dataset_id == dataset.id)
 
 
@@ -146,5 +211,5 @@ def _unknown(session: Session, name: str) -> str:
     names = {*session.scalars(select(DatasetRow.name).distinct()), *BUILTIN_DATASETS}
     return (
         f"Unknown dataset {name[:100]!r}.{suggest(name, names)} {_BUILT_IN} "
-        "GET /v1/datasets lists the imported ones, and POST /v1/datasets imports another."
+        "GET /v1/datasets lists the imported ones, and PUT /v1/datasets/NAME uploads another."
     )

@@ -18,8 +18,10 @@ _UNLABELLED = ("", "application/x-www-form-urlencoded", "text/plain")
 class Gate:
     """Every path needs the users' token, unless it is public or belongs to the workers."""
 
-    def __init__(self, app: ASGIApp, users_secret: str, workers_secret: str) -> None:
-        self._app = app
+    def __init__(
+        self, app: ASGIApp, users_secret: str, workers_secret: str, upload_limit: int
+    ) -> None:
+        self._app, self._upload_limit = app, upload_limit
         self._users_secret, self._workers_secret = users_secret, workers_secret
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -31,7 +33,7 @@ class Gate:
             secret, limit = self._workers_secret, limits.WORKER_BODY_BYTES
             hint = "This path is for workers, and takes their token, MIXCORE_WORKER_TOKEN."
         else:
-            secret, limit = self._users_secret, limits.BODY_BYTES
+            secret, limit = self._users_secret, self._users_limit(scope["method"], path)
             hint = "Send `Authorization: Bearer TOKEN`. `mixcore token` prints the token."
         if path not in PUBLIC and (refusal := _authenticate(headers, secret, hint)):
             return refusal
@@ -44,6 +46,13 @@ class Gate:
         if scope["method"] == "POST" and media_type in _UNLABELLED:
             headers["content-type"] = "application/json"
         return RequestBodyLimitMiddleware(self._app, limit)
+
+    def _users_limit(self, method: str, path: str) -> int:
+        if method == "PUT" and path.startswith("/v1/datasets/"):
+            return self._upload_limit
+        if path.startswith("/v1/jobs/") and path.endswith("/predict"):
+            return limits.PREDICT_BODY_BYTES
+        return limits.BODY_BYTES
 
 
 def _authenticate(headers: MutableHeaders, secret: str, hint: str) -> Response | None:

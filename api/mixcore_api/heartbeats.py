@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from mixcore.protocol import Claim, Heartbeat, Holding, Order, Orders
 from mixcore.records import ENDED
-from mixcore.reports import Ended
+from mixcore.reports import Ended, Importing
 from mixcore.storage import remove_folder
 from mixcore_api import attempts, catalogue, checkpoints, datasets, jobs, leases
 from mixcore_api.database import Transaction
@@ -45,7 +45,7 @@ def receive_unsent(tx: Transaction, lease: LeaseRow) -> None:
 def _receive_holding(tx: Transaction, worker: str, holding: Holding) -> Order:
     lease = leases.find(tx, holding.id, holding.attempt, worker)
     if lease is None:
-        _tidy_after_stale_attempt(tx, holding.id)
+        _tidy_after_stale_attempt(tx, holding.id, holding.attempt)
         return "stop"
     work = leases.work_of(tx, lease)
     unseen = holding.reports[max(0, lease.reports - holding.acknowledged) :]
@@ -57,10 +57,12 @@ def _receive_holding(tx: Transaction, worker: str, holding: Holding) -> Order:
             return "stop"
         if isinstance(work, JobRow) and lease.first_rank == 0:
             attempts.record(tx, work, report)
+        elif isinstance(report, Importing):
+            work.progress = report.progress.model_dump()
     return "pause" if isinstance(work, JobRow) and work.pausing else "continue"
 
 
-def _tidy_after_stale_attempt(tx: Transaction, id: str) -> None:
+def _tidy_after_stale_attempt(tx: Transaction, id: str, attempt: int) -> None:
     """Until it hears `stop`, an attempt goes on writing files, after they were cleared away."""
     if job := jobs.find(tx, id):
         if job.state in ENDED and not job.checkpoints:
@@ -69,3 +71,5 @@ def _tidy_after_stale_attempt(tx: Transaction, id: str) -> None:
         dataset = datasets.find(tx, id)
         if dataset is None or dataset.state == "failed":
             tx.after_commit(remove_folder, tx.files.folder(id))
+        elif attempt < dataset.attempt:
+            tx.after_commit(remove_folder, tx.files.attempt(id, attempt))

@@ -1,19 +1,30 @@
 """What a user can do with a job."""
 
 from hashlib import sha256
+from pathlib import Path
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from mixcore.records import Job, JobState
 from mixcore.spec import JobSpec
-from mixcore.storage import remove_folder
-from mixcore_api import catalogue, changes, cluster, datasets, leases, limits, states, telemetry
+from mixcore.storage import MODEL_FILE, Storage, remove_folder
+from mixcore_api import (
+    catalogue,
+    changes,
+    cluster,
+    datasets,
+    leases,
+    limits,
+    outputs,
+    states,
+    telemetry,
+)
 from mixcore_api.database import Transaction
 from mixcore_api.paging import Window
 from mixcore_api.refusals import Busy, Conflict, Invalid, NotFound
 from mixcore_api.roster import Roster
-from mixcore_api.tables import JobRow, TagRow
+from mixcore_api.tables import UNFINISHED, JobRow, TagRow
 
 
 def submit(tx: Transaction, spec: JobSpec, key: str | None = None) -> JobRow:
@@ -24,8 +35,7 @@ def submit(tx: Transaction, spec: JobSpec, key: str | None = None) -> JobRow:
         raise Invalid(
             "Idempotency-Key", f"This key made job {earlier.id} from another spec. Use a new key."
         )
-    catalogue.check(tx, spec)
-    _check_init_from(tx, spec)
+    check(tx, spec)
     dataset = datasets.pin(tx, spec)
     if (tx.scalar(select(func.count()).where(JobRow.state == "queued")) or 0) >= limits.QUEUED_JOBS:
         raise Busy(f"The queue is full, at {limits.QUEUED_JOBS} jobs. Wait, or cancel some.")
@@ -46,6 +56,16 @@ def submit(tx: Transaction, spec: JobSpec, key: str | None = None) -> JobRow:
     states.publish(tx, job)
     tx.after_commit(telemetry.SUBMITTED.inc)
     return job
+
+
+def check(session: Session, spec: JobSpec) -> None:
+    """Refuse a spec whose model or first weights do not exist."""
+    catalogue.check(session, spec)
+    _check_init_from(session, spec)
+
+
+def model_of(session: Session, files: Storage, id: str | None) -> Path | None:
+    return outputs.finished(files, get(session, id), MODEL_FILE) if id else None
 
 
 def find(session: Session, id: str) -> JobRow | None:
@@ -113,7 +133,7 @@ def resume(tx: Transaction, job: JobRow, devices: int | None) -> None:
 
 
 def delete(tx: Transaction, job: JobRow) -> None:
-    heirs = select(JobRow.id).where(JobRow.state.in_(states.UNFINISHED), JobRow.init_from == job.id)
+    heirs = select(JobRow.id).where(JobRow.state.in_(UNFINISHED), JobRow.init_from == job.id)
     if job.state == "succeeded" and (heir := tx.scalar(heirs.limit(1))):
         raise Conflict(f"Job {heir} starts from this job's model. Cancel it, or let it finish.")
     leases.release(tx, job)

@@ -2,6 +2,12 @@
 
 BODY_BYTES = 1_000_000
 WORKER_BODY_BYTES = 64_000_000
+PREDICT_BODY_BYTES = 256_000_000
+RESERVED_DISK_BYTES = 250_000_000
+"""What an upload must leave free, so that running jobs can still checkpoint."""
+UPLOAD_SILENCE_SECONDS = 300
+PREVIEW_WAIT_SECONDS = 45
+"""For the import of a preview's dataset."""
 QUEUED_JOBS = 10_000
 WATCHERS = 500
 """Open event streams and waits together. Each holds a socket, of the usual 1,024 open files."""

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from mixcore.predictions import ONNX_FILE
 from mixcore.storage import ARTIFACTS, Storage
-from mixcore_api.refusals import NotFound
+from mixcore_api.refusals import Conflict, NotFound
 from mixcore_api.tables import JobRow
 
 _CHUNK_BYTES = 1 << 16
@@ -22,8 +23,16 @@ def artifact(files: Storage, job: JobRow, name: str) -> Path:
     present = artifacts(files, job)
     if name in present:
         return present[name]
-    why = f"It has {', '.join(present)}." if present else f"Its state is {job.state}."
+    offered = ", ".join(sorted({*present, ONNX_FILE}))
+    why = f"It has {offered}." if present else f"Its state is {job.state}."
     raise NotFound(f"{job} has no artifact {name[:100]!r}. {why}")
+
+
+def finished(files: Storage, job: JobRow, name: str) -> Path:
+    """Where an artifact belongs, for a job that must have succeeded."""
+    if job.state != "succeeded":
+        raise Conflict(f"{job} has no model: its state is {job.state}, not succeeded.")
+    return files.attempt(job.id, job.attempt) / ARTIFACTS / name
 
 
 def logs(files: Storage, job: JobRow) -> Iterator[bytes]:

@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from mixcore_api.refusals import Busy, Invalid, Refusal
 from mixcore_api.validation import explain, summary
@@ -39,7 +40,8 @@ def problem(
 
 
 def install(app: FastAPI) -> None:
-    for kind in (Refusal, RequestValidationError, HTTPException, OperationalError, Exception):
+    expected = (Refusal, RequestValidationError, HTTPException, ClientDisconnect, OperationalError)
+    for kind in (*expected, Exception):
         app.add_exception_handler(kind, _answer)
 
 
@@ -57,7 +59,9 @@ async def _answer(request: Request, error: Exception) -> Response:
             detail = f"There is no {request.method} at this path. /docs lists the endpoints."
             return problem(error.status_code, detail, error.headers)
         case HTTPException():
-            return problem(error.status_code, f"{error.detail}.", error.headers)
+            return problem(error.status_code, f"{error.detail.rstrip('.')}.", error.headers)
+        case ClientDisconnect():
+            return problem(400, "The connection closed before the body was whole.")
         case (
             OperationalError(orig=sqlite3.Error(sqlite_errorcode=sqlite3.SQLITE_FULL))
             | OSError(errno=errno.ENOSPC | errno.EDQUOT)

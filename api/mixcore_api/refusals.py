@@ -25,3 +25,19 @@ class Invalid(Refusal):
 
 class Busy(Refusal):
     status = 429
+
+
+class Stalled(Refusal):
+    status = 408
+
+
+class Unsupported(Refusal):
+    status = 415
+
+
+class Unavailable(Refusal):
+    status = 503
+
+
+class Full(Refusal):
+    status = 507

@@ -1,15 +1,16 @@
-"""The parts of a running API, and the two threads that work behind its requests."""
+"""The parts of a running API, and the threads that work behind its requests."""
 
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 from mixcore.settings import Settings
-from mixcore_api import changes
+from mixcore_api import changes, datasets
 from mixcore_api.database import Database
 from mixcore_api.dispatcher import dispatch
+from mixcore_api.helpers import Helper
 from mixcore_api.publisher import RESEND_SECONDS, Publisher
 from mixcore_api.roster import Roster
 
@@ -27,6 +28,11 @@ class Service:
         self.database = Database(settings.home / "mixcore.db", settings.files, self.changes)
         self.database.migrate()
         self.publisher = Publisher(self.database, self.roster, settings.celery())
+        self.predictor = Helper("predictor", call_seconds=300)
+        # An export holds the GIL for seconds, so it has a process of its own.
+        self.exporter = Helper("exporter", call_seconds=900, idle_seconds=60)
+        with self.database.read() as session:
+            datasets.sweep(session, settings.files)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -36,11 +42,17 @@ class Service:
             self._repeating("publish", self.publisher.publish, changes.LEASES, RESEND_SECONDS / 2),
         ):
             yield
+        for helper in (self.predictor, self.exporter):
+            helper.close()
         self.database.engine.dispose()
+
+    def keeping_warm(self) -> AbstractContextManager[None]:
+        """Have the predictor running before it is needed, and again soon after it dies."""
+        return self._repeating("warm", self.predictor.warm, changes.WORK, seconds=5)
 
     @contextmanager
     def _repeating(
-        self, name: str, work: Callable[[], None], key: str, seconds: float
+        self, name: str, work: Callable[[], object], key: str, seconds: float
     ) -> Iterator[None]:
         """Do `work` on a thread as soon as `key` changes, and every `seconds` regardless."""
         wake, stop = threading.Event(), threading.Event()

@@ -7,13 +7,12 @@ from mixcore.records import ENDED, JobState
 from mixcore_api import changes, checkpoints, events, leases, telemetry
 from mixcore_api.database import Transaction
 from mixcore_api.refusals import Conflict
-from mixcore_api.tables import JobRow, now
+from mixcore_api.tables import UNFINISHED, JobRow, now
 
 log = logging.getLogger(__name__)
 
 Move = Literal["start", "requeue", "pause", "resume", "revive", "succeed", "fail", "cancel"]
 
-UNFINISHED: tuple[JobState, ...] = ("queued", "running", "paused")
 MOVES: dict[Move, tuple[tuple[JobState, ...], JobState]] = {
     "start": (("queued",), "running"),
     "requeue": (("running",), "queued"),

@@ -9,9 +9,15 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, validates
 
 from mixcore.records import DatasetState, JobState
 
+UNFINISHED: tuple[JobState, ...] = ("queued", "running", "paused")
+
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
 
 
 class UtcDateTime(TypeDecorator[datetime]):
@@ -41,7 +47,7 @@ class Work(Base):
 
     number: Mapped[int] = mapped_column(primary_key=True)
     """Orders by age."""
-    id: Mapped[str] = mapped_column(unique=True, default=lambda: secrets.token_hex(8))
+    id: Mapped[str] = mapped_column(unique=True, default=new_id)
     attempt: Mapped[int] = mapped_column(default=0)
     faults: Mapped[int] = mapped_column(default=0)
     """Attempts lost in a row, with nothing to show for them."""
@@ -127,9 +133,12 @@ class DatasetRow(Work):
 
     name: Mapped[str] = mapped_column(index=True)
     path: Mapped[str | None]
+    uploaded: Mapped[bool] = mapped_column(default=False)
+    columns: Mapped[dict[str, Any] | None]
+    progress: Mapped[dict[str, Any] | None]
     state: Mapped[DatasetState] = mapped_column(index=True)
     contents: Mapped[dict[str, Any]] = mapped_column(default=dict)
-    """`task`, `classes`, `splits` and `report`, once ready."""
+    """`task`, `classes`, `splits`, `fingerprint` and `report`, once ready."""
 
     def __str__(self) -> str:
         return f"Import {self.id} of {self.name}"

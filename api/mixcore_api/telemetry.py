@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from mixcore.records import ENDED
 from mixcore_api.roster import Roster
-from mixcore_api.tables import JobRow, LeaseRow
+from mixcore_api.tables import UNFINISHED, JobRow, LeaseRow
 
 _registry = CollectorRegistry()
 
@@ -27,7 +27,7 @@ for _state in ENDED:
 
 def scrape(session: Session, roster: Roster) -> bytes:
     # Ended jobs are not counted from the table, which would take longer as they pile up.
-    for state in ("queued", "running", "paused"):
+    for state in UNFINISHED:
         count = session.scalar(select(func.count()).where(JobRow.state == state)) or 0
         _JOBS.labels(state).set(count)
         if state == "queued":

@@ -19,7 +19,7 @@ _PATTERNS = {
     "dataset_id": "Must be the id of an import: 16 hexadecimal digits.",
     "cursor": "Pass the `next` of the page before, unchanged.",
 }
-_PATTERNS["name"] = _PATTERNS["dataset"]
+_PATTERNS |= {"name": _PATTERNS["dataset"], "id": _PATTERNS["dataset_id"]}
 
 
 def explain(errors: Iterable[Error]) -> dict[str, str]:
@@ -52,6 +52,8 @@ def _message(field: str, errors: list[Error]) -> str:
             return f"The body is not JSON: {best['ctx']['error']} at character {best['loc'][1]}."
         case "missing" | "model_attributes_type" if not field:
             return "The body must be a JSON object, sent as Content-Type: application/json."
+        case _ if field.partition(".")[0] == "files":
+            return "Send the images as multipart form files called `files`: curl -F files=@a.jpg."
         case "missing":
             return "This field is required."
         case "string_pattern_mismatch" if field in _PATTERNS:

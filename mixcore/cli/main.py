@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,6 +20,10 @@ app = typer.Typer(
 Host = Annotated[str | None, typer.Option(help="The address to listen on. [default: 127.0.0.1]")]
 Port = Annotated[int | None, typer.Option(help="The port to listen on. [default: 8000]")]
 CpuDevices = Annotated[int | None, typer.Option(help="Offer this many CPU ranks, and no GPU.")]
+ModelFile = Annotated[
+    Path | None, typer.Option("--model", exists=True, dir_okay=False, help="A model's file.")
+]
+JobId = Annotated[str | None, typer.Option("--job", help="A finished job of the service.")]
 
 
 @app.command()
@@ -64,6 +69,40 @@ def demo() -> None:
     run_demo()
 
 
+@app.command()
+def predict(
+    folder: Annotated[Path, typer.Argument(exists=True, help="A folder of images, or one image.")],
+    model: ModelFile = None,
+    job: JobId = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", dir_okay=False, help="[default: print it]")
+    ] = None,
+    device: Annotated[str | None, typer.Option(help="Such as cuda. [default: cpu]")] = None,
+) -> None:
+    """Label every image in a folder, as CSV.
+
+    Without --model or --job, this uses ./model.safetensors, or else the newest finished job.
+    """
+    from mixcore.cli.predict import run_predict
+
+    run_predict(folder, model, job, device, output)
+
+
+@app.command()
+def export(
+    model: ModelFile = None,
+    job: JobId = None,
+    output: Annotated[Path, typer.Option("--output", "-o")] = Path("model.onnx"),
+) -> None:
+    """Write a model as ONNX, checked against the original.
+
+    Without --model or --job, this uses ./model.safetensors, or else the newest finished job.
+    """
+    from mixcore.cli.predict import run_export
+
+    run_export(model, job, output)
+
+
 def _configure(**options: object) -> None:
     """Pass options on to the service's processes, and refuse bad settings before they start."""
     from mixcore.settings import load_settings
@@ -80,5 +119,5 @@ def _become(module: str) -> None:
 def main() -> None:
     try:
         app()
-    except MixcoreError as error:
+    except (MixcoreError, OSError) as error:
         sys.exit(f"Error: {error}")

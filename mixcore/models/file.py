@@ -39,8 +39,15 @@ def write_model(path: Path, weights: dict[str, Tensor], card: ModelCard) -> None
 def read_card(path: Path) -> ModelCard:
     try:
         with safe_open(path, "pt") as file:
-            card = ModelCard.model_validate_json((file.metadata() or {}).get(KEY, ""))
-    except (OSError, SafetensorError, ValueError) as error:
+            return parse_card(file.metadata() or {}, path)
+    except (OSError, SafetensorError) as error:
         raise StorageError(f"{path} is missing, or is not a model that mixcore wrote.") from error
+
+
+def parse_card(metadata: dict[str, str], path: Path) -> ModelCard:
+    try:
+        card = ModelCard.model_validate_json(metadata.get(KEY, ""))
+    except ValueError as error:
+        raise StorageError(f"{path} is not a model that mixcore wrote.") from error
     check_version("The model", card.version, VERSION)
     return card

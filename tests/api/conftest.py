@@ -15,6 +15,7 @@ from mixcore_api.service import Service
 CONTENTS = {
     "task": "image",
     "classes": ["a", "b"],
+    "fingerprint": "f00d",
     "splits": {"train": 10},
     "report": {"counts": {"train": {"a": 5, "b": 5}}, "skipped": 0, "unreadable": {}},
 }

@@ -1,7 +1,9 @@
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
-from sqlalchemy import event, insert, select, text
+from sqlalchemy import create_engine, event, insert, select, text
 
 from mixcore.errors import StorageError
 from mixcore_api.tables import Base, JobRow, TagRow
@@ -12,6 +14,28 @@ def test_the_migrations_build_the_tables_that_the_code_declares(api):
         assert compare_metadata(MigrationContext.configure(connection), Base.metadata) == []
         assert connection.scalar(text("PRAGMA journal_mode")) == "wal"
         assert connection.scalar(text("PRAGMA synchronous")) == 2
+
+
+def test_a_database_of_the_first_release_keeps_its_datasets(api):
+    api.stop()
+    (file := api.settings.home / "mixcore.db").unlink()
+    config, engine = Config(), create_engine(f"sqlite:///{file}")
+    config.set_main_option("script_location", "mixcore_api:migrations")
+    with engine.begin() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "0001")
+        connection.exec_driver_sql(
+            "INSERT INTO datasets (id, attempt, faults, created_at, name, state, contents) VALUES "
+            "('0123456789abcdef', 1, 0, '2026-01-01 00:00:00', 'pets', 'ready', ?), "
+            "('fedcba9876543210', 0, 0, '2026-01-01 00:00:00', 'digits', 'importing', '{}')",
+            ('{"report": {"counts": {}, "skipped": 0, "unreadable": {}}, "classes": ["a"]}',),
+        )
+    engine.dispose()
+    api.start()
+    pets = api.http.get("/v1/datasets/pets").json()
+    assert (pets["state"], pets["classes"], pets["fingerprint"]) == ("ready", ["a"], None)
+    assert "Import it again" in api.http.get("/v1/datasets/pets/contact-sheet").json()["detail"]
+    assert api.worker().take("fedcba9876543210").work["upload"] is None
 
 
 def test_a_database_from_a_newer_release_is_refused(api):

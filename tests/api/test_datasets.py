@@ -1,5 +1,6 @@
 import pytest
 
+from mixcore.storage import CONTACT_SHEET
 from mixcore_api.attempts import MAX_FAULTS
 
 
@@ -14,6 +15,19 @@ def test_a_folder_is_imported_through_a_lease(api, worker, tmp_path):
     run.end()
     ready = dataset(api, "pets?wait=60")
     assert (ready["state"], ready["splits"]) == ("ready", {"train": 10})
+
+
+def test_an_import_is_given_its_columns_and_shows_its_progress(api, worker):
+    run = worker.take(api.start_import("pets", path="pets", columns={"label": "breed"}))
+    assert run.work["columns"]["label"] == "breed"
+    progress = {"stage": "reading", "done": 3, "total": 10}
+    run.send({"kind": "importing", "progress": progress})
+    assert dataset(api)["progress"] == progress
+    assert dataset(api, "pets/contact-sheet")["status"] == 409
+    (run.folder / CONTACT_SHEET).write_bytes(b"sheet")
+    run.end()
+    assert (dataset(api)["progress"], dataset(api)["fingerprint"]) == (None, "f00d")
+    assert api.http.get("/v1/datasets/pets/contact-sheet").content == b"sheet"
 
 
 @pytest.mark.parametrize(
@@ -55,7 +69,10 @@ def test_a_name_shows_its_newest_import_and_a_failed_one_hides_no_older_data(api
     worker.take(api.start_import("pets", path="pets")).end("failed")
     listed = api.http.get("/v1/datasets").json()["items"]
     assert [(it["name"], it["state"]) for it in listed] == [("pets", "failed"), ("digits", "ready")]
-    assert api.http.post("/v1/jobs", json={"dataset": "pets"}).status_code == 422
+    refusal = api.http.post("/v1/jobs", json={"dataset": "pets"})
+    assert f'"dataset_id": "{good.id}"' in refusal.json()["errors"]["dataset"]
+    assert dataset(api, f"pets?id={good.id}")["state"] == "ready"
+    assert good.folder.exists()
     assert api.job(api.submit(dataset="pets", dataset_id=good.id))["spec"]["dataset_id"] == good.id
     mismatch = api.http.post("/v1/jobs", json={"dataset": "digits", "dataset_id": good.id})
     assert "dataset_id" in mismatch.json()["errors"]

@@ -57,7 +57,8 @@ def test_a_worker_with_the_wrong_token_says_how_to_get_the_right_one(cluster):
 
 
 def test_the_client_and_the_supervisor_load_no_torch():
-    code = "import sys, mixcore.cli.demo, mixcore_worker.link; sys.exit('torch' in sys.modules)"
+    code = "import sys, mixcore.cli.demo, mixcore.cli.predict, mixcore.inference.inputs"
+    code += ", mixcore_worker.link; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -67,4 +68,5 @@ def test_the_public_names():
         "JobSpec",
         "MixcoreError",
         "Mixer",
+        "load",
     ]

@@ -49,6 +49,8 @@ class Attempt:
         self._lock = threading.Lock()
         self._reports: list[Report] = []
         self._acknowledged = 0
+        self._left = 0
+        """How many reports there had been when the unsent ones were last written."""
 
     def __str__(self) -> str:
         kind = "Job" if self.devices else "Import"
@@ -117,8 +119,14 @@ class Attempt:
     def leave_unsent(self, worker: str) -> None:
         """Keep the reports where the API will look, should this worker die before it is heard."""
         file = self.settings.files.unsent(self.assignment.id, self.assignment.attempt, worker)
-        with suppress(OSError), atomic_write(file) as out:
-            out.write(self.holding().model_dump_json().encode())
+        holding = self.holding()
+        count = holding.acknowledged + len(holding.reports)
+        if not holding.reports or count == self._left:
+            return
+        with suppress(OSError):
+            with atomic_write(file) as out:
+                out.write(holding.model_dump_json().encode())
+            self._left = count
 
     def acknowledge(self, count: int) -> None:
         with self._lock:

@@ -20,7 +20,8 @@ from mixcore.errors import MixcoreError
 from mixcore.logs import start_logging
 from mixcore.models.registry import catalogue
 from mixcore.protocol import Assignment, Import, Training
-from mixcore.reports import Ended, Outcome
+from mixcore.records import ImportProgress
+from mixcore.reports import Ended, Importing, Outcome
 from mixcore.settings import Settings
 from mixcore.training.ranks import Ranks
 from mixcore.training.run import train
@@ -30,6 +31,8 @@ from mixcore_worker.machine import Gpu, network_interface
 OUT_OF_MEMORY = "out of memory|can't allocate memory|_ALLOC_FAILED"
 HANG_STALLS = 10
 """A live rank that finishes no batch in this many times `stall_seconds` counts as hung."""
+PROGRESS_SECONDS = 0.5
+"""Between an import's reports, each of which costs the API a commit."""
 PEER_SECONDS = 2
 """A rank that loses a peer waits this long, so that the peer's own error is reported first."""
 
@@ -57,12 +60,24 @@ def run_import(
     work, folder = assignment.work, settings.files.attempt(assignment.id, assignment.attempt)
     assert isinstance(work, Import)
     start_logging(f"import {assignment.id}")
+    tether = Tether(connection, wishes)
+    path, roots = work.path, work.roots
+    if work.upload:
+        path = (settings.storage / work.upload).resolve()
+        roots = [path.parent]  # What an upload names is never looked for in the import roots.
+    stage, due = "", 0.0
+
+    def report(progress: ImportProgress) -> None:
+        nonlocal stage, due
+        if progress.stage != stage or time.monotonic() >= due:
+            stage, due = progress.stage, time.monotonic() + PROGRESS_SECONDS
+            tether.report(Importing(progress=progress))
 
     def run() -> Ended:
-        result = import_dataset(work.name, work.path, work.roots, folder)
+        result = import_dataset(work.name, path, roots, folder, work.columns, report)
         return Ended(outcome="succeeded", result=result)
 
-    _conclude(Tether(connection, wishes), run)
+    _conclude(tether, run)
 
 
 def run_rank(

@@ -42,6 +42,7 @@ class Link:
         self._claiming = threading.Lock()
         self._unclaimed: dict[tuple[str, int], float] = {}
         self._introduced = False
+        self._alone_since: float | None = None
         self._refused = False
         self._done = False
         self._thread = threading.Thread(target=self._keep_beating, name="heartbeat", daemon=True)
@@ -69,32 +70,33 @@ class Link:
                 self._claimed.add((id, attempt))
 
     def _keep_beating(self) -> None:
-        heard, complained = time.monotonic(), False
-        while True:
+        while not self._refused:
             self.supervisor.news.clear()
             done = self._done
             try:
                 self._beat()
             except (httpx.HTTPError, ValueError) as error:
-                status = (
-                    error.response.status_code if isinstance(error, httpx.HTTPStatusError) else 0
-                )
-                if status in (401, 403):
-                    self._refused = True
-                    return self.supervisor.leave()
-                if not complained:
-                    log.warning("Waiting for the API at %s: %s", self.http.base_url, error)
-                complained, self._introduced = True, False
-                for attempt in self.supervisor.attempts():
-                    attempt.leave_unsent(self.machine.info.id)
-                if time.monotonic() - heard > ALONE_SECONDS:
-                    self.supervisor.pause_all()
-                time.sleep(HEARTBEAT_SECONDS)
+                self._miss(error)
                 continue
             if done and not self.supervisor.attempts():
-                return None
-            heard, complained = time.monotonic(), False
+                return
+            self._alone_since = None
             self.supervisor.news.wait(HEARTBEAT_SECONDS)
+
+    def _miss(self, error: Exception) -> None:
+        """Leave if the API refuses this worker. Otherwise, get by without it."""
+        if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
+            self._refused = True
+            self.supervisor.leave()
+            return
+        if self._alone_since is None:
+            log.warning("Waiting for the API at %s: %s", self.http.base_url, error)
+            self._alone_since, self._introduced = time.monotonic(), False
+        for attempt in self.supervisor.attempts():
+            attempt.leave_unsent(self.machine.info.id)
+        if time.monotonic() - self._alone_since > ALONE_SECONDS:
+            self.supervisor.pause_all()
+        time.sleep(HEARTBEAT_SECONDS)
 
     def _beat(self) -> None:
         self.machine.take_free_gpus()

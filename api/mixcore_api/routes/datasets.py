@@ -1,16 +1,21 @@
 """Importing, reading and deleting datasets."""
 
+from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Body, Response
+from fastapi import APIRouter, Body, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.openapi.models import Example
+from fastapi.responses import FileResponse
 from pydantic import Field
 
 from mixcore.records import Dataset, Page
-from mixcore.spec import DatasetName, Input
-from mixcore_api import changes, datasets
+from mixcore.spec import Columns, DatasetName, Id, Input
+from mixcore_api import changes, datasets, uploads
+from mixcore_api.refusals import Unsupported
 from mixcore_api.routes.parameters import Api, Paging, Wait
+from mixcore_api.tables import new_id
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
 
@@ -18,13 +23,20 @@ EXAMPLES = {
     "folder": Example(summary="A folder for each class", value={"name": "pets", "path": "pets"}),
     "built-in": Example(summary="A built-in dataset", value={"name": "cifar10"}),
 }
+UPLOAD = {
+    "required": True,
+    "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+}
+
+WhichImport = Annotated[Id | None, Query(description="One import's id. Default: the newest.")]
 
 
 class ImportRequest(Input):
     name: DatasetName
     """What jobs will call it."""
     path: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
-    """A folder inside the import roots. A built-in dataset needs none."""
+    """A folder or a file inside the import roots. A built-in dataset needs none."""
+    columns: Columns | None = None
 
 
 @router.post("", status_code=202)
@@ -33,10 +45,30 @@ def import_dataset(
 ) -> Dataset:
     """Start an import. Jobs can name the dataset at once, and will wait for it."""
     path = datasets.source(body.name, body.path, api.settings.import_roots)
-    with api.database.write() as tx:
-        dataset = datasets.view(datasets.create(tx, body.name, path))
-    response.headers["Location"] = f"{router.prefix}/{quote(dataset.name)}"
-    return dataset
+    return _start(api, response, body.name, path, body.columns)
+
+
+@router.put("/{name}", status_code=202, openapi_extra={"requestBody": UPLOAD})
+async def upload_dataset(
+    api: Api,
+    name: DatasetName,
+    columns: Annotated[Columns, Query()],
+    request: Request,
+    response: Response,
+) -> Dataset:
+    """Import the body: a zip, a tar or a parquet file. Repeat `label` for a column per class."""
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise Unsupported("Send the file as the body itself, not in a form: curl -T FILE.")
+    if isinstance(columns.label, list) and len(columns.label) == 1:
+        columns.label = columns.label[0]
+    files, id = api.settings.files, new_id()
+    declared = int(request.headers.get("content-length", 0))
+    try:
+        await uploads.receive(uploads.file_of(files, id), request.stream(), declared)
+        return await run_in_threadpool(_start, api, response, name, None, columns, id)
+    except Exception:
+        await run_in_threadpool(uploads.remove, files, id)
+        raise
 
 
 @router.get("")
@@ -47,14 +79,22 @@ def list_datasets(api: Api, window: Paging) -> Page[Dataset]:
 
 
 @router.get("/{name}")
-async def get_dataset(api: Api, name: str, wait: Wait) -> Dataset:
+async def get_dataset(api: Api, name: str, wait: Wait, id: WhichImport = None) -> Dataset:
     """With `wait`, the answer comes as soon as the import ends."""
 
     def read() -> Dataset:
         with api.database.read() as session:
-            return datasets.view(datasets.get(session, name))
+            return datasets.view(datasets.get(session, name, id))
 
     return await wait.until(changes.dataset_state(name), read, lambda it: it.state != "importing")
+
+
+@router.get("/{name}/contact-sheet", response_class=FileResponse)
+def get_contact_sheet(api: Api, name: str, id: WhichImport = None) -> FileResponse:
+    """A JPEG of some samples of each class, as training sees them."""
+    with api.database.read() as session:
+        dataset = datasets.get(session, name, id)
+    return FileResponse(datasets.contact_sheet(api.settings.files, dataset))
 
 
 @router.delete("/{name}", status_code=204)
@@ -62,3 +102,17 @@ def delete_dataset(api: Api, name: str) -> None:
     """Delete every import under this name. The folder that it came from is not touched."""
     with api.database.write() as tx:
         datasets.delete(tx, name)
+
+
+def _start(
+    api: Api,
+    response: Response,
+    name: str,
+    path: Path | None,
+    columns: Columns | None,
+    upload: str | None = None,
+) -> Dataset:
+    with api.database.write() as tx:
+        dataset = datasets.view(datasets.create(tx, name, path, columns, upload))
+    response.headers["Location"] = f"{router.prefix}/{quote(name)}"
+    return dataset

@@ -10,9 +10,12 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
+from mixcore.evaluation import Evaluation
+from mixcore.predictions import ONNX_FILE
 from mixcore.records import ENDED, Artifact, Metrics, Page
+from mixcore.storage import EVALUATION_FILE, MODEL_FILE
 from mixcore_api import changes, events, jobs, outputs
-from mixcore_api.routes.parameters import Api
+from mixcore_api.routes.parameters import Api, StoredJob
 from mixcore_api.tables import EventRow, JobRow
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"])
@@ -20,12 +23,9 @@ router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"])
 _EVENTS_PER_READ = 500
 
 
-def _job(api: Api, id: str) -> JobRow:
-    with api.database.read() as session:
-        return jobs.get(session, id)
-
-
-StoredJob = Annotated[JobRow, Depends(_job)]
+class Artifacts(Page[Artifact]):
+    on_request: dict[str, str]
+    """The URL, by name, of each file that is made when it is first asked for."""
 
 
 async def _changed(api: Api, job: StoredJob) -> AsyncIterator[asyncio.Event]:
@@ -80,15 +80,34 @@ def get_logs(api: Api, job: StoredJob) -> StreamingResponse:
 
 
 @router.get("/artifacts")
-def list_artifacts(api: Api, job: StoredJob) -> Page[Artifact]:
+def list_artifacts(api: Api, job: StoredJob) -> Artifacts:
     """Empty until the job has succeeded."""
     base = f"/v1/jobs/{job.id}/artifacts"
-    return Page(
+    present = outputs.artifacts(api.settings.files, job)
+    lacks_onnx = MODEL_FILE in present and ONNX_FILE not in present
+    return Artifacts(
         items=[
             Artifact(name=name, bytes=file.stat().st_size, url=f"{base}/{quote(name)}")
-            for name, file in outputs.artifacts(api.settings.files, job).items()
-        ]
+            for name, file in present.items()
+        ],
+        on_request={ONNX_FILE: f"{base}/{ONNX_FILE}"} if lacks_onnx else {},
     )
+
+
+@router.get("/evaluation", response_model=Evaluation)
+def get_evaluation(api: Api, job: StoredJob) -> FileResponse:
+    """Precision and recall by class, confusions, calibration and the most confident mistakes."""
+    return FileResponse(outputs.artifact(api.settings.files, job, EVALUATION_FILE))
+
+
+@router.get(f"/artifacts/{ONNX_FILE}", response_class=FileResponse)
+async def get_onnx(api: Api, job: StoredJob) -> FileResponse:
+    """The model as ONNX. The first request exports and checks it, which takes some seconds."""
+    model = await run_in_threadpool(outputs.artifact, api.settings.files, job, MODEL_FILE)
+    exported = model.with_name(ONNX_FILE)
+    if not await run_in_threadpool(exported.exists):
+        await api.exporter.call("export", model, exported)
+    return FileResponse(exported, filename=ONNX_FILE)
 
 
 @router.get("/artifacts/{name}", response_class=FileResponse)

@@ -1,0 +1,126 @@
+"""`mixcore predict` and `mixcore export`"""
+
+import csv
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from io import TextIOWrapper
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
+
+import mixcore
+from mixcore.client import Client
+from mixcore.errors import DataError, InvalidInput
+from mixcore.predictions import ONNX_FILE, Prediction
+from mixcore.storage import MODEL_FILE, atomic_write
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+
+
+def run_predict(
+    path: Path, model: Path | None, job: str | None, device: str | None, output: Path | None
+) -> None:
+    source = _choose(model, job)
+    if isinstance(source, Path):
+        _write(mixcore.load(source, device or "cpu").stream(path), path, output)
+    elif device:
+        raise InvalidInput("The service predicts on its CPU. --device goes with --model.")
+    else:
+        with Client() as client:
+            _write(client.stream_predictions(source, path), path, output)
+
+
+def run_export(model: Path | None, job: str | None, output: Path) -> None:
+    source = _choose(model, job)
+    output = output / ONNX_FILE if output.is_dir() else output
+    output.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(source, Path):
+        if output.resolve() == source.resolve():
+            raise InvalidInput(f"{output} is the model itself. Choose another --output.")
+        mixcore.load(source).export_onnx(output)
+    else:
+        with Client() as client:
+            client.download(source, output, ONNX_FILE)
+    _note(f"Wrote {output}.")
+
+
+def _choose(model: Path | None, job: str | None) -> Path | str:
+    """A model's file, or a job's id."""
+    if model and job:
+        raise InvalidInput("Give --model or --job, not both.")
+    if given := model or job:
+        return given
+    if Path(MODEL_FILE).exists():
+        _note(f"Using ./{MODEL_FILE}.")
+        return Path(MODEL_FILE)
+    _note(f"There is no --model, --job or ./{MODEL_FILE}, so asking for the newest finished job.")
+    with Client() as client:
+        newest = next(client.jobs(state="succeeded", limit="1"), None)
+    if newest is None:
+        raise InvalidInput("No job has succeeded yet. Train one, or give --model FILE.")
+    _note(f"Using job {newest.id}, trained on {newest.spec['dataset']}.")
+    return newest.id
+
+
+def _write(rows: Iterator[Prediction], path: Path, output: Path | None) -> None:
+    # The first answer tells the classes, and so the columns.
+    head = []
+    for row in rows:
+        head.append(row)
+        if not row.error:
+            break
+    else:
+        why = f" that can be read. {head[0].file}: {head[0].error}" if head else ""
+        raise DataError(f"{path} has no images{why.rstrip('.')}.")
+    with _opened(output) as out:
+        count, unreadable = _write_csv(out, chain(head, rows), head[-1])
+    for row in unreadable[:10]:
+        _note(f"Cannot read {row.file}: {row.error}")
+    left = f" {len(unreadable)} could not be read: see the error column." if unreadable else ""
+    _note(f"Predicted {count - len(unreadable)} of {count} files.{left}")
+
+
+def _write_csv(
+    out: TextIO, rows: Iterable[Prediction], example: Prediction
+) -> tuple[int, list[Prediction]]:
+    """Returns the number of rows, and those with an error."""
+    writer, count, unreadable = csv.writer(out), 0, []
+    labels = ["labels"] if example.labels is not None else []
+    scores = [f"score:{label}" for label in example.scores]
+    writer.writerow(["file", "label", *labels, "confidence", "error", *scores])
+    for row in rows:
+        texts = [row.file, row.label or "", *(";".join(row.labels or ()) for _ in labels)]
+        numbers = [f"{row.scores[label]:.6f}" if row.scores else "" for label in example.scores]
+        confidence = f"{max(row.scores.values()):.6f}" if row.scores else ""
+        writer.writerow([*map(_inert, texts), confidence, _inert(row.error or ""), *numbers])
+        count += 1
+        if row.error:
+            unreadable.append(row)
+    return count, unreadable
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+@contextmanager
+def _opened(output: Path | None) -> Iterator[TextIO]:
+    if output is None:
+        yield sys.stdout
+    elif output.exists() and not output.is_file():  # Such as /dev/stdout, which cannot be replaced.
+        with output.open("w", encoding="utf-8", newline="") as stream:
+            yield stream
+    else:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(output) as file:
+            text = TextIOWrapper(file, "utf-8", newline="")
+            yield text
+            text.detach()
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)

@@ -1,0 +1,67 @@
+"""Whatever a user predicts from, as named files. Imports no torch."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, ImageOps
+
+from mixcore.data.decode import SUFFIXES
+from mixcore.errors import InvalidInput
+from mixcore.local_files import walk
+
+Input = str | os.PathLike[str] | bytes | Image.Image
+Inputs = Input | Iterable[Input]
+
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA")
+
+
+class File(NamedTuple):
+    name: str
+    read: Callable[[], bytes]
+
+
+def files(inputs: Inputs) -> Iterator[File]:
+    """A folder's images are named from it, and what has no name is named by its place."""
+    several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
+    for place, given in enumerate(inputs if several else [inputs]):  # type: ignore[arg-type]
+        match given:
+            case bytes():
+                yield File(str(place), partial(bytes, given))
+            case Image.Image():
+                name = getattr(given, "filename", "") or str(place)
+                yield File(_text(name), partial(_as_file, given))
+            case str() | os.PathLike() if Path(given).is_dir():
+                # Among other inputs, two folders could hold the same names.
+                yield from _images_in(Path(given), Path(given) if several else Path())
+            case str() | os.PathLike():
+                yield File(_text(given), Path(given).read_bytes)
+            case _:
+                raise InvalidInput(
+                    "Expected a path, a folder, a file's bytes or a PIL image, or a list of them, "
+                    f"got {type(given).__name__}. Image.fromarray makes an image of an array."
+                )
+
+
+def _images_in(folder: Path, prefix: Path) -> Iterator[File]:
+    for path in walk(folder):
+        if not path.suffix or path.suffix.lower() in SUFFIXES:
+            yield File(_text(prefix / path.relative_to(folder)), path.read_bytes)
+
+
+def _as_file(image: Image.Image) -> bytes:
+    # One whose pixels were never loaded is still its file, which decodes just as in training.
+    name = getattr(image, "filename", "")
+    if name and getattr(image, "tile", None) and not image.tell():
+        return Path(name).read_bytes()
+    file, format = BytesIO(), "PNG" if image.mode in _PNG_MODES else "TIFF"
+    ImageOps.exif_transpose(image).save(file, format, compress_level=0)
+    return file.getvalue()
+
+
+def _text(name: str | os.PathLike[str]) -> str:
+    """A file's name need not be UTF-8, but JSON has to be."""
+    return os.fsencode(name).decode(errors="backslashreplace")

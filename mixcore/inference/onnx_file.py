@@ -1,0 +1,108 @@
+"""`model.onnx`: the whole way from a decoded input to its scores, with the model's card."""
+
+import json
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch import nn
+
+from mixcore.errors import StorageError
+from mixcore.inference.tasks import Classification
+from mixcore.models import convolution
+from mixcore.models.file import KEY, ModelCard, parse_card
+from mixcore.storage import atomic_write
+
+TOLERANCE = 1e-3
+"""The most that a score may differ between torch and onnxruntime."""
+MAX_BYTES = 2**31
+"""Of one protobuf message."""
+
+
+def write_onnx(path: Path, graph: nn.Module, task: Classification) -> None:
+    name = task.card.model
+    if sum(tensor.nbytes for tensor in graph.state_dict().values()) >= MAX_BYTES:
+        raise StorageError(f"{name} is over 2 GiB, which is more than one ONNX file can hold.")
+    try:
+        content = _convert(graph, task)
+        gap = _gap(_session(content), graph, task)
+    except Exception as error:  # The exporter and onnxruntime each have a tree of their own.
+        reason = str(error.__cause__ or error).strip().partition("\n")[0][:300]
+        raise StorageError(f"{name} cannot be exported to ONNX: {reason}") from error
+    if not gap <= TOLERANCE:
+        raise StorageError(f"As ONNX, {name} gives scores that are off by {gap:.2g}.")
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def open_onnx(path: Path) -> tuple[Any, ModelCard]:
+    """An onnxruntime session, and the card."""
+    try:
+        session = _session(path.read_bytes())
+    except Exception as error:
+        raise StorageError(f"{path} is missing, or is not an ONNX file.") from error
+    return session, parse_card(session.get_modelmeta().custom_metadata_map, path)
+
+
+def _convert(graph: nn.Module, task: Classification) -> bytes:
+    # Winograd's algorithm is chosen by the size of the batch, which the graph must leave open.
+    with _quietly(), patch.object(convolution, "WINOGRAD_FILTERS", math.inf):
+        program = torch.onnx.export(
+            graph,
+            (torch.from_numpy(task.examples(2)),),
+            input_names=[task.input_name],
+            output_names=[task.output_name],
+            dynamic_shapes=({0: "batch"},),
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # Stack traces, with this machine's paths.
+    program.model.metadata_props.update(
+        {
+            KEY: task.card.model_dump_json(),
+            "task": task.card.task,
+            "classes": json.dumps(task.card.classes),
+            "preprocessing": task.preprocessing,
+        }
+    )
+    return bytes(program.model_proto.SerializeToString())
+
+
+@torch.inference_mode()
+def _gap(session: Any, graph: nn.Module, task: Classification) -> float:
+    """The largest difference in a score, at batch sizes other than the one that was traced."""
+    gaps = [
+        session.run(None, {task.input_name: batch})[0] - graph(torch.from_numpy(batch)).numpy()
+        for batch in map(task.examples, (1, 3))
+    ]
+    return float(np.abs(np.concatenate(gaps)).max())
+
+
+def _session(content: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Spinning threads would take the cores from the decoding of the next batch.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own insides, which a user can do nothing about."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,81 @@
+"""What prediction does differently for each task: bytes to an input, and outputs to a row."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from mixcore.data.augment import Normalise
+from mixcore.data.decode import decode
+from mixcore.errors import StorageError
+from mixcore.models.file import ModelCard
+from mixcore.predictions import Prediction
+
+Array = NDArray[Any]
+
+PIXELS_IN_A_BATCH = 16 * 224**2
+THRESHOLD = 0.5
+
+
+class Classification:
+    input_name, output_name = "pixels", "scores"
+
+    def __init__(self, card: ModelCard) -> None:
+        self.card, side = card, card.image_size
+        self.batch_size = min(max(1, PIXELS_IN_A_BATCH // side**2), 256)
+        self.preprocessing = (
+            f"uint8 RGB of shape (batch, {side}, {side}, 3): the upright image, on white, resized "
+            "to that square with Pillow's bicubic filter and no crop. The graph normalises it."
+        )
+
+    def read(self, data: bytes) -> Array:
+        return decode(data, self.card.image_size)[0]
+
+    def examples(self, count: int) -> Array:
+        """Inputs to trace and check an export with."""
+        side = self.card.image_size
+        return np.random.default_rng(0).integers(256, size=(count, side, side, 3), dtype=np.uint8)
+
+    def graph(self, network: nn.Module, device: torch.device) -> nn.Module:
+        """From a batch of what `read` gives to what `row` takes."""
+        return _Scorer(Normalise(self.card.mean, self.card.std, device), network, self.activation())
+
+    def activation(self) -> nn.Module:
+        return nn.Softmax(1)
+
+    def row(self, file: str, scores: Array) -> Prediction:
+        classes = self.card.classes
+        by_class = dict(zip(classes, scores.tolist(), strict=True))
+        return Prediction(file=file, label=classes[scores.argmax()], scores=by_class)
+
+
+class Multilabel(Classification):
+    def activation(self) -> nn.Module:
+        return nn.Sigmoid()
+
+    def row(self, file: str, scores: Array) -> Prediction:
+        row = super().row(file, scores)
+        found = (label for label, score in row.scores.items() if score >= THRESHOLD)
+        row.labels = sorted(found, key=row.scores.__getitem__, reverse=True)
+        return row
+
+
+TASKS = {"classification": Classification, "multilabel": Multilabel}
+
+
+def task_of(card: ModelCard) -> Classification:
+    if card.task not in TASKS:
+        raise StorageError(f"This release cannot run a {card.task[:100]!r} model. Upgrade mixcore.")
+    return TASKS[card.task](card)
+
+
+class _Scorer(nn.Module):
+    def __init__(self, normalise: Normalise, network: nn.Module, activation: nn.Module) -> None:
+        super().__init__()
+        self.normalise, self.network, self.activation = normalise, network, activation
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        scores: Tensor = self.activation(self.network(self.normalise(pixels)))
+        return scores

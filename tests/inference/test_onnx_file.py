@@ -1,0 +1,35 @@
+import json
+
+import numpy as np
+import pytest
+
+import mixcore
+from mixcore.errors import StorageError
+from mixcore.inference import onnx_file
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "task"),
+    [
+        ("fastnet", 32, "multilabel"),
+        ("preact_resnet18", 16, "classification"),
+        ("resnet18", 32, "classification"),
+        ("test_vit", 48, "classification"),
+    ],
+)
+def test_an_export_scores_like_its_model_at_any_batch_size(model_file, tmp_path, name, size, task):
+    model = mixcore.load(model_file(name, size, task=task))
+    exported = mixcore.load(path := model.export_onnx(tmp_path / "model.onnx"))
+    for batch in map(model.task.examples, (1, 40)):
+        np.testing.assert_allclose(exported.run(batch), model.run(batch), atol=1e-4)
+    assert exported.card == model.card
+    assert json.loads(exported.session.get_modelmeta().custom_metadata_map["classes"]) == [*"abc"]
+    assert {file.name for file in tmp_path.iterdir()} == {"model.safetensors", "model.onnx"}
+    assert b"site-packages" not in path.read_bytes()
+
+
+def test_an_export_that_differs_is_not_written(model_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_file, "TOLERANCE", -1)
+    with pytest.raises(StorageError, match="off by"):
+        mixcore.load(model_file()).export_onnx(tmp_path / "model.onnx")
+    assert not (tmp_path / "model.onnx").exists()
