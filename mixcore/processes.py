@@ -7,7 +7,7 @@ import platform
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from functools import cache
 from itertools import islice
@@ -49,7 +49,7 @@ def _exit_with_parent() -> None:
 
 def map_chunks(
     work: Callable[[list[Item]], Result], items: Iterable[Item], chunk_size: int
-) -> Iterator[tuple[list[Item], Result]]:
+) -> Generator[tuple[list[Item], Result], None, None]:
     """Each chunk of `items` with its result, in order, computed on every core.
 
     Unlike `Executor.map`, this reads only a few chunks ahead, so memory stays bounded.

@@ -74,6 +74,38 @@ class Artifact(Record):
     url: str
 
 
+class Copy(Record):
+    name: str
+    split: str
+    labels: list[str]
+
+
+class DuplicateSet(Record):
+    """Files that show the same picture."""
+
+    size: int
+    exact: bool
+    """Whether all of them are the same, byte for byte."""
+    across_splits: bool
+    conflicting_labels: bool
+    files: list[Copy]
+    """Up to 10 of them."""
+
+
+class Duplicates(Record):
+    exact: int
+    """Files that repeat another, byte for byte."""
+    near: int
+    """Further files that are a re-encoded or resized copy of another."""
+    total_sets: int
+    across_splits: int
+    """Sets with files in more than one split."""
+    conflicting_labels: int
+    """Sets whose files are labelled differently."""
+    sets: list[DuplicateSet]
+    """Up to 100: first those across splits, then those with conflicting labels."""
+
+
 class ImportReport(Record):
     counts: dict[str, dict[str, int]]
     """Samples by split, then by class."""
@@ -83,6 +115,16 @@ class ImportReport(Record):
     """The first 100 of them."""
     unreadable: dict[str, str]
     """Each image that was left out, with the reason."""
+    missing: int = 0
+    """Rows of a label file whose image was not found."""
+    missing_names: list[str] = []
+    unlabelled: int = 0
+    """Images that were left out because nothing gives their label."""
+    unlabelled_names: list[str] = []
+    duplicates: Duplicates | None = None
+    """Null for a dataset that was imported before they were looked for."""
+    notes: list[str] = []
+    """What the import decided, such as which column holds the labels."""
 
 
 class ImportProgress(Record):

@@ -8,13 +8,18 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
+from mixcore.data.colour import flatten, to_srgb
+
 Pixels = NDArray[np.uint8]
 
 register_heif_opener()
 FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF")
 SUFFIXES = {suffix for suffix, format in Image.registered_extensions().items() if format in FORMATS}
+SUFFIXES.add(".mpo")
 # Pictures that cannot be read are named as such, not skipped like clutter.
 SUFFIXES |= {".arw", ".cr2", ".dcm", ".dng", ".exr", ".jp2", ".jxl", ".nef", ".psd", ".svg", ".tga"}
+MAX_PIXELS = 180_000_000
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow would warn from half of this.
 
 
 def decode(data: bytes, size: int) -> tuple[Pixels, int]:
@@ -24,14 +29,15 @@ def decode(data: bytes, size: int) -> tuple[Pixels, int]:
     # A JPEG decodes several times faster at a fraction of its size, never below `size`.
     image.draft(None, (size, size))
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != "RGB":
-        image = image.convert("RGB")
+    profile = image.info.get("icc_profile")
+    transform = to_srgb(profile, image.mode == "CMYK") if isinstance(profile, bytes) else None
+    image = flatten(image)
+    if image.mode != (mode := transform.input_mode if transform else "RGB"):
+        image = image.convert(mode)
     if image.size != (size, size):
         image = image.resize((size, size), Image.Resampling.BICUBIC)
+    if transform:
+        image = transform.apply(image)
     return np.frombuffer(image.tobytes(), np.uint8).reshape(size, size, 3), side
 
 
@@ -48,8 +54,13 @@ def encode(pixels: NDArray[Any]) -> bytes:
 
 def _open(data: bytes) -> Image.Image:
     try:
-        return Image.open(BytesIO(data), formats=FORMATS)
+        image = Image.open(BytesIO(data), formats=FORMATS)
+        if image.width * image.height <= MAX_PIXELS:
+            return image
     except UnidentifiedImageError:
         raise OSError(
             "not an image in a supported format" if data else "the file is empty"
         ) from None
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        pass
+    raise OSError(f"the image has more than {MAX_PIXELS // 10**6} million pixels")

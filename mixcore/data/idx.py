@@ -5,7 +5,6 @@ import math
 import re
 import struct
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mixcore.data.source import Source, Split, from_arrays
+from mixcore.data.tree import Tree
 from mixcore.errors import DataError
-from mixcore.storage import confine
 
 MAX_BYTES = 8 * 2**30
 _NAME = re.compile(r"(?!\.)(?:.*[-_])?(train|t10k|test)[-_](images|labels)[-._]idx\d-ubyte(\.gz)?")
@@ -22,12 +21,13 @@ _NAME = re.compile(r"(?!\.)(?:.*[-_])?(train|t10k|test)[-_](images|labels)[-._]i
 Files = dict[tuple[Split, str], Path]
 
 
-def find_idx(folder: Path, roots: Sequence[Path]) -> Files:
-    """The IDX files in `folder`, by split and by "images" or "labels"."""
+def find_idx(tree: Tree, folder: Path | None = None) -> Files:
+    """The IDX files in `folder`, or in the first that has any, by split and by kind."""
     files: Files = {}
-    for path in sorted(folder.glob("*[uU][bB][yY][tT][eE]*")):
-        if (match := _NAME.fullmatch(path.name.lower())) and path.is_file():
-            confine(path, roots)
+    for path in tree.near_top(_NAME.fullmatch):
+        folder = folder or path.parent
+        if path.parent == folder and (match := _NAME.fullmatch(path.name.lower())):
+            tree.confined(path)
             first = files.setdefault(("train" if match[1] == "train" else "test", match[2]), path)
             if path not in (first, first.with_name(f"{first.name}.gz")):
                 raise DataError(f"{first.name} and {path.name} hold the same split. Keep one.")

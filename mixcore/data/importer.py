@@ -1,12 +1,11 @@
-"""Turns a source into a store, in one streaming pass."""
+"""Turns a source of images into a store, in one streaming pass."""
 
 import json
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
-from hashlib import blake2b
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mixcore.data.builtin import read_builtin
-from mixcore.data.decode import FORMATS, decode, longer_side
-from mixcore.data.folders import read_folders
-from mixcore.data.idx import find_idx, read_idx
-from mixcore.data.source import SPLITS, Sample, Source
+from mixcore.data.census import Census, Records, Register, digest
+from mixcore.data.decode import FORMATS, SUFFIXES, Pixels, decode, longer_side
+from mixcore.data.duplicates import find_copies, sketch
+from mixcore.data.layouts import Request, open_source
+from mixcore.data.report import contact_sheet, describe
+from mixcore.data.source import SPLITS, Progress, Sample, Source
 from mixcore.data.store import (
+    KIN,
+    LABEL_SETS,
     MANIFEST,
     NAMES,
     ORIGINALS,
@@ -28,20 +31,18 @@ from mixcore.data.store import (
     Manifest,
     cache_file,
     chunk_size,
+    map_pixels,
 )
-from mixcore.errors import DataError, suggest
+from mixcore.errors import DataError
 from mixcore.processes import map_chunks
 from mixcore.recipe import usual_size
-from mixcore.records import ImportProgress, ImportReport
+from mixcore.records import ImportProgress
 from mixcore.spec import Columns
-from mixcore.storage import atomic_write
+from mixcore.storage import CONTACT_SHEET, atomic_write
 
-# An import fails when its unreadable images pass both of these.
-UNREADABLE_COUNT, UNREADABLE_SHARE = 5, 0.1
 DARKEST = 4 / 255
 """Below this root mean square, 8 bits hold next to nothing of the images."""
-
-Table = NDArray[np.void]
+CHUNK_BYTES = 2**23
 
 
 def import_dataset(
@@ -53,80 +54,124 @@ def import_dataset(
     progress: Callable[[ImportProgress], None] = lambda progress: None,
 ) -> dict[str, Any]:
     """Import `path`, or else the built-in dataset `name`, into `folder`, and describe it."""
+
+    def tell(stage: str, done: int, total: int | None) -> None:
+        progress(ImportProgress(stage=stage, done=done, total=total))
+
     folder.mkdir(parents=True, exist_ok=True)
-    if path is None:
-        return write_store(read_builtin(name, folder), folder)
-    if not path.is_dir():
-        raise DataError(f"{path} is a file. Give the folder that holds the dataset.")
-    idx = find_idx(path, roots)
-    return write_store(read_idx(idx) if idx else read_folders(path, roots), folder)
+    before = set(folder.iterdir())
+    try:
+        if path is None:
+            return _write_store(read_builtin(name, folder), folder, tell)
+        request = Request(roots, SUFFIXES, columns or Columns(), tell)
+        with open_source(path, folder, request) as source:
+            return _write_store(source, folder, tell)
+    except BaseException:
+        with suppress(OSError):
+            for file in set(folder.iterdir()) - before:
+                file.unlink()
+        raise
 
 
-def write_store(source: Source, folder: Path) -> dict[str, Any]:
+def _write_store(source: Source, folder: Path, progress: Progress) -> dict[str, Any]:
+    census = Census(source.classes, source.multilabel)
+    images = _copy_images(source, census, folder, progress)
+    register = census.finish(f"The formats that are read: {', '.join(FORMATS)}.")
+    manifest = _manifest(source, register, images)
+    pixels = map_pixels(folder, images.size)
+    copy_of = find_copies(register.records["hash"], images.sketches, pixels, progress)
+    report = describe(source, register, census.unreadable, copy_of, folder)
+    files = {
+        SAMPLES: register.records.tobytes(),
+        KIN: register.kin(copy_of).astype("<u8").tobytes(),
+        **({LABEL_SETS: json.dumps(register.label_sets).encode()} if source.multilabel else {}),
+        CONTACT_SHEET: contact_sheet(register, pixels),
+        MANIFEST: manifest.model_dump_json().encode(),
+    }
+    for name, data in files.items():
+        with atomic_write(folder / name) as file:
+            file.write(data)
+    sizes = np.bincount(register.records["split"]).tolist()
+    return {
+        "task": manifest.task,
+        "classes": register.classes,
+        "splits": {split: size for split, size in zip(SPLITS, sizes, strict=False) if size},
+        "fingerprint": register.fingerprint(),
+        "report": report.model_dump(),
+    }
+
+
+class _Images(NamedTuple):
+    size: int
+    sides: Counter[int]
+    moments: NDArray[np.float64]
+    sketches: Pixels
+
+
+def _copy_images(source: Source, census: Census, folder: Path, progress: Progress) -> _Images:
     stream = iter(source.samples)
     first = list(islice(stream, 32))
+    side, length = _typical(first)
     # Each image is decoded to prove that it can be, so the likeliest cache comes for nothing.
-    size = usual_size(_guess_side(first))
-    census = _Census(source.classes)
+    size = usual_size(side)
+    per_chunk = min(chunk_size(size), CHUNK_BYTES // length + 1)
+    sides: Counter[int] = Counter()
+    moments, sketches, done = np.zeros((3, 3)), [sketch(np.zeros(0, np.uint8))], 0
     with (
         atomic_write(folder / ORIGINALS) as originals,
         atomic_write(cache_file(folder, size)) as cache,
         atomic_write(folder / NAMES) as names,
+        closing(map_chunks(partial(_read_chunk, size), chain(first, stream), per_chunk)) as chunks,
     ):
-        chunks = map_chunks(partial(_read_chunk, size), chain(first, stream), chunk_size(size))
         for samples, chunk in chunks:
-            kept = census.add(samples, chunk)
+            kept = census.add(samples, chunk.records, chunk.errors)
             originals.write(chunk.originals)
             cache.write(chunk.pixels)
             names.write("".join(f"{json.dumps(sample.name)}\n" for sample in kept).encode())
-        table, classes = census.finish()
-    mean, square = census.moments[1:] / census.moments[0]
+            sides.update(chunk.sides)
+            moments += chunk.moments
+            sketches.append(chunk.sketches)
+            progress("reading", done := done + len(samples), source.total)
+    return _Images(size, sides, moments, np.concatenate(sketches))
+
+
+def _manifest(source: Source, register: Register, images: _Images) -> Manifest:
+    mean, square = images.moments[1:] / images.moments[0]
     if square.max() < DARKEST**2:
         raise DataError(
             "The images are all but black. If they are 16-bit files that use a small part of "
             "their range, scale them to fill it."
         )
-    manifest = Manifest(
-        classes=classes,
-        side=statistics.median_low(census.sides.elements()),
+    return Manifest(
+        task="multilabel" if source.multilabel else "classification",
+        classes=register.classes,
+        side=statistics.median_low(images.sides.elements()),
         mean=mean.round(4).tolist(),
         std=np.sqrt((square - mean**2).clip(1e-4)).round(4).tolist(),
         flippable=source.flippable,
     )
-    for name, data in ((SAMPLES, table.tobytes()), (MANIFEST, manifest.model_dump_json().encode())):
-        with atomic_write(folder / name) as file:
-            file.write(data)
-    report = ImportReport(
-        counts=_counts(table, classes),
-        skipped=source.skipped,
-        skipped_names=source.skipped_names,
-        unreadable=census.unreadable,
-    )
-    return {
-        "task": manifest.task,
-        "classes": classes,
-        "splits": {split: sum(counts.values()) for split, counts in report.counts.items()},
-        "report": report.model_dump(),
-    }
 
 
-def _guess_side(samples: Iterable[Sample]) -> int:
-    sides = []
+def _typical(samples: Iterable[Sample]) -> tuple[int, int]:
+    """The median longer side, and the median length of a file."""
+    sides, lengths = [], []
     for sample in samples:
         with suppress(Exception):  # The full pass names each unreadable image.
-            sides.append(longer_side(sample.read()))
-    return statistics.median_low(sides or [0])
+            sides.append(longer_side(data := sample.read()))
+            lengths.append(len(data))
+    return statistics.median_low(sides or [0]), statistics.median_low(lengths or [1])
 
 
 class _Chunk(NamedTuple):
     errors: dict[int, str]
     """By place in the chunk. The other fields leave these samples out."""
-    table: Table
+    records: Records
     originals: bytes
     pixels: bytes
     sides: list[int]
     moments: NDArray[np.float64]
     """For each channel of the training images, the sums of 1, x and x squared."""
+    sketches: Pixels
 
 
 def _read_chunk(size: int, samples: list[Sample]) -> _Chunk:
@@ -143,81 +188,12 @@ def _read_chunk(size: int, samples: list[Sample]) -> _Chunk:
         images.append(image)
         sides.append(side)
         training.append(sample.split == "train")
-    table = np.zeros(len(files), SAMPLE)
-    table["length"] = [len(data) for data in files]
-    table["hash"] = [int.from_bytes(blake2b(data, digest_size=8).digest()) for data in files]
+    records = np.zeros(len(files), SAMPLE)
+    records["length"] = [len(data) for data in files]
+    records["hash"] = [digest(data) for data in files]
     pixels = np.array(images, np.uint8).reshape(-1, size, size, 3)
     stride = max(1, size // 10)
     values = pixels[np.array(training, bool), ::stride, ::stride].reshape(-1, 3).T / 255
     moments = np.stack([np.full(3, values.shape[1]), values.sum(1), (values**2).sum(1)])
-    return _Chunk(errors, table, b"".join(files), pixels.tobytes(), sides, moments)
-
-
-class _Census:
-    """What an import has met so far."""
-
-    def __init__(self, classes: Sequence[str]) -> None:
-        self.classes = classes
-        self.places = {label: place for place, label in enumerate(classes)}
-        self.tables: list[Table] = []
-        self.sides: Counter[int] = Counter()
-        self.moments = np.zeros((3, 3))
-        self.unreadable: dict[str, str] = {}
-
-    def add(self, samples: list[Sample], chunk: _Chunk) -> list[Sample]:
-        """Count a chunk, and return the samples of it that could be read."""
-        self.unreadable |= {samples[row].name: error for row, error in chunk.errors.items()}
-        kept = [sample for row, sample in enumerate(samples) if row not in chunk.errors]
-        chunk.table["split"] = [SPLITS.index(sample.split) for sample in kept]
-        chunk.table["label"] = [self._place(sample) for sample in kept]
-        self.tables.append(chunk.table)
-        self.sides.update(chunk.sides)
-        self.moments += chunk.moments
-        return kept
-
-    def finish(self) -> tuple[Table, list[str]]:
-        """The whole table, and the classes that its labels now index."""
-        table = np.concatenate([np.zeros(0, SAMPLE), *self.tables])
-        bad = len(self.unreadable)
-        if bad > max(UNREADABLE_COUNT, UNREADABLE_SHARE * (bad + len(table))) or bad > len(table):
-            name, error = next(iter(self.unreadable.items()))
-            raise DataError(
-                f"{bad} of {bad + len(table)} images cannot be read, such as {name} ({error})."
-            )
-        trained = np.unique(table["label"][table["split"] == SPLITS.index("train")])
-        classes = [self.classes[place] for place in trained]
-        if len(classes) < 2:
-            found = f"only {classes[0]!r} has any" if classes else "there are none"
-            raise DataError(
-                f"Training needs images of at least two classes, but {found}. The formats that "
-                f"are read: {', '.join(FORMATS)}."
-            )
-        for stray in table[~np.isin(table["label"], trained)][:1]:
-            raise _untrained(self.classes[stray["label"]], SPLITS[stray["split"]], classes)
-        table["label"] = trained.searchsorted(table["label"])
-        table["offset"] = table["length"].cumsum() - table["length"]
-        return table, classes
-
-    def _place(self, sample: Sample) -> int:
-        if sample.label not in self.places:
-            alike = [name for name in self.classes if name.casefold() == sample.label.casefold()]
-            if len(alike) != 1:
-                raise _untrained(sample.label, sample.split, self.classes)
-            self.places[sample.label] = self.places[alike[0]]
-        return self.places[sample.label]
-
-
-def _untrained(label: str, split: str, classes: Sequence[str]) -> DataError:
-    return DataError(
-        f"The class {label!r} is in the {split} split but has no training images."
-        f"{suggest(label, classes)}"
-    )
-
-
-def _counts(table: Table, classes: list[str]) -> dict[str, dict[str, int]]:
-    labels = {split: table["label"][table["split"] == i] for i, split in enumerate(SPLITS)}
-    return {
-        split: dict(zip(classes, np.bincount(part, minlength=len(classes)).tolist(), strict=True))
-        for split, part in labels.items()
-        if len(part)
-    }
+    originals = b"".join(files)
+    return _Chunk(errors, records, originals, pixels.tobytes(), sides, moments, sketch(pixels))

@@ -1,7 +1,7 @@
 """What every reader gives the importer."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from io import FileIO
 from typing import Any, Literal, NamedTuple
@@ -13,16 +13,21 @@ from mixcore.data.decode import encode
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 MAX_FILE_BYTES = 2**30
-NAMED_SKIPS = 100
+NAMED = 100
+"""How many things of a kind a report names."""
+
+Progress = Callable[[str, int, int | None], None]
+"""Takes a stage, how much of it is done, and how much there is."""
 
 
 class Sample(NamedTuple):
     split: Split
-    label: str
+    labels: tuple[str, ...]
     name: str
     """What the user knows it by."""
     content: str | bytes
-    """An image file: its path, or its bytes."""
+    """A file: its path, or its bytes."""
+    group: str = ""
 
     def read(self) -> bytes:
         if isinstance(self.content, bytes):
@@ -34,21 +39,30 @@ class Sample(NamedTuple):
 
 
 @dataclass
+class Listed:
+    count: int = 0
+    names: list[str] = field(default_factory=list)
+
+    def add(self, name: str) -> None:
+        self.count += 1
+        if len(self.names) < NAMED:
+            self.names.append(name)
+
+
+@dataclass
 class Source:
     classes: Sequence[str]
     """In the order of their indices. Those with no training sample are dropped."""
     samples: Iterable[Sample]
-    """The training split first."""
     flippable: bool = False
     """Whether mirroring an image is known to keep its label."""
-    skipped: int = 0
-    skipped_names: list[str] = field(default_factory=list)
-    """Like the count, complete once `samples` has been read."""
-
-    def skip(self, name: str) -> None:
-        self.skipped += 1
-        if len(self.skipped_names) < NAMED_SKIPS:
-            self.skipped_names.append(name)
+    total: int = 0
+    multilabel: bool = False
+    skipped: Listed = field(default_factory=Listed)
+    missing: Listed = field(default_factory=Listed)
+    unlabelled: Listed = field(default_factory=Listed)
+    """Complete once `samples` has been read."""
+    notes: list[str] = field(default_factory=list)
 
 
 def from_arrays(
@@ -61,6 +75,6 @@ def from_arrays(
     def samples() -> Iterator[Sample]:
         for split, (images, labels) in splits.items():
             for row, (image, label) in enumerate(zip(images, labels, strict=True)):
-                yield Sample(split, classes[label], f"{split}/{row}", encode(image))
+                yield Sample(split, (classes[label],), f"{split}/{row}", encode(image))
 
-    return Source(classes, samples(), flippable)
+    return Source(classes, samples(), flippable, sum(len(images) for images, _ in splits.values()))

@@ -30,7 +30,7 @@ from mixcore.errors import DataError
 from mixcore.processes import map_chunks
 from mixcore.storage import atomic_write, check_version
 
-VERSION = 1
+VERSION = 2
 MANIFEST, SAMPLES, ORIGINALS, NAMES = "manifest.json", "samples.bin", "originals.bin", "names.jsonl"
 KIN, LABEL_SETS = "kin.bin", "label-sets.json"
 SAMPLE = np.dtype(
@@ -53,6 +53,10 @@ class Manifest(BaseModel):
 
 def cache_file(folder: Path, size: int) -> Path:
     return folder / f"pixels-{size}.bin"
+
+
+def map_pixels(folder: Path, size: int) -> Pixels:
+    return np.asarray(np.memmap(cache_file(folder, size), np.uint8, "r")).reshape(-1, size, size, 3)
 
 
 def chunk_size(size: int) -> int:
@@ -144,7 +148,7 @@ class Store:
             with FileLock(path.with_suffix(".lock")):
                 if not path.exists():
                     self._decode_all(path, size)
-        return np.asarray(np.memmap(path, np.uint8, "r")).reshape(-1, size, size, 3)
+        return map_pixels(self.folder, size)
 
     def _decode_all(self, path: Path, size: int) -> None:
         for leftover in self.folder.glob(f".{path.name}.*"):

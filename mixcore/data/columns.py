@@ -1,0 +1,148 @@
+"""Which columns of a table hold the labels, the split and the group."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mixcore.data.source import Split
+from mixcore.data.splits import split_named
+from mixcore.data.tables import Cell, Table, key
+from mixcore.errors import DataError, suggest
+from mixcore.spec import Columns
+
+FILE = re.compile(r"(image|img|photo|picture|audio)?(file)?(name|path|id|idcode|index)?s?")
+LABELS = (
+    re.compile(r"labels?"),
+    re.compile(r"(label|class|category)names?|class(es)?|category|categories|targets?|tags?"),
+    re.compile(r"(label|class|category|attribute)ids?|breed|species|diagnosis|dx|level"),
+    re.compile(r"(fine|finding)labels?"),
+)
+SPLIT = re.compile(r"(data)?(split|set)|subset|partition|usage|phase|isvalid")
+GROUPS = (re.compile(r"group(id)?"), re.compile(r"(patient|subject|speaker|lesion)(id)?"))
+BOOKKEEPING = re.compile(r"unnamed\d+|k?fold|width|height|url")
+YES = {"1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "y", "x"}
+NO = {"0", "0.0", "0.00", "0,0", "0,00", "false", "no", "n", ""}
+
+
+class NoLabels(DataError):
+    """The table lists samples and says nothing of their classes, as Kaggle's test.csv does."""
+
+
+class Reading(NamedTuple):
+    """What a table says of each of its rows."""
+
+    table: Table
+    label_columns: list[str]
+    labels: list[Cell]
+    splits: list[Split | None]
+    groups: list[str]
+    note: str
+
+
+def is_heading(cell: str, given: Columns) -> bool:
+    name = key(cell)
+    asked = (key(one) for one in (given.file, given.label) if isinstance(one, str))
+    return bool(name) and (name in asked or any(known.fullmatch(name) for known in (FILE, *LABELS)))
+
+
+def column_named(table: Table, name: str, kind: type[DataError] = DataError) -> str:
+    alike = [name] if name in table.columns else [c for c in table.columns if key(c) == key(name)]
+    if len(alike) != 1:
+        hint = suggest(name, table.columns) or f" Its columns are {_listed(table.columns)}."
+        raise kind(f"{table.name} has no column called {name!r}.{hint}")
+    return alike[0]
+
+
+def interpret(table: Table, file: str, given: Columns) -> Reading:
+    asked = [given.label] if isinstance(given.label, str) else given.label or []
+    labels = [column_named(table, name, NoLabels) for name in asked]
+    spare = [name for name in table.columns if name != file and name not in labels]
+    split = column_named(table, given.split) if given.split else _find_split(table, spare)
+    groups = [name for known in GROUPS for name in spare if known.fullmatch(key(name))]
+    group = column_named(table, given.group) if given.group else next(iter(groups), None)
+    labels = labels or _find_labels(table, [n for n in spare if n not in (split, group, *groups)])
+    roles = {"files": [file], "labels": labels, "splits": [split], "groups": [group]}
+    used = [f"{role} from {_listed(names)}" for role, names in roles.items() if all(names)]
+    rows = range(len(table.lines))
+    return Reading(
+        table,
+        labels,
+        table.columns[labels[0]] if len(labels) == 1 else _marked_classes(table, labels),
+        [_split(table, split, row) if split else None for row in rows],
+        [str(table.columns[group][row]) if group else "" for row in rows],
+        f"{table.name}: {'; '.join(used)}.",
+    )
+
+
+def _find_labels(table: Table, spare: list[str]) -> list[str]:
+    for known in LABELS:
+        if len(found := [name for name in spare if known.fullmatch(key(name))]) > 1:
+            raise _unclear(table, found)
+        if found:
+            return found
+    rest = [name for name in spare if not BOOKKEEPING.fullmatch(key(name))]
+    marks = [name for name in rest if _is_marks(table.columns[name])]
+    rest = [name for name in rest if name in marks or not FILE.fullmatch(key(name))]
+    if not rest:
+        raise NoLabels(
+            f"{table.name} has no column of labels. Its columns are {_listed(table.columns)}; "
+            "name one in columns.label."
+        )
+    cells = table.columns[rest[0]]
+    # Captions and measurements hardly repeat.
+    if rest == marks or (len(rest) == 1 and len(set(cells)) <= max(10, 0.8 * len(cells))):
+        return rest
+    raise _unclear(table, rest, NoLabels)
+
+
+def _unclear(table: Table, names: list[str], kind: type[DataError] = DataError) -> DataError:
+    return kind(
+        f"It is not clear which of the columns of {table.name} holds the labels: {_listed(names)}. "
+        "Name it in columns.label, or list there one column of 0s and 1s for each class."
+    )
+
+
+def _is_marks(cells: list[Cell]) -> bool:
+    return {str(cell).lower() for cell in set(cells)} <= YES | NO
+
+
+def _marked_classes(table: Table, names: list[str]) -> list[Cell]:
+    labels: list[Cell] = [""] * len(table.lines)
+    for name in names:
+        for row, cell in enumerate(table.columns[name]):
+            if (mark := str(cell).lower()) in YES:
+                labels[row] = (*labels[row], name)
+            elif mark not in NO:
+                raise DataError(
+                    f"{table.where(row)} has {cell!r} under {name!r}. Expected 0 or 1."
+                )
+            elif mark:
+                labels[row] = labels[row] or ()
+    return labels
+
+
+def _find_split(table: Table, spare: list[str]) -> str | None:
+    for name in spare:
+        if key(name) in ("split", "isvalid"):
+            return name
+        values = {str(cell) for cell in table.columns[name]} if SPLIT.fullmatch(key(name)) else ()
+        if any(map(split_named, values)):
+            return name
+    return None
+
+
+def _split(table: Table, column: str, row: int) -> Split | None:
+    value = str(table.columns[column][row])
+    if key(column) == "isvalid" and value.lower() in YES | NO:
+        return "val" if value.lower() in YES else "train"
+    if value and not split_named(value):
+        raise DataError(
+            f"{table.where(row)} has the split {value!r}. Use train, val or test, or rename the "
+            f"column {column!r} if it does not hold splits."
+        )
+    return split_named(value)
+
+
+def _listed(names: Iterable[str | None]) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:12]) + (f" and {len(shown) - 12} more" if len(shown) > 12 else "")

@@ -1,0 +1,175 @@
+"""Tells how a dataset is laid out, and hands it to that layout's reader."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mixcore.data import tables
+from mixcore.data.archives import is_archive, unpack
+from mixcore.data.folders import ClassFolders
+from mixcore.data.idx import find_idx, read_idx
+from mixcore.data.label_files import NotLabelFile, read_label_files
+from mixcore.data.source import Progress, Source
+from mixcore.data.splits import SPLIT_WORDS
+from mixcore.data.tree import Tree, text
+from mixcore.errors import DataError
+from mixcore.spec import Columns
+
+MAX_LABEL_FILES = 20
+"""More tables than this are notes on single samples."""
+LABEL_FILE = re.compile(r"label|train|val|test|meta|annot|class|truth|data|index|manifest", re.I)
+CONTAINER = re.compile(
+    rf"(.*[-_ ])?({'|'.join(SPLIT_WORDS)}|images?|imgs?|data|part|batch|shard|fold|labels)"
+    r"([-_ ]?(set|images?|imgs?|jpe?g|png|v?\d+))*",
+    re.I,
+)
+"""The name of a folder that only stores files, and is no class."""
+
+
+@dataclass(frozen=True)
+class Request:
+    roots: Sequence[Path]
+    suffixes: Collection[str]
+    """Those of the files that can be samples."""
+    columns: Columns
+    progress: Progress
+
+    def tree(self, top: Path, roots: Sequence[Path]) -> Tree:
+        return Tree(top, roots, self.suffixes, lambda found: self.progress("listing", found, None))
+
+    def allows(self, path: Path) -> bool:
+        return any(map(path.resolve().is_relative_to, self.roots))
+
+
+@contextmanager
+def open_source(path: Path, scratch: Path, request: Request) -> Iterator[Source]:
+    """An upload has no name of its own, so a file's kind is told from its content."""
+    if path.is_dir():
+        yield _read_tree(request.tree(path, request.roots), request)
+        return
+    name = text(path.name) if request.allows(path) else "upload"
+    head = _head(path, name)
+    if head.startswith(b"PAR1"):
+        yield _read_parquet({name: path}, request)
+    elif is_archive(head):
+        with TemporaryDirectory(prefix="unpacked-", dir=scratch) as folder:
+            top = Path(folder).resolve()
+            unpack(path, head, top, request.progress)
+            yield _read_tree(request.tree(top, [top]), request)
+    elif not request.allows(path):
+        raise DataError(
+            "The upload is not a zip, a tar or a parquet file. Pack the images, with their label "
+            "file if they have one, in a zip."
+        )
+    elif b"\0" in head and path.suffix.lower() not in tables.SUFFIXES:
+        raise DataError(f"{name} is not a folder, a zip, a tar, a parquet file or a label file.")
+    else:
+        tree = _around(path, head, request)
+        yield read_label_files(tree, [path], request.columns, request.progress)
+
+
+def _head(path: Path, name: str) -> bytes:
+    if not path.is_file():
+        raise DataError(f"{name} is neither a file nor a folder.")
+    try:
+        with path.open("rb") as file:
+            return file.read(4096)
+    except OSError as error:
+        raise DataError(f"{name} cannot be read: {error.strerror}.") from error
+
+
+def _around(path: Path, head: bytes, request: Request) -> Tree:
+    """A label file lies above its images, or in a folder of its own beside theirs."""
+    tree, above = request.tree(path.parent, request.roots), path.parent.parent
+    apart = b"../" in head or re.search("label|annot|meta|split|csv", path.parent.name, re.I)
+    if apart and request.allows(above) and not any(found.media for _, found in tree.walk(tree.top)):
+        return request.tree(above, request.roots)
+    return tree
+
+
+def _read_parquet(files: dict[str, Path], request: Request) -> Source:
+    from mixcore.data.parquet import read_parquet  # Most imports need not wait for pyarrow.
+
+    return read_parquet(files, request.columns)
+
+
+def _read_tree(tree: Tree, request: Request) -> Source:
+    try:
+        folders = ClassFolders(tree)
+    except DataError:
+        if source := _read_described(tree, request):
+            return source
+        raise
+    classes = {label for split, label in folders.places.values() if split == "train"}
+    asked = request.columns != Columns()
+    if asked or len(classes) < 2 or all(map(CONTAINER.fullmatch, classes)):
+        try:
+            source = _read_described(tree, request)
+        except NotLabelFile:
+            if asked or len(classes) < 2:
+                raise
+            source = None
+        if asked and not source:
+            raise DataError("columns was given, but the dataset has no label file or parquet file.")
+        return source or folders.source
+    if idx := find_idx(tree, tree.top):
+        return read_idx(idx)
+    return _better_labelled(folders, request) or folders.source
+
+
+def _read_described(tree: Tree, request: Request) -> Source | None:
+    if idx := find_idx(tree):
+        return read_idx(idx)
+    shards = tree.near_top(lambda name: name.endswith(".parquet"))
+    paths = _label_files(tree)
+    if shards and not (paths and any(found.media for _, found in tree.walk(tree.top))):
+        return _read_parquet({tree.name(path): tree.confined(path) for path in shards}, request)
+    return read_label_files(tree, paths, request.columns, request.progress) if paths else None
+
+
+def _label_files(tree: Tree) -> list[Path]:
+    # A competition's sample submission has the shape of a label file, and made-up labels.
+    paths = tree.near_top(lambda name: name.endswith(tables.SUFFIXES) and "submission" not in name)
+    if len(paths) > MAX_LABEL_FILES:
+        paths = [path for path in paths if LABEL_FILE.search(path.name)]
+    return paths if len(paths) <= MAX_LABEL_FILES else []
+
+
+def _better_labelled(folders: ClassFolders, request: Request) -> Source | None:
+    """Beside folders that pass for classes, a label file has to show that it is no stray."""
+    tree = folders.tree
+    if not (paths := _label_files(tree)):
+        return None
+    reason = "It is not named like a label file."
+    if named := [path for path in paths if LABEL_FILE.search(path.name)]:
+        try:
+            source = read_label_files(tree, named, request.columns, request.progress)
+            if _adds_to(folders, source):
+                return source
+            reason = "It labels only some of the files, or disagrees with their folders."
+        except DataError as error:
+            reason = str(error)
+    folders.source.notes.append(
+        f"The classes are the folders' names, and {tree.name((named or paths)[0])} was not used. "
+        f"{reason} To use it, import it by its path or set columns.label."
+    )
+    return None
+
+
+def _adds_to(folders: ClassFolders, source: Source) -> bool:
+    """Either it agrees with the folders on every file, or they have nothing to do with classes."""
+    places = {str(folder): place for folder, place in folders.places.items()}
+    pairs, resplit = set(), False
+    for sample in source.samples:
+        split, folder = places.get(str(sample.content).rpartition("/")[0], ("train", None))
+        pairs.add((folder, sample.labels))
+        resplit |= split not in ("train", sample.split)
+    if all(labels == (folder,) for folder, labels in pairs):
+        return source.total >= folders.source.total and not resplit
+    names = {name.casefold() for name in folders.source.classes}
+    renamed = len(pairs) == len({folder for folder, _ in pairs})
+    related = renamed or any(name.casefold() in names for name in source.classes)
+    return not related and source.total >= folders.source.total / 2

@@ -1,0 +1,106 @@
+"""What an import tells its user."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mixcore.data.census import Register
+from mixcore.data.decode import Pixels
+from mixcore.data.sheet import draw_sheet, to_bytes
+from mixcore.data.source import NAMED, SPLITS, Source
+from mixcore.data.store import Rows, membership, read_names
+from mixcore.records import Copy, Duplicates, DuplicateSet, ImportReport
+
+NAMED_COPIES = 10
+SHEET_TILES, SHEET_COLUMNS = 96, 8
+
+
+def describe(
+    source: Source, register: Register, unreadable: dict[str, str], copy_of: Rows, folder: Path
+) -> ImportReport:
+    notes, grouped = list(source.notes), register.groups != 0
+    if grouped.any():
+        group_of = np.unique(register.groups[grouped], return_inverse=True)[1]
+        if crossing := _varies(group_of, register.records["split"][grouped]).sum():
+            notes.append(f"Groups with samples in more than one split: {crossing}.")
+    return ImportReport(
+        counts=register.counts(),
+        skipped=source.skipped.count,
+        skipped_names=source.skipped.names,
+        unreadable=unreadable,
+        missing=source.missing.count,
+        missing_names=source.missing.names,
+        unlabelled=source.unlabelled.count,
+        unlabelled_names=source.unlabelled.names,
+        duplicates=_duplicates(register, copy_of, folder),
+        notes=notes,
+    )
+
+
+def _duplicates(register: Register, copy_of: Rows, folder: Path) -> Duplicates:
+    records, sizes = register.records, np.bincount(copy_of)
+    crossing, conflicting, near = (_varies(copy_of, records[f]) for f in ("split", "label", "hash"))
+    leaders = np.flatnonzero(sizes > 1)
+    urgency = 2 * crossing[leaders] + conflicting[leaders]
+    shown = leaders[np.lexsort((-sizes[leaders], -urgency))[:NAMED]].tolist()
+    members = {leader: _examples(records, np.flatnonzero(copy_of == leader)) for leader in shown}
+    rows = [row for each in members.values() for row in each]
+    names = dict(zip(rows, read_names(folder, rows), strict=True))
+    files = len(np.unique(records["hash"]))
+    return Duplicates(
+        exact=len(records) - files,
+        near=files - int(np.count_nonzero(sizes)),
+        total_sets=len(leaders),
+        across_splits=int(crossing.sum()),
+        conflicting_labels=int(conflicting.sum()),
+        sets=[
+            DuplicateSet(
+                size=int(sizes[leader]),
+                exact=not near[leader],
+                across_splits=bool(crossing[leader]),
+                conflicting_labels=bool(conflicting[leader]),
+                files=[
+                    Copy(
+                        name=names[row],
+                        split=SPLITS[records["split"][row]],
+                        labels=register.labels(row),
+                    )
+                    for row in members[leader]
+                ],
+            )
+            for leader in shown
+        ],
+    )
+
+
+def _varies(set_of: Rows, values: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each set, whether its members have more than one value."""
+    one = np.zeros(set_of.max() + 1, values.dtype)
+    one[set_of] = values
+    return np.bincount(set_of, values != one[set_of]) > 0
+
+
+def _examples(records: NDArray[np.void], rows: Rows) -> list[int]:
+    """Each split and label in a set comes before any repeat, so that a short list shows them."""
+    first = np.unique(records[["split", "label"]][rows], return_index=True)[1]
+    ordered = [*rows[np.sort(first)].tolist(), *rows[: 2 * NAMED_COPIES].tolist()]
+    return list(dict.fromkeys(ordered))[:NAMED_COPIES]
+
+
+def contact_sheet(register: Register, pixels: Pixels) -> bytes:
+    """A row of each class or, where there are many, fewer of each."""
+    records, count = register.records, len(register.classes)
+    order = records["hash"].argsort(kind="stable")
+    by_class = membership(register.label_sets, count)[records["label"][order]].tocsc()
+    each = min(max(SHEET_TILES // count, 1), SHEET_COLUMNS)
+    rows: dict[int, None] = {}
+    for place in np.linspace(0, count - 1, min(count, SHEET_TILES)).round().astype(int):
+        members = order[by_class.indices[by_class.indptr[place] : by_class.indptr[place + 1]]]
+        rows |= dict.fromkeys([row for row in members[:SHEET_TILES] if row not in rows][:each])
+    tiles = [
+        (pixels[row], [", ".join(register.labels(row)), SPLITS[records["split"][row]]])
+        for row in rows
+    ]
+    return to_bytes(draw_sheet(tiles, SHEET_COLUMNS), "JPEG")

@@ -1,0 +1,30 @@
+"""The ways that people spell the name of a split."""
+
+import re
+from collections.abc import Iterable
+
+from mixcore.data.source import Split
+
+SPLIT_WORDS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "eval", "evaluation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+SPLIT_NAME = re.compile(
+    rf"(?:.*[-_ ])?({'|'.join(SPLIT_WORDS)})(?:[-_ ]?(?:set|data|images|split|\d+))?"
+)
+
+
+def split_named(name: str) -> Split | None:
+    """For a name that could also be a class's, so it must end like a split."""
+    match = SPLIT_NAME.fullmatch(name.lower())
+    return SPLIT_WORDS[match[1]] if match else None
+
+
+def split_mentioned(names: Iterable[str]) -> Split | None:
+    """From the first of `names` that has one split's word anywhere in it, as trainLabels has."""
+    for name in names:
+        words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+        if len(found := {split_named(word) for word in words} - {None}) == 1:
+            return found.pop()
+    return None

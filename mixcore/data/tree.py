@@ -1,0 +1,101 @@
+"""A dataset's folder: each part of it listed once, and named as its user knows it."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from mixcore.errors import DataError
+from mixcore.storage import confine
+
+SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+
+
+class Listing(NamedTuple):
+    folders: list[Path]
+    media: list[str]
+    """The names of the files that could be samples."""
+    others: list[str]
+
+
+class Tree:
+    def __init__(
+        self,
+        top: Path,
+        roots: Sequence[Path],
+        suffixes: Collection[str],
+        on_listed: Callable[[int], None],
+    ) -> None:
+        self.top, self.roots, self.suffixes = top, roots, suffixes
+        self._on_listed, self._found = on_listed, 0
+        self._listings: dict[Path, Listing] = {}
+
+    def name(self, path: str | Path) -> str:
+        return text(str(path)[len(str(self.top)) + 1 :])
+
+    def title(self, folder: Path) -> str:
+        return f"folder {self.name(folder)!r}" if folder != self.top else "dataset"
+
+    def listing(self, folder: Path) -> Listing:
+        if folder not in self._listings:
+            self._listings[folder] = self._scan(folder)
+            self._found += len(self._listings[folder].media)
+            self._on_listed(self._found)
+        return self._listings[folder]
+
+    def walk(self, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, Listing]]:
+        if (real := folder.resolve()) in above:
+            raise DataError(f"The {self.title(folder)} links to a folder that holds it.")
+        listing = self.listing(folder)
+        yield folder, listing
+        for inner in listing.folders:
+            yield from self.walk(inner, (*above, real))
+
+    def near_top(self, wanted: Callable[[str], object]) -> list[Path]:
+        """The other files with a wanted name, down to two levels below any wrapper folders."""
+        found, level, forks = [], [self.top], 0
+        while level and forks <= 2:
+            below = []
+            for folder in level:
+                with suppress(DataError):  # Raised again by a reader that needs this folder.
+                    listing = self.listing(folder)
+                    below += listing.folders
+                    names = (name for name in listing.others if not name.startswith("."))
+                    found += [folder / name for name in names if wanted(name.lower())]
+            level = below
+            forks += forks > 0 or len(below) != 1 or below[0].is_symlink()
+        return [path for path in found if path.is_file()]
+
+    def confined(self, path: Path) -> Path:
+        confine(path, self.roots)
+        return path
+
+    def _scan(self, folder: Path) -> Listing:
+        folders, media, others = [], [], []
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    name = entry.name
+                    if name.startswith(".") or name in SYSTEM_FOLDERS:
+                        others.append(name)
+                    elif entry.is_dir():
+                        folders.append(folder / self._follow(entry))
+                    elif name[name.rfind(".") :].lower() in self.suffixes and entry.is_file():
+                        media.append(self._follow(entry))
+                    else:
+                        others.append(name)
+        except OSError as error:
+            message = f"The {self.title(folder)} cannot be read: {error.strerror}."
+            raise DataError(message) from error
+        return Listing(sorted(folders), sorted(media), sorted(others))
+
+    def _follow(self, entry: os.DirEntry[str]) -> str:
+        if entry.is_symlink():
+            confine(entry.path, self.roots)
+        return entry.name
+
+
+def text(name: str) -> str:
+    """A file's name need not be UTF-8, but a label has to be."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
