@@ -59,8 +59,8 @@ class FastNet(nn.Module):
         self.stem.fit(images)
 
     def forward(self, images: Tensor) -> Tensor:
-        # Unlike adaptive max pooling, amax has a deterministic backward pass on CUDA.
-        features = self.body(self.stem(images)).amax((2, 3))
+        # Adaptive pooling's backward pass is not deterministic, and amax's gives NaN when compiled.
+        features = self.body(self.stem(images)).flatten(2).max(2).values
         logits: Tensor = self.classifier(self.dropout(features * self.scale))
         return logits
 

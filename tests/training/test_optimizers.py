@@ -53,6 +53,7 @@ def test_resuming_is_exact(name):
 def test_only_weights_with_a_gradient_decay(name):
     model = nn.ModuleDict({"used": nn.Linear(4, 4), "unused": nn.Linear(4, 4)})
     model["norm"] = nn.LayerNorm(4)
+    model.get_classifier = nn.Identity
     before = copy.deepcopy(model.state_dict())
     for p in [*model["used"].parameters(), *model["norm"].parameters()]:
         p.grad = torch.zeros_like(p)
