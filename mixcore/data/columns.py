@@ -113,9 +113,7 @@ def _marked_classes(table: Table, names: list[str]) -> list[Cell]:
             if (mark := str(cell).lower()) in YES:
                 labels[row] = (*labels[row], name)
             elif mark not in NO:
-                raise DataError(
-                    f"{table.where(row)} has {cell!r} under {name!r}. Expected 0 or 1."
-                )
+                raise DataError(f"{table.where(row)} has {cell!r} under {name!r}. Expected 0 or 1.")
             elif mark:
                 labels[row] = labels[row] or ()
     return labels

@@ -12,16 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from scipy.fft import dct
+from scipy.ndimage import laplace
 
 from mixcore.data.decode import Pixels
 from mixcore.data.source import Progress
 
 SKETCH = 8
-ROUNDS, WINDOW, BLOCK = 6, 2, 2048
-SKETCH_TOLERANCE, DETAIL_TOLERANCE = 0.06, 0.12
+ROUNDS, WINDOW, BLOCK = 8, 2, 2048
+SKETCH_TOLERANCE, DETAIL_TOLERANCE = 0.12, 0.1
 """Differences as shares of the contrast: of the sketches, and of the edges in a closer look."""
-SPOT_TOLERANCE, COLOUR_TOLERANCE = 20, 6
+SPOT_TOLERANCE, COLOUR_TOLERANCE = 14, 6
 """In levels of 255: of any one spot's brightness, and of the colour overall."""
+MAX_BLUR = 0.25
 FLAT = 1.0
 """With edges weaker than this, an image has nothing to be recognised by."""
 TRIES = 4
@@ -114,18 +116,21 @@ class _Clusters:
 def _closer_look(pixels: Pixels) -> NDArray[np.float32]:
     """Coarse enough that compression and resampling average out."""
     side = min(max(len(pixels) // 2, SKETCH), 32)
-    image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BOX)
+    image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR)
     return np.asarray(image.convert("YCbCr"), np.float32).transpose(2, 0, 1)
 
 
 def _same(one: NDArray[np.float32], other: NDArray[np.float32]) -> bool:
     difference = one - other
-    if np.abs(difference[0]).max() > SPOT_TOLERANCE:
-        return False
+    # Resampling blurs, and a blur adds a multiple of the Laplacian. That much is no difference.
+    curve = laplace(one[0] + other[0]) / 2
+    blur = np.vdot(difference[0], curve) / (np.vdot(curve, curve) + 1)
+    rest = difference[0] - min(max(blur, -MAX_BLUR), MAX_BLUR) * curve
     edges = min(_edges(one[0]), _edges(other[0]))
     return bool(
         edges > FLAT
-        and _edges(difference[0]) <= DETAIL_TOLERANCE * edges
+        and _edges(rest) <= DETAIL_TOLERANCE * edges
+        and np.abs(rest).max() <= SPOT_TOLERANCE
         and np.sqrt(np.square(difference[1:]).mean()) <= COLOUR_TOLERANCE
     )
 
