@@ -11,6 +11,7 @@ SMALL_SIDE = 64
 """Images up to this side are trained on at their own size. Larger ones count as photos."""
 PHOTO_SIZE = 224
 PHOTO_MODEL = "resnet18.a1_in1k"
+FASTNETS = ("fastnet", "fastnet_xl")
 STURDY = {("resnet18", "a1_in1k")}
 """Weights that are measured to gain from a high rate. One that suits them can ruin others."""
 
@@ -70,6 +71,13 @@ class DataFacts:
     flippable: bool
 
 
+@dataclass(frozen=True)
+class Devices:
+    count: int
+    precision: Precision
+    gpu: bool = False
+
+
 def usual_size(side: int) -> int:
     return max(side, 4) if side <= SMALL_SIDE else PHOTO_SIZE
 
@@ -81,44 +89,24 @@ def choose_model(spec: JobSpec, side: int) -> str:
     return PHOTO_MODEL if large and not spec.width else "fastnet"
 
 
-def resolve(
-    spec: JobSpec, model: Architecture, data: DataFacts, devices: int, precision: Precision
-) -> Recipe:
+def resolve(spec: JobSpec, model: Architecture, data: DataFacts, devices: Devices) -> Recipe:
     """Each default may depend on the values before it, whether given or not."""
     values = spec.model_dump(exclude_none=True)
-    values |= {"model": model.name, "devices": devices, "precision": precision}
+    values |= {"model": model.name, "devices": devices.count, "precision": devices.precision}
     default = values.setdefault
-    photos = data.side > SMALL_SIDE
-
-    if spec.pretrained and not model.has_weights:
-        raise TrainingError(f"{model.name} has no published weights. Set pretrained to false.")
-    default("pretrained", photos and model.has_weights and not model.inherited)
-    tuning = bool(values["pretrained"] or model.inherited)
-    own_size = model.size if photos or tuning else max(data.side, model.min_size)
-    size = default("image_size", max(own_size, spec.start_size or 0))
-    if model.fixed_size and default("start_size", size) != size:
-        raise TrainingError(f"{model.name} takes one image size only. Leave start_size out.")
-
-    alphas = resolve_alpha(spec.mix_method, spec.alpha)
-    if alphas and not isinstance(spec.alpha, float):
-        values["alpha"] = (
-            alphas.get(spec.mix_method) if isinstance(spec.mix_method, str) else alphas
-        )
-    default("prob", default_prob(spec.mix_method))
-
-    if model.width and default("width", model.width) != model.width:
-        raise TrainingError(f"init_from has width {model.width:g}. Leave width out.")
-    if not tuning or model.name == "fastnet":
-        _from_scratch(values, data)
+    tuning = _network(values, model, data)
+    _mixing(values, spec)
+    if not tuning or model.name in FASTNETS:
+        _from_scratch(values, data, devices.gpu)
     elif values["pretrained"] and (model.name.partition(".")[0], model.tag) in STURDY:
         _bold_fine_tuning(values, data)
     else:
         _gentle_fine_tuning(values, data)
-    default("batch_size", max(32, 2 * devices))
+    default("batch_size", max(32, 2 * devices.count))
     default("freeze_bn", False)
     default("fit_head", False)
     default("schedule", "linear")
-    default("start_size", size)
+    default("start_size", values["image_size"])
     default("warmup_epochs", round(values["epochs"] * (0.15 if tuning else 0.05), 2))
     default("lr_factor", 0.5 if values["schedule"] == "plateau" else 0.1)
     default("label_smoothing", 0)
@@ -127,20 +115,48 @@ def resolve(
     return Recipe.model_validate(values)
 
 
-def _from_scratch(values: dict[str, Any], data: DataFacts) -> None:
+def _network(values: dict[str, Any], model: Architecture, data: DataFacts) -> bool:
+    """Decide the first weights and the image size, and return whether this is fine-tuning."""
+    default, photos = values.setdefault, data.side > SMALL_SIDE
+    if values.get("pretrained") and not model.has_weights:
+        raise TrainingError(f"{model.name} has no published weights. Set pretrained to false.")
+    default("pretrained", photos and model.has_weights and not model.inherited)
+    tuning = bool(values["pretrained"] or model.inherited)
+    own_size = model.size if photos or tuning else max(data.side, model.min_size)
+    size = default("image_size", max(own_size, values.get("start_size", 0)))
+    if model.fixed_size and default("start_size", size) != size:
+        raise TrainingError(f"{model.name} takes one image size only. Leave start_size out.")
+    if model.width and default("width", model.width) != model.width:
+        raise TrainingError(f"init_from has width {model.width:g}. Leave width out.")
+    return tuning
+
+
+def _mixing(values: dict[str, Any], spec: JobSpec) -> None:
+    names = spec.mix_method
+    if (alphas := resolve_alpha(names, spec.alpha)) and not isinstance(spec.alpha, float):
+        values["alpha"] = alphas.get(names) if isinstance(names, str) else alphas
+    values.setdefault("prob", default_prob(names))
+
+
+def _from_scratch(values: dict[str, Any], data: DataFacts, gpu: bool) -> None:
     default, size = values.setdefault, values["image_size"]
-    epochs = default("epochs", _epochs(data, 400_000, most=20 if size >= 12 else 8))
+    epochs = default(
+        "epochs", _epochs(data, 1_000_000 if gpu else 400_000, 20 if size >= 12 else 8)
+    )
     long = epochs * data.samples >= 300_000
-    batch_size = 64 if data.samples < 5000 else 256 if long else 128
+    # A GPU takes a wide network and a large batch in about the time that it takes small ones.
+    roomy = long and gpu and values["model"] in FASTNETS and data.samples >= 5000
+    batch_size = 64 if data.samples < 5000 else 512 if roomy else 256 if long else 128
     default("batch_size", max(batch_size, 2 * values["devices"]))
     default("freeze", 0)
     default("label_smoothing", 0.1 if long else 0)
     if epochs > 5 and size >= 20:
         values["augment"].setdefault("shift", 1 / 16)
     if values["model"] == "fastnet":
-        default("width", 1.5 if long else 1)
-        default("start_size", size * 3 // 4 if size >= 32 else size)
-    _optimizer(values, "muon", {"muon": (0.14, 0.03), "sgd": (0.1, 5e-4), "adamw": (2e-3, 0.05)})
+        default("width", 4 if roomy else 1.5 if long else 1)
+        default("start_size", size * 3 // 4 if size >= 32 and not roomy else size)
+    muon = 0.14, 0.1 if roomy else 0.03
+    _optimizer(values, "muon", {"muon": muon, "sgd": (0.1, 5e-4), "adamw": (2e-3, 0.05)})
 
 
 def _bold_fine_tuning(values: dict[str, Any], data: DataFacts) -> None:

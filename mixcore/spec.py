@@ -78,7 +78,7 @@ class JobSpec(Input):
     dataset: DatasetName
     """An imported dataset, or `digits`, `mnist`, `fashion-mnist`, `cifar10` or `cifar100`."""
     model: Annotated[str, Field(pattern=r"^[\w.-]+$", max_length=200)] = "auto"
-    """`auto`, `fastnet`, `preact_resnet18`, or a name in timm's registry."""
+    """`auto`, `fastnet`, `fastnet_xl`, `preact_resnet18`, or a name in timm's registry."""
     width: Annotated[float, Field(ge=0.25, le=16)] | None = None
     """Multiplies the channels of `fastnet`. Longer runs get a wider network."""
     mix_method: str | Annotated[list[str], Field(max_length=32)] = "cutmix"

@@ -3,14 +3,14 @@ from pydantic import ValidationError
 
 from mixcore.errors import TrainingError
 from mixcore.models.registry import describe
-from mixcore.recipe import DataFacts, choose_model, resolve
+from mixcore.recipe import DataFacts, Devices, choose_model, resolve
 from mixcore.spec import JobSpec
 
 
-def recipe(side=32, samples=1000, **fields):
+def recipe(side=32, samples=1000, gpu=False, **fields):
     spec = JobSpec(dataset="d", **fields)
     model = describe(choose_model(spec, side))
-    return resolve(spec, model, DataFacts(samples, side, flippable=False), 1, "fp32")
+    return resolve(spec, model, DataFacts(samples, side, flippable=False), Devices(1, "fp32", gpu))
 
 
 @pytest.mark.parametrize(
@@ -77,3 +77,10 @@ def test_what_a_model_cannot_do_is_named(fields, message):
 def test_fields_that_disagree_are_refused(fields, message):
     with pytest.raises(ValidationError, match=message):
         JobSpec(dataset="d", **fields)
+
+
+def test_a_gpu_gets_a_wider_network_and_more_epochs_only_where_there_is_data_for_them():
+    cpu, gpu = (recipe(samples=45_000, gpu=gpu) for gpu in (False, True))
+    assert gpu.model == cpu.model
+    assert gpu.width > cpu.width and gpu.epochs > cpu.epochs and gpu.batch_size > cpu.batch_size
+    assert recipe(samples=1000, gpu=True) == recipe(samples=1000)

@@ -7,17 +7,20 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from benchmarks.harness import Comparison, Inputs, Sample
+from benchmarks.harness import Comparison, Contender, Inputs, Sample
 from benchmarks.recipes import MIXING, RESNET18_CIFAR, RESNET18_PHOTOS
 from mixcore.data.importer import import_dataset
 from mixcore.data.store import Store
 from mixcore.processes import keep_freed_memory
-from mixcore.reports import Report
+from mixcore.reports import Measured, Report
 from mixcore.spec import JobSpec
 from mixcore.tasks.image import ImageClassification
 from mixcore.tasks.task import Position
+from mixcore.training.graphs import Graphed
 from mixcore.training.learner import Learner
+from mixcore.training.order import Order
 from mixcore.training.ranks import Ranks
 from mixcore.training.run import train
 
@@ -39,42 +42,60 @@ def imported(inputs: Inputs, name: str) -> Path:
     return inputs.scratch / name
 
 
-def against_bare(
-    title: str, store: Path, settings: dict[str, Any], steps: int, device: str = "cpu"
-) -> Comparison:
-    ranks, size = Ranks(torch.device(device)), settings["batch_size"]
-    short = {"epochs": 1, "train_limit": steps * size, "val_fraction": 0, "pretrained": False}
-    spec = JobSpec(dataset="data", **settings | short)
+def against_bare(title: str, store: Path, settings: dict[str, Any], steps: int) -> Comparison:
+    spec, ranks = shortened(settings, steps), Ranks(torch.device("cpu"))
+    contenders = {"bare step": bare(spec, store, ranks), "whole loop": whole(spec, store, ranks)}
+    return Comparison(f"The loop, {title}", contenders)
 
-    def whole() -> Sample:
-        # Rows are reported once the device has finished their steps.
+
+def shortened(settings: dict[str, Any], steps: int, epochs: int = 1) -> JobSpec:
+    short = {"train_limit": steps * settings["batch_size"], "val_fraction": 0, "pretrained": False}
+    return JobSpec(dataset="data", **settings | short | {"epochs": epochs})
+
+
+def whole(spec: JobSpec, store: Path, ranks: Ranks) -> Contender:
+    # A GPU's steps are reported in bursts, so only the end of an epoch marks a known time.
+    kind = "step" if ranks.device.type == "cpu" else "epoch"
+
+    def contender() -> Sample:
         marks: list[tuple[int, float]] = []
 
         def mark(report: Report) -> None:
-            if report.kind == "step":
+            if isinstance(report, Measured) and report.kind == kind:
                 marks.append((report.step, time.perf_counter()))
 
         train(spec, store, store.parent / "run", ranks, report=mark)
+        steps, ended = marks[-1]
         first, began = max(mark for mark in marks if mark[0] <= WARMUP_SHARE * steps)
-        return {"images/s": (steps - first) * size / (marks[-1][1] - began)}
+        return {"images/s": (steps - first) * (spec.batch_size or 0) / (ended - began)}
 
-    def bare() -> Sample:
+    return contender
+
+
+def bare(spec: JobSpec, store: Path, ranks: Ranks, replayed: bool = False) -> Contender:
+    def contender() -> Sample:
         task = ImageClassification(spec, Store(store), ranks, None)
-        learner, rows = Learner(task, ranks), task.rows["train"][:size]
-        x, target = task.batch(rows, Position(0, 1, 0), rows)
+        learner, order = Learner(task, ranks), Order(task.rows["train"], task.recipe)
+        x, target = task.batch(order.rows(0), Position(0, 1, 0), order.rows(0))
+        for group in learner.optimizer.param_groups:
+            group["capturable"] = replayed
+
+        def launch() -> Tensor:
+            with ranks.autocast(task.recipe.precision):
+                loss = F.cross_entropy(learner.model(x), target)
+            loss.backward()
+            learner.optimizer.step()
+            learner.optimizer.zero_grad()
+            return loss.detach()
+
+        step = Graphed(launch, ranks.device) if replayed else launch
 
         def run(count: int) -> float:
             began = time.perf_counter()
-            for _ in range(count):
-                with ranks.autocast(task.recipe.precision):
-                    loss = F.cross_entropy(learner.model(x), target)
-                loss.backward()
-                learner.optimizer.step()
-                learner.optimizer.zero_grad()
-            loss.item()
+            [step() for _ in range(count)][-1].item()
             return count * len(x) / (time.perf_counter() - began)
 
-        run(round(WARMUP_SHARE * steps))
-        return {"images/s": run(round((1 - WARMUP_SHARE) * steps))}
+        run(round(WARMUP_SHARE * order.steps))
+        return {"images/s": run(round((1 - WARMUP_SHARE) * order.steps))}
 
-    return Comparison(f"The loop, {title}", {"bare step": bare, "whole loop": whole})
+    return contender

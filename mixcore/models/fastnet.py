@@ -16,38 +16,24 @@ _SMALLEST_UNPADDED = 5
 _FINE_WIDTH = 1.5
 
 
-class FastNet(nn.Module):
-    """Takes RGB batches of any size from 4 px. `image_size` decides how often they are halved.
-
-    `width` multiplies the channels. From 1.5 the network also looks at twice the resolution and
-    gains a layer, which suits runs of more than a few epochs.
-    """
+class WhitenedNet(nn.Module):
+    """A whitening stem, a body, and a classifier on the maximum of each of its `features`."""
 
     def __init__(
-        self, num_classes: int, image_size: int, dropout: float = 0.0, width: float = 1.0
+        self,
+        stem: "Whitening",
+        body: nn.Module,
+        features: int,
+        num_classes: int,
+        dropout: float,
+        logit_scale: float,
     ) -> None:
         super().__init__()
-        fine = width >= _FINE_WIDTH
-        channels = (16, 64, 104, 128) if fine else (40, 64, 96, 128)
-        first, second, third, last = (max(8, round(c * width / 8) * 8) for c in channels)
-        if fine:
-            patch, stride = (4, 2) if image_size >= 48 else (2, 1)
-            self.stem = Whitening(12, patch, stride)
-            pools = image_size >= 20, image_size >= 12
-        else:
-            self.stem = Whitening(16, patch=4, stride=2 if image_size >= 20 else 1)
-            pools = image_size >= 12, image_size >= 48
-        self.body = nn.Sequential(
-            Layer(len(self.stem.weight), first, pool=pools[0]),
-            Layer(first, second, pool=pools[1]),
-            Residual(second, second) if fine else nn.Identity(),
-            Layer(second, third, pool=True),
-            Layer(third, last),
-        )
+        self.stem, self.body = stem, body
         # Adam moves every weight equally far, so unscaled logits would move faster with width.
-        self.scale = (32 if fine else 24) / last
+        self.scale = logit_scale / features
         self.dropout = nn.Dropout(dropout)
-        self.classifier = nn.Linear(last, num_classes)
+        self.classifier = nn.Linear(features, num_classes)
         nn.init.zeros_(self.classifier.weight)
         nn.init.zeros_(self.classifier.bias)
 
@@ -63,6 +49,36 @@ class FastNet(nn.Module):
         features = self.body(self.stem(images)).flatten(2).max(2).values
         logits: Tensor = self.classifier(self.dropout(features * self.scale))
         return logits
+
+
+class FastNet(WhitenedNet):
+    """Takes RGB batches of any size from 4 px. `image_size` decides how often they are halved.
+
+    `width` multiplies the channels. From 1.5 the network also looks at twice the resolution and
+    gains a layer, which suits runs of more than a few epochs.
+    """
+
+    def __init__(
+        self, num_classes: int, image_size: int, dropout: float = 0.0, width: float = 1.0
+    ) -> None:
+        fine = width >= _FINE_WIDTH
+        channels = (16, 64, 104, 128) if fine else (40, 64, 96, 128)
+        first, second, third, last = (max(8, round(c * width / 8) * 8) for c in channels)
+        if fine:
+            patch, stride = (4, 2) if image_size >= 48 else (2, 1)
+            stem = Whitening(12, patch, stride)
+            pools = image_size >= 20, image_size >= 12
+        else:
+            stem = Whitening(16, patch=4, stride=2 if image_size >= 20 else 1)
+            pools = image_size >= 12, image_size >= 48
+        body = nn.Sequential(
+            Layer(len(stem.weight), first, pool=pools[0]),
+            Layer(first, second, pool=pools[1]),
+            Residual(second, second) if fine else nn.Identity(),
+            Layer(second, third, pool=True),
+            Layer(third, last),
+        )
+        super().__init__(stem, body, last, num_classes, dropout, 32 if fine else 24)
 
 
 class Whitening(nn.Module):

@@ -9,12 +9,14 @@ from torch import nn
 
 from mixcore.errors import TrainingError, suggest
 from mixcore.models.fastnet import FastNet
+from mixcore.models.fastnet_xl import FastNetXL
 from mixcore.models.preact_resnet import PreActResNet18
 from mixcore.recipe import SMALL_SIDE, Architecture, Recipe
 from mixcore.records import Model
 
 OWN = {
     "fastnet": Architecture("fastnet", size=SMALL_SIDE),
+    "fastnet_xl": Architecture("fastnet_xl", size=SMALL_SIDE),
     "preact_resnet18": Architecture("preact_resnet18", size=32),
 }
 
@@ -54,6 +56,8 @@ def build(recipe: Recipe, classes: int, download: bool) -> nn.Module:
     name, size = recipe.model, recipe.image_size
     if name == "fastnet":
         return FastNet(classes, size, recipe.dropout, recipe.width or 1)
+    if name == "fastnet_xl":
+        return FastNetXL(classes, size, recipe.dropout)
     if name == "preact_resnet18":
         return PreActResNet18(classes, recipe.dropout)
     architecture = describe(name)

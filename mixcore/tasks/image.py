@@ -21,11 +21,11 @@ from mixcore.mixing.plan import Plan
 from mixcore.mixing.tensors import upload
 from mixcore.models import registry
 from mixcore.models.convolution import tune_for_cpu
-from mixcore.models.fastnet import FastNet
+from mixcore.models.fastnet import WhitenedNet
 from mixcore.models.file import ModelCard, read_card, write_model
 from mixcore.models.head import fit_head, start_at_priors
 from mixcore.models.transfer import classifier_of, load_matching
-from mixcore.recipe import DataFacts, choose_model, resolve
+from mixcore.recipe import FASTNETS, DataFacts, Devices, choose_model, resolve
 from mixcore.seeds import Stream, generator
 from mixcore.spec import JobSpec
 from mixcore.tasks.objectives import MultiLabel, Objective, SingleLabel
@@ -58,12 +58,13 @@ class ImageClassification:
         architecture = registry.describe(self._model_name(spec, manifest.side))
         if self.earlier:
             size, width = self.earlier.image_size, self.earlier.spec.get("width")
-            if architecture.name == "fastnet" and spec.image_size not in (None, size):
+            if architecture.name in FASTNETS and spec.image_size not in (None, size):
                 raise TrainingError(f"init_from was built for {size} px. Leave image_size out.")
             architecture = replace(architecture, inherited=True, size=size, width=width)
         facts = DataFacts(len(self.rows["train"]), manifest.side, manifest.flippable)
         precision = ranks.best_precision() if spec.precision == "auto" else spec.precision
-        self.recipe = recipe = resolve(spec, architecture, facts, ranks.size, precision)
+        devices = Devices(ranks.size, precision, gpu=ranks.device.type == "cuda")
+        self.recipe = recipe = resolve(spec, architecture, facts, devices)
 
         known = self.earlier or manifest
         mean, std = known.mean, known.std
@@ -105,7 +106,7 @@ class ImageClassification:
         same_classes = bool(self.earlier and self.earlier.classes == self.card.classes)
         if self.init_from:
             load_matching(model, load_file(self.init_from), same_classes)
-        elif isinstance(model, FastNet):
+        elif isinstance(model, WhitenedNet):
             model.calibrate(self._plain(sample[:CALIBRATION_SAMPLES]))
         if self.labels.ndim == 2 and not same_classes:
             start_at_priors(classifier_of(model), self.labels[self.rows["train"]].mean(0))
