@@ -28,6 +28,15 @@ def flatten(image: Image.Image) -> Image.Image:
     return image
 
 
+def scale_colour_key(image: Image.Image, depth: int) -> None:
+    """Pillow brings a PNG's pixels to 8 bits, but not the colour that is marked transparent."""
+    key = image.info["transparency"]
+    if image.mode == "L" and key < 2**depth:
+        image.info["transparency"] = key * 255 // (2**depth - 1)
+    elif image.mode == "RGB" and depth == 16:
+        image.info["transparency"] = tuple(value >> 8 for value in key)
+
+
 @lru_cache(16)
 def to_srgb(profile: bytes, cmyk: bool) -> ImageCms.ImageCmsTransform | None:
     """None for sRGB itself, and for a profile that is damaged or does not fit, as in a viewer."""

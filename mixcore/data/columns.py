@@ -53,14 +53,16 @@ def column_named(table: Table, name: str, kind: type[DataError] = DataError) -> 
     return alike[0]
 
 
-def interpret(table: Table, file: str, given: Columns) -> Reading:
+def interpret(table: Table, file: str, given: Columns, guess: bool = True) -> Reading:
+    """With `guess`, the only column left over holds the labels, whatever it is called."""
     asked = [given.label] if isinstance(given.label, str) else given.label or []
     labels = [column_named(table, name, NoLabels) for name in asked]
     spare = [name for name in table.columns if name != file and name not in labels]
     split = column_named(table, given.split) if given.split else _find_split(table, spare)
     groups = [name for known in GROUPS for name in spare if known.fullmatch(key(name))]
     group = column_named(table, given.group) if given.group else next(iter(groups), None)
-    labels = labels or _find_labels(table, [n for n in spare if n not in (split, group, *groups)])
+    spare = [name for name in spare if name not in (split, group, *groups)]
+    labels = labels or _find_labels(table, spare, guess)
     roles = {"files": [file], "labels": labels, "splits": [split], "groups": [group]}
     used = [f"{role} from {_listed(names)}" for role, names in roles.items() if all(names)]
     rows = range(len(table.lines))
@@ -74,7 +76,7 @@ def interpret(table: Table, file: str, given: Columns) -> Reading:
     )
 
 
-def _find_labels(table: Table, spare: list[str]) -> list[str]:
+def _find_labels(table: Table, spare: list[str], guess: bool) -> list[str]:
     for known in LABELS:
         if len(found := [name for name in spare if known.fullmatch(key(name))]) > 1:
             raise _unclear(table, found)
@@ -90,7 +92,8 @@ def _find_labels(table: Table, spare: list[str]) -> list[str]:
         )
     cells = table.columns[rest[0]]
     # Captions and measurements hardly repeat.
-    if rest == marks or (len(rest) == 1 and len(set(cells)) <= max(10, 0.8 * len(cells))):
+    repeats = len(set(cells)) <= max(10, 0.8 * len(cells))
+    if (guess and repeats) if len(rest) == 1 else rest == marks:
         return rest
     raise _unclear(table, rest, NoLabels)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
-from mixcore.data.colour import flatten, to_srgb
+from mixcore.data.colour import flatten, scale_colour_key, to_srgb
 
 Pixels = NDArray[np.uint8]
 
@@ -18,6 +18,7 @@ SUFFIXES = {suffix for suffix, format in Image.registered_extensions().items() i
 SUFFIXES.add(".mpo")
 # Pictures that cannot be read are named as such, not skipped like clutter.
 SUFFIXES |= {".arw", ".cr2", ".dcm", ".dng", ".exr", ".jp2", ".jxl", ".nef", ".psd", ".svg", ".tga"}
+PNG_DEPTH_AT = 24
 MAX_PIXELS = 180_000_000
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow would warn from half of this.
 
@@ -31,6 +32,8 @@ def decode(data: bytes, size: int) -> tuple[Pixels, int]:
     ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
     transform = to_srgb(profile, image.mode == "CMYK") if isinstance(profile, bytes) else None
+    if image.format == "PNG" and "transparency" in image.info:
+        scale_colour_key(image, data[PNG_DEPTH_AT])
     image = flatten(image)
     if image.mode != (mode := transform.input_mode if transform else "RGB"):
         image = image.convert(mode)

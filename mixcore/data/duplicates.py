@@ -17,13 +17,15 @@ from scipy.ndimage import laplace
 from mixcore.data.decode import Pixels
 from mixcore.data.source import Progress
 
-SKETCH = 8
+SKETCH, LOOK = 8, 32
+"""The sides of a sketch, and at most of a closer look."""
 ROUNDS, WINDOW, BLOCK = 8, 2, 2048
-SKETCH_TOLERANCE, DETAIL_TOLERANCE = 0.12, 0.1
+SKETCH_TOLERANCE, DETAIL_TOLERANCE = 0.12, 0.15
 """Differences as shares of the contrast: of the sketches, and of the edges in a closer look."""
 SPOT_TOLERANCE, COLOUR_TOLERANCE = 14, 6
 """In levels of 255: of any one spot's brightness, and of the colour overall."""
 MAX_BLUR = 0.25
+"""As a multiple of the Laplacian."""
 FLAT = 1.0
 """With edges weaker than this, an image has nothing to be recognised by."""
 TRIES = 4
@@ -115,7 +117,7 @@ class _Clusters:
 
 def _closer_look(pixels: Pixels) -> NDArray[np.float32]:
     """Coarse enough that compression and resampling average out."""
-    side = min(max(len(pixels) // 2, SKETCH), 32)
+    side = min(max(len(pixels) // 2, SKETCH), LOOK)
     image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR)
     return np.asarray(image.convert("YCbCr"), np.float32).transpose(2, 0, 1)
 
@@ -127,9 +129,11 @@ def _same(one: NDArray[np.float32], other: NDArray[np.float32]) -> bool:
     blur = np.vdot(difference[0], curve) / (np.vdot(curve, curve) + 1)
     rest = difference[0] - min(max(blur, -MAX_BLUR), MAX_BLUR) * curve
     edges = min(_edges(one[0]), _edges(other[0]))
+    # The fewer the points, the likelier it is that two pictures agree on them by chance.
+    tolerance = DETAIL_TOLERANCE * np.sqrt(len(rest) / LOOK)
     return bool(
         edges > FLAT
-        and _edges(rest) <= DETAIL_TOLERANCE * edges
+        and _edges(rest) <= tolerance * edges
         and np.abs(rest).max() <= SPOT_TOLERANCE
         and np.sqrt(np.square(difference[1:]).mean()) <= COLOUR_TOLERANCE
     )

@@ -1,5 +1,6 @@
 """Chooses the samples that training leaves out, from their content alone."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,9 @@ class _Tally:
         )
 
     def improves(self, unit: int) -> bool:
-        """Whether the squared distance from the wanted counts falls, a rare class weighing more."""
+        """Whether the squared distance from the wanted shares falls."""
         gain: float = sum(
-            count * (2 * (self.wanted[label] - self.held[label]) - count) / self.totals[label]
+            count * (2 * (self.wanted[label] - self.held[label]) - count) / self.totals[label] ** 2
             for label, count in self._parts(unit)
         )
         return gain >= 0
@@ -66,7 +67,7 @@ class _Tally:
         for label, count in self._parts(unit):
             self.held[label] += count
 
-    def _parts(self, unit: int) -> "zip[tuple[int, int]]":
+    def _parts(self, unit: int) -> Iterator[tuple[int, int]]:
         span = slice(self.starts[unit], self.starts[unit + 1])
         return zip(self.labels[span], self.counts[span], strict=True)
 

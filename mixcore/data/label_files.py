@@ -46,11 +46,11 @@ class _Entry(NamedTuple):
 
 
 def read_label_files(
-    tree: Tree, paths: Sequence[Path], given: Columns, progress: Progress
+    tree: Tree, paths: Sequence[Path], given: Columns, progress: Progress, guess: bool = True
 ) -> Source:
     """Those of `paths` that label nothing are skipped."""
     finder, source = Finder(tree), Source([], [])
-    files = _open_all(tree, paths, finder, given, source)
+    files = _open_all(tree, paths, finder, given, guess, source)
     vocabulary = Vocabulary([file.reading for file in files], given.separator)
     entries: dict[tuple[str, Split], _Entry] = {}
     for file in files:
@@ -89,12 +89,12 @@ def read_label_files(
 
 
 def _open_all(
-    tree: Tree, paths: Sequence[Path], finder: Finder, given: Columns, source: Source
+    tree: Tree, paths: Sequence[Path], finder: Finder, given: Columns, guess: bool, source: Source
 ) -> list[_LabelFile]:
     files, refusals = [], []
     for path in paths:
         try:
-            files.append(_open(tree, path, finder, given))
+            files.append(_open(tree, path, finder, given, guess))
         except (NotLabelFile, NoLabels) as refusal:
             refusals.append(refusal)
             source.notes.append(f"Not used: {refusal}")
@@ -106,11 +106,13 @@ def _open_all(
     return files
 
 
-def _open(tree: Tree, path: Path, finder: Finder, given: Columns) -> _LabelFile:
+def _open(tree: Tree, path: Path, finder: Finder, given: Columns, guess: bool) -> _LabelFile:
     heading = partial(is_heading, given=given)
     table = read_table(tree.confined(path), tree.name(path), heading, finder.knows)
     column = _file_column(table, finder, given)
-    return _LabelFile(path, list(map(str, table.columns[column])), interpret(table, column, given))
+    return _LabelFile(
+        path, list(map(str, table.columns[column])), interpret(table, column, given, guess)
+    )
 
 
 def _file_column(table: Table, finder: Finder, given: Columns) -> str:

@@ -22,8 +22,8 @@ MAX_LABEL_FILES = 20
 """More tables than this are notes on single samples."""
 LABEL_FILE = re.compile(r"label|train|val|test|meta|annot|class|truth|data|index|manifest", re.I)
 CONTAINER = re.compile(
-    rf"(.*[-_ ])?({'|'.join(SPLIT_WORDS)}|images?|imgs?|data|part|batch|shard|fold|labels)"
-    r"([-_ ]?(set|images?|imgs?|jpe?g|png|v?\d+))*",
+    rf"(({'|'.join(SPLIT_WORDS)})[-_ ]?)?(images|imgs)|train[-_ ]?(set|data|jpe?g|png|v\d+)"
+    r"|(.*[-_ ])?(images?|imgs?|part|batch|shard|fold)[-_ ]?\d+",
     re.I,
 )
 """The name of a folder that only stores files, and is no class."""
@@ -99,19 +99,24 @@ def _read_parquet(files: dict[str, Path], request: Request) -> Source:
 def _read_tree(tree: Tree, request: Request) -> Source:
     try:
         folders = ClassFolders(tree)
-    except DataError:
-        if source := _read_described(tree, request):
-            return source
+    except DataError as error:
+        try:
+            if source := _read_described(tree, request):
+                return source
+        except NotLabelFile as refusal:
+            raise DataError(f"{refusal} {error}") from refusal
         raise
     classes = {label for split, label in folders.places.values() if split == "train"}
     asked = request.columns != Columns()
-    if asked or len(classes) < 2 or all(map(CONTAINER.fullmatch, classes)):
+    containers = {"train", "test"} <= classes or any(map(CONTAINER.fullmatch, classes))
+    if asked or containers or len(classes) < 2:
         try:
             source = _read_described(tree, request)
-        except NotLabelFile:
+        except NotLabelFile as refusal:
             if asked or len(classes) < 2:
                 raise
             source = None
+            folders.source.notes.append(f"The classes are the folders' names. {refusal}")
         if asked and not source:
             raise DataError("columns was given, but the dataset has no label file or parquet file.")
         return source or folders.source
@@ -146,7 +151,7 @@ def _better_labelled(folders: ClassFolders, request: Request) -> Source | None:
     reason = "It is not named like a label file."
     if named := [path for path in paths if LABEL_FILE.search(path.name)]:
         try:
-            source = read_label_files(tree, named, request.columns, request.progress)
+            source = read_label_files(tree, named, request.columns, request.progress, guess=False)
             if _adds_to(folders, source):
                 return source
             reason = "It labels only some of the files, or disagrees with their folders."

@@ -91,7 +91,8 @@ def _under_header(
         # Files that were joined end to end repeat their header.
         header, body = head[place], [row for row in rows[place + 1 :] if row[1] != head[place]]
     for line, cells in body:
-        if len(cells) > len(header):
+        # A table that names no file is not a label file, and its faults do not matter.
+        if len(cells) > len(header) and first < len(head):
             raise DataError(
                 f"{name}, line {line} has {len(cells)} cells, but the header has {len(header)}. "
                 "Put quotes around a cell that holds several labels."

@@ -13,17 +13,6 @@ from mixcore.errors import DataError
 from support.images import write_classes
 
 
-@pytest.fixture
-def top(tmp_path):
-    (tmp_path / "roots/set").mkdir(parents=True)
-    return tmp_path / "roots/set"
-
-
-@pytest.fixture
-def load(tmp_path, top):
-    return lambda: import_dataset("set", top, [top.parent], tmp_path / "store")
-
-
 @pytest.mark.parametrize("wrapper", ["", "export/images/"])
 @pytest.mark.parametrize(
     "names",

@@ -1,12 +1,14 @@
 import json
 import shutil
+from hashlib import blake2b
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from mixcore.data.decode import encode
 from mixcore.data.importer import import_dataset
-from mixcore.data.store import Store
+from mixcore.data.store import SAMPLE, Store
 from mixcore.errors import StorageError
 from support.images import imported, write_classes
 
@@ -50,3 +52,35 @@ def test_a_newer_format_is_refused(tmp_path):
     manifest.write_text(json.dumps({"version": 99}))
     with pytest.raises(StorageError, match="Upgrade mixcore"):
         Store(manifest.parent)
+
+
+def test_a_test_split_is_held_out_without_moving_validation(tmp_path):
+    store = Store(imported(tmp_path, {"a": 50, "b": 20}))
+    rows = store.split(0.1, 0.2)
+    np.testing.assert_array_equal(rows["val"], store.split(0.1)["val"])
+    assert np.bincount(store.labels()[rows["test"]]).tolist() == [10, 4]
+    assert sorted(np.concatenate(list(rows.values()))) == list(range(70))
+
+
+def test_a_store_in_format_1_opens_whole_with_the_split_it_had(tmp_path):
+    shades = [*range(40), 3, 3, 24, 25, 26]
+    files = [encode(np.full((4, 4), shade, np.uint8)) for shade in shades]
+    records = np.zeros(45, SAMPLE)
+    assert records.itemsize == 29
+    records["label"] = np.arange(45) % 3
+    records["hash"] = [int.from_bytes(blake2b(file, digest_size=8).digest()) for file in files]
+    records["length"], records["offset"] = len(files[0]), np.arange(45) * len(files[0])
+    records.tofile(tmp_path / "samples.bin")
+    (tmp_path / "originals.bin").write_bytes(b"".join(files))
+    (tmp_path / "names.jsonl").write_text("".join(f'"{row}.pgm"\n' for row in range(45)))
+    (tmp_path / "manifest.json").write_text(
+        '{"version":1,"task":"classification","classes":["a","b","c"],"side":4,'
+        '"mean":[0.1,0.1,0.1],"std":[0.2,0.2,0.2],"flippable":false}'
+    )
+    store = Store(tmp_path)
+    # These rows are what the release that wrote format 1 held out.
+    held = [0, 4, 5, 7, 8, 11, 21, 22, 27, 29, 33, 34]
+    assert store.split(0.3)["val"].tolist() == store.split(0.3, 0.2)["val"].tolist() == held
+    assert store.labels().tolist() == [0, 1, 2] * 15
+    assert (store.names([44, 2]), store.original(7)) == (["44.pgm", "2.pgm"], files[7])
+    assert store.pixels(4)[:, 0, 0, 0].tolist() == shades

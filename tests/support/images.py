@@ -1,5 +1,7 @@
 """Small datasets, made on the spot."""
 
+from io import BytesIO
+
 import numpy as np
 from PIL import Image
 
@@ -12,6 +14,26 @@ def picture(label, rng, side=12):
     band = side // 4
     pixels[label * band : (label + 1) * band] += 130
     return pixels
+
+
+def photo(seed, size=(96, 72)):
+    """Smooth shapes, which unlike noise survive compression and resizing."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (9, 12, 3), dtype=np.uint8)
+    return Image.fromarray(coarse).resize(size)
+
+
+def saved(image, format="PNG", **options):
+    image.save(buffer := BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+def write_files(folder, files):
+    """`files` maps each path to its text or bytes, or to None for a small image of its own."""
+    for seed, (name, content) in enumerate(files.items()):
+        content = saved(photo(seed, (12, 12))) if content is None else content
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
 
 
 def write_classes(folder, counts, seed=0, side=12, draw=picture):

@@ -1,0 +1,204 @@
+import json
+
+import pytest
+
+from mixcore.data.store import Store
+from mixcore.errors import DataError
+from support.images import write_files
+
+IMAGES = dict.fromkeys(f"images/{name}.png" for name in ("007", "7", "1e3", "NA"))
+ROWS = "007,cat\n7,dog\n1e3,cat\nNA,dog\n"
+PETS = {name: ("train", label) for name, label in zip(IMAGES, ["cat", "dog"] * 2, strict=True)}
+
+
+def table(header, *cells):
+    return "\n".join([header, *(f"{n},{cell}" for n, cell in zip(IMAGES, cells, strict=False))])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"id,label\n{ROWS}",
+        ROWS,
+        f"gone,dog\n{ROWS}",
+        f"which,animal\n{ROWS}",
+        f"Pets, 2024\nwhich,animal\ngone,dog\n{ROWS}",
+        f"\ufeffsep=;\nImage ID;LABEL\n{ROWS}".replace(",", ";").replace("\n", "\r\n"),
+        f"Labels,,\n,,\nid,label,\n\n{ROWS},,\n",
+        f"id,label\n{ROWS}".replace(",", " \t "),
+        f"id,label\n{ROWS}id,label\n{ROWS}",
+        ',label,file\n0,cat,007.PNG\n1,dog,7.jpg\n2,"Cat", "./1e3.png"\n3,dog,images\\NA.png',
+        "id,filename,class\n7,007,cat\n8,7,dog\n9,/old/images/1e3.png,cat\n10,NA,dog",
+        table("path,cat,dog", "1,0", "0,1", "1.0,", "FALSE,TRUE"),
+    ],
+)
+def test_however_it_was_saved_it_gives_one_dataset(top, load, stored, text):
+    write_files(top, IMAGES | {"labels.csv": text})
+    assert (load()["task"], stored()) == ("classification", PETS)
+
+
+def test_labels_are_text(top, load):
+    write_files(top, IMAGES | {"labels.csv": table("file,label", "007", "7", "NA", "None")})
+    assert load()["classes"] == ["007", "7", "NA", "None"]
+
+
+def test_kaggle(top, load, stored):
+    images = dict.fromkeys(["train/1.png", "train/2.png", "test/1.png", "test/3.png"])
+    tables = {"trainLabels.csv": "id,label\n1,0\n2,1\n3,1", "test.csv": "id\n1\n3"}
+    write_files(top, images | tables | {"sample_submission.csv": "id,label\n1,0\n3,0"})
+    report = load()["report"]
+    assert stored() == {"train/1.png": ("train", "0"), "train/2.png": ("train", "1")}
+    assert report["missing_names"] == ["'3' (trainLabels.csv, line 4)"]
+    assert report["unlabelled_names"] == ["test/1.png", "test/3.png"]
+    assert report["skipped_names"] == ["sample_submission.csv", "test.csv"]
+
+
+def test_folders_of_images_are_no_classes(top, load):
+    images = dict.fromkeys(["train_images/a.png", "train_images/b.png", "test_images/c.png"])
+    write_files(top, images | {"train.csv": "image_id,label\na.png,x\nb.png,y"})
+    assert load()["report"]["counts"] == {"train": {"x": 1, "y": 1}}
+
+
+def test_hugging_face_and_roboflow_keep_a_file_in_each_split(top, load, stored):
+    rows = [{"file_name": "1.png", "label": ["a", "b"]}, {"file_name": "2.png", "label": []}]
+    images = dict.fromkeys(f"{split}/{n}.png" for split in ("train", "valid") for n in (1, 2))
+    tables = {
+        "train/metadata.jsonl": "\n".join(map(json.dumps, rows)),
+        "valid/_classes.csv": "filename, a, b\n1.png, 0, 1\n2.png, 1, 0\n",
+    }
+    write_files(top, images | tables)
+    found = load()
+    assert (found["task"], found["splits"]) == ("multilabel", {"train": 2, "val": 2})
+    assert [*stored().values()] == [("train", "a", "b"), ("train",), ("val", "b"), ("val", "a")]
+
+
+@pytest.mark.parametrize("cell", ["a b", "a|b", "a;b", '"a, b"', '"[""a"",""b""]"', "['b' 'a']"])
+def test_several_labels_in_a_cell(top, load, stored, cell):
+    write_files(top, IMAGES | {"labels.csv": table("file,tags", cell, "a", "b", "")})
+    assert load()["task"] == "multilabel"
+    assert [stored()[name][1:] for name in IMAGES] == [("a", "b"), ("a",), ("b",), ()]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["golden retriever", "labrador retriever", "pug"],
+        ["dog", "hot dog"],
+        ["green apple", "green pear", "red apple", "red pear"],
+        ["A", "a"],
+    ],
+)
+def test_names_stay_whole(top, load, names):
+    write_files(top, IMAGES | {"labels.csv": table("file,label", *names)})
+    found = load()
+    assert (found["task"], found["classes"]) == ("classification", names)
+
+
+def test_an_ambiguous_cell_asks_for_the_separator(top, load):
+    write_files(top, IMAGES | {"labels.csv": table("file,label", "cat", "cat dog", "dog owl")})
+    with pytest.raises(DataError, match=r"line 3: 'cat dog' could be .* columns\.separator"):
+        load()
+    assert load(separator=" ")["classes"] == ["cat", "dog", "owl"]
+    assert load(separator="none")["classes"] == ["cat", "cat dog", "dog owl"]
+
+
+def test_a_row_for_each_label_has_to_be_asked_for(top, load, stored):
+    write_files(top, IMAGES | {"labels.csv": f"id,label\n{ROWS}007,dog"})
+    with pytest.raises(DataError, match=r"line 2 and labels\.csv, line 6 label images/007\.png"):
+        load()
+    load(separator="|")
+    assert stored()["images/007.png"] == ("train", "cat", "dog")
+
+
+@pytest.mark.parametrize(
+    ("header", "columns"),
+    [
+        ("file,label,Split,patient_id", {}),
+        ("f,kind,part,who", {"file": "f", "label": "Kind", "split": "part", "group": "who"}),
+    ],
+)
+def test_splits_and_groups(tmp_path, top, load, header, columns):
+    rows = [f"{n},{'ab'[n % 2]},{'Training' if n < 40 else 'test'},p{n // 4}" for n in range(42)]
+    images = dict.fromkeys(f"{n}.png" for n in range(42))
+    write_files(top, images | {"labels.csv": "\n".join([header, *rows])})
+    assert load(**columns)["splits"] == {"train": 40, "test": 2}
+    store = Store(tmp_path / "store")
+    held = [int(name[:-4]) // 4 for name in store.names(store.split(0.2)["val"])]
+    assert (len(held), len(set(held))) == (8, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no rows"),
+        ("file,label\nx.png,a", "'x.png' under 'file', do not name the files"),
+        ("file,label\n7,a\nx,a\ny,b", "2 of the 3 files .* not found"),
+        (table("file,age,sex", "3,m", "4,f"), "'age', 'sex'. Name it in columns.label"),
+        (table("file,label", "a", "a,b"), "line 3 has 3 cells"),
+        (table("file,label", "a", '"b', "c"), "line 3 .* never closed"),
+        (table("file,label,split", "a,train", "b,later"), "line 3 has the split 'later'"),
+        (table("file,label", "", ""), "are empty"),
+        (table("file,label", "a", "é").encode("cp1252"), "not UTF-8"),
+        ('{"file": "7", "label": 1}\n[', "line 2 is not a JSON object"),
+    ],
+)
+def test_a_fault_is_named(top, load, text, message):
+    write_files(top, IMAGES | {"labels.csv": text})
+    with pytest.raises(DataError, match=message):
+        load()
+
+
+def test_an_id_that_fits_two_files_is_named(top, load):
+    write_files(top, IMAGES | {"images/7.jpg": None, "labels.csv": ROWS})
+    with pytest.raises(DataError, match=r"'7' could be images/7\.jpg or images/7\.png"):
+        load()
+
+
+def test_ids_cannot_reach_outside(tmp_path, top, load, stored):
+    write_files(tmp_path, {"private/x.png": None})
+    rows = f"{ROWS}../../private/x.png,cat\n{tmp_path}/private/x.png,cat"
+    write_files(top, IMAGES | {"labels.csv": rows})
+    assert (load()["report"]["missing"], stored()) == (2, PETS)
+    (tmp_path / "private/labels.csv").write_text(ROWS)
+    (top / "train.csv").symlink_to(tmp_path / "private/labels.csv")
+    with pytest.raises(DataError, match="outside the import roots"):
+        load()
+
+
+@pytest.mark.parametrize("name", ["test.txt", "annotations/all.csv"])
+def test_a_label_file_is_imported_by_its_path(top, load, stored, name):
+    write_files(top, IMAGES | {name: ROWS, "labels.csv": "id,label\n7,other"})
+    load(top / name)
+    assert stored() == PETS
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        {"labels.csv": "id,name\n0,cat\n1,dog"},
+        {"labels.csv": "file,label\ncat/0.png,cat\ndog/2.png,dog"},
+        {"labels.csv": "file,label\n0,dog\n1,cat\n2,dog\n3,dog"},
+        {"quality.csv": "file,label\n0,good\n1,bad\n2,good\n3,bad"},
+        {"metadata.csv": "file,author\n0,Ann\n1,Bo\n2,Cy\n3,Di"},
+        {"data.csv": b"\xff\xfe\0", "cat/features.parquet": b"PAR1"},
+    ],
+)
+def test_a_stray_table_leaves_class_folders_alone(top, load, stray):
+    write_files(top, dict.fromkeys(["cat/0.png", "cat/1.png", "dog/2.png", "dog/3.png"]) | stray)
+    report = load()["report"]
+    assert report["counts"] == {"train": {"cat": 2, "dog": 2}}
+    assert f"{next(iter(stray))} was not used" in report["notes"][0]
+
+
+def test_classes_may_be_named_like_folders_of_images(top, load):
+    images = dict.fromkeys(["real_images/0.png", "fake_images/1.png"])
+    write_files(top, images | {"metadata.csv": "file,width,source\n0,12,web\n1,12,camera"})
+    assert load()["classes"] == ["fake_images", "real_images"]
+
+
+@pytest.mark.parametrize("folders", ["aabb", "xyxy"])
+def test_a_label_file_may_add_to_folders_or_cut_across_them(top, load, folders):
+    images = dict.fromkeys(f"{folder}/{n}.png" for n, folder in enumerate(folders))
+    text = "id,label,split\n0,a,train\n1,a,val\n2,b,train\n3,b,val"
+    write_files(top, images | {"labels.csv": text})
+    assert load()["report"]["counts"] == {split: {"a": 1, "b": 1} for split in ("train", "val")}
