@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from mixcore.data.source import Split
@@ -20,8 +21,7 @@ LABELS = (
 SPLIT = re.compile(r"(data)?(split|set)|subset|partition|usage|phase|isvalid")
 GROUPS = (re.compile(r"group(id)?"), re.compile(r"(patient|subject|speaker|lesion)(id)?"))
 BOOKKEEPING = re.compile(r"unnamed\d+|k?fold|width|height|url")
-YES = {"1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "y", "x"}
-NO = {"0", "0.0", "0.00", "0,0", "0,00", "false", "no", "n", ""}
+MARKS = dict.fromkeys(("true", "yes", "y", "x"), True) | dict.fromkeys(("false", "no", "n"), False)
 
 
 class NoLabels(DataError):
@@ -77,14 +77,15 @@ def interpret(table: Table, file: str, given: Columns, guess: bool = True) -> Re
 
 
 def _find_labels(table: Table, spare: list[str], guess: bool) -> list[str]:
-    for known in LABELS:
-        if len(found := [name for name in spare if known.fullmatch(key(name))]) > 1:
-            raise _unclear(table, found)
-        if found:
-            return found
     rest = [name for name in spare if not BOOKKEEPING.fullmatch(key(name))]
     marks = [name for name in rest if _is_marks(table.columns[name])]
     rest = [name for name in rest if name in marks or not FILE.fullmatch(key(name))]
+    for known in LABELS:
+        if found := [name for name in spare if known.fullmatch(key(name))]:
+            # Among columns of 0s and 1s, "target" may be the labels or just another class.
+            if len(found) > 1 or (len(rest) > 2 and rest == marks):
+                raise _unclear(table, found if len(found) > 1 else rest)
+            return found
     if not rest:
         raise NoLabels(
             f"{table.name} has no column of labels. Its columns are {_listed(table.columns)}; "
@@ -106,19 +107,30 @@ def _unclear(table: Table, names: list[str], kind: type[DataError] = DataError) 
 
 
 def _is_marks(cells: list[Cell]) -> bool:
-    return {str(cell).lower() for cell in set(cells)} <= YES | NO
+    """A few other values are mistakes, to be named by their line."""
+    return sum(cell != "" and _mark(cell) is None for cell in cells) <= len(cells) / 5
+
+
+@lru_cache(256)
+def _mark(cell: Cell) -> bool | None:
+    if re.fullmatch(r"[01]([.,]0+)?(E\+0+)?", text := str(cell), re.I):
+        return text[0] == "1"
+    return MARKS.get(text.lower())
 
 
 def _marked_classes(table: Table, names: list[str]) -> list[Cell]:
     labels: list[Cell] = [""] * len(table.lines)
     for name in names:
         for row, cell in enumerate(table.columns[name]):
-            if (mark := str(cell).lower()) in YES:
+            if mark := _mark(cell):
                 labels[row] = (*labels[row], name)
-            elif mark not in NO:
-                raise DataError(f"{table.where(row)} has {cell!r} under {name!r}. Expected 0 or 1.")
-            elif mark:
+            elif mark is not None:
                 labels[row] = labels[row] or ()
+            elif cell:
+                raise DataError(
+                    f"{table.where(row)} has {cell!r} under {name!r}, and a class's column holds "
+                    "0 or 1. Correct it, or name the labels' columns in columns.label."
+                )
     return labels
 
 
@@ -134,8 +146,8 @@ def _find_split(table: Table, spare: list[str]) -> str | None:
 
 def _split(table: Table, column: str, row: int) -> Split | None:
     value = str(table.columns[column][row])
-    if key(column) == "isvalid" and value.lower() in YES | NO:
-        return "val" if value.lower() in YES else "train"
+    if key(column) == "isvalid" and _mark(value) is not None:
+        return "val" if _mark(value) else "train"
     if value and not split_named(value):
         raise DataError(
             f"{table.where(row)} has the split {value!r}. Use train, val or test, or rename the "

@@ -78,5 +78,5 @@ def _agree(folders: list[str], file: str, base: str) -> bool:
 
 
 def _plain(name: str) -> str:
-    """macOS decomposes accents, and Windows ignores case and has its own slash."""
-    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+    """macOS decomposes accents, Windows ignores case, and spreadsheets have their own spaces."""
+    return unicodedata.normalize("NFKC", name).casefold().replace("\\", "/")

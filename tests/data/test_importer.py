@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mixcore.data.importer import import_dataset
 from mixcore.data.store import Store
 from mixcore.errors import DataError
 from support.images import write_classes

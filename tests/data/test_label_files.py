@@ -29,7 +29,7 @@ def table(header, *cells):
         f"id,label\n{ROWS}id,label\n{ROWS}",
         ',label,file\n0,cat,007.PNG\n1,dog,7.jpg\n2,"Cat", "./1e3.png"\n3,dog,images\\NA.png',
         "id,filename,class\n7,007,cat\n8,7,dog\n9,/old/images/1e3.png,cat\n10,NA,dog",
-        table("path,cat,dog", "1,0", "0,1", "1.0,", "FALSE,TRUE"),
+        table("path,cat,dog", "1,0", "0,1", "1.0,", "FALSE,1E+00"),
     ],
 )
 def test_however_it_was_saved_it_gives_one_dataset(top, load, stored, text):
@@ -134,6 +134,8 @@ def test_splits_and_groups(tmp_path, top, load, header, columns):
         ("file,label\nx.png,a", "'x.png' under 'file', do not name the files"),
         ("file,label\n7,a\nx,a\ny,b", "2 of the 3 files .* not found"),
         (table("file,age,sex", "3,m", "4,f"), "'age', 'sex'. Name it in columns.label"),
+        (table("file,a,b", "1,0", "0,1", "1,0", "0,1") + "\nTotal,2,2", "line 6 has '2' under 'a'"),
+        (table("file,arrow,bow,target", "1,0,0", "0,0,1"), "not clear"),
         (table("file,label", "a", "a,b"), "line 3 has 3 cells"),
         (table("file,label", "a", '"b', "c"), "line 3 .* never closed"),
         (table("file,label,split", "a,train", "b,later"), "line 3 has the split 'later'"),
