@@ -47,7 +47,7 @@ def _training(session: Session, job: JobRow, lease: LeaseRow) -> Training:
     return Training(
         spec=stored_spec(job),
         dataset=_RELATIVE.attempt(dataset.id, dataset.attempt),
-        init_from=jobs.model_of(session, _RELATIVE, job.init_from),
+        init_from=jobs.model_of(session, _RELATIVE, job.init_from) if job.init_from else None,
         checkpoints=[Path(pointer) for pointer in job.checkpoints],
         world_size=lease.world_size,
         first_rank=lease.first_rank,

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from mixcore.records import Job, JobState
 from mixcore.spec import JobSpec
-from mixcore.storage import MODEL_FILE, Storage, remove_folder
+from mixcore.storage import ARTIFACTS, MODEL_FILE, Storage, remove_folder
 from mixcore_api import (
     catalogue,
     changes,
@@ -16,7 +16,6 @@ from mixcore_api import (
     datasets,
     leases,
     limits,
-    outputs,
     states,
     telemetry,
 )
@@ -64,8 +63,11 @@ def check(session: Session, spec: JobSpec) -> None:
     _check_init_from(session, spec)
 
 
-def model_of(session: Session, files: Storage, id: str | None) -> Path | None:
-    return outputs.finished(files, get(session, id), MODEL_FILE) if id else None
+def model_of(session: Session, files: Storage, id: str) -> Path:
+    job = get(session, id)
+    if job.state != "succeeded":
+        raise Conflict(f"{job} has no model: its state is {job.state}, not succeeded.")
+    return files.attempt(job.id, job.attempt) / ARTIFACTS / MODEL_FILE
 
 
 def find(session: Session, id: str) -> JobRow | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mixcore.predictions import ONNX_FILE
 from mixcore.storage import ARTIFACTS, Storage
-from mixcore_api.refusals import Conflict, NotFound
+from mixcore_api.refusals import NotFound
 from mixcore_api.tables import JobRow
 
 _CHUNK_BYTES = 1 << 16
@@ -26,13 +26,6 @@ def artifact(files: Storage, job: JobRow, name: str) -> Path:
     offered = ", ".join(sorted({*present, ONNX_FILE}))
     why = f"It has {offered}." if present else f"Its state is {job.state}."
     raise NotFound(f"{job} has no artifact {name[:100]!r}. {why}")
-
-
-def finished(files: Storage, job: JobRow, name: str) -> Path:
-    """Where an artifact belongs, for a job that must have succeeded."""
-    if job.state != "succeeded":
-        raise Conflict(f"{job} has no model: its state is {job.state}, not succeeded.")
-    return files.attempt(job.id, job.attempt) / ARTIFACTS / name
 
 
 def logs(files: Storage, job: JobRow) -> Iterator[bytes]:

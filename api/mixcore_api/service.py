@@ -4,10 +4,11 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 
 from mixcore.settings import Settings
-from mixcore_api import changes, datasets
+from mixcore_api import changes, datasets, jobs
 from mixcore_api.database import Database
 from mixcore_api.dispatcher import dispatch
 from mixcore_api.helpers import Helper
@@ -31,6 +32,8 @@ class Service:
         self.predictor = Helper("predictor", call_seconds=300)
         # An export holds the GIL for seconds, so it has a process of its own.
         self.exporter = Helper("exporter", call_seconds=900, idle_seconds=60)
+        self.model_of = lru_cache(1024)(self._model_of)
+        """A finished job's model stays where it is until the job is deleted, which clears this."""
         with self.database.read() as session:
             datasets.sweep(session, settings.files)
 
@@ -49,6 +52,10 @@ class Service:
     def keeping_warm(self) -> AbstractContextManager[None]:
         """Have the predictor running before it is needed, and again soon after it dies."""
         return self._repeating("warm", self.predictor.warm, changes.WORK, seconds=5)
+
+    def _model_of(self, id: str) -> Path:
+        with self.database.read() as session:
+            return jobs.model_of(session, self.settings.files, id)
 
     @contextmanager
     def _repeating(

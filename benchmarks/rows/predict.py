@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 import mixcore
 from benchmarks.harness import Comparison, Contender, Inputs, Sample, timed
 from benchmarks.service import finish, running
 from mixcore.client import Client
+from mixcore.inference.model import TorchModel
 from mixcore.processes import keep_freed_memory
 
 ROUND_TRIPS = 5
@@ -31,7 +33,14 @@ def predict(inputs: Inputs) -> Iterator[Comparison]:
 
 def _contenders(client: Client, id: str, file: Path, photo: bytes) -> dict[str, Contender]:
     model, path = mixcore.load(file), f"/v1/jobs/{id}/predict"
-    bare = timed(lambda: model.run(np.stack([model.task.read(photo)])), 100)
+    assert isinstance(model, TorchModel)
+    plain = model.task.graph(model.network, torch.device("cpu"))
+
+    @torch.inference_mode()
+    def decode_and_forward() -> None:
+        plain(torch.tensor(model.task.read(photo))[None])
+
+    bare = timed(decode_and_forward, 100)
     health = timed(lambda: client.http.get("/healthz"), 100)
 
     def budget() -> Sample:
@@ -39,7 +48,11 @@ def _contenders(client: Client, id: str, file: Path, photo: bytes) -> dict[str, 
         return {"ms": work + ROUND_TRIPS * trip, "decode and forward": work, "/healthz": trip}
 
     http = timed(lambda: client.http.post(path, files={"files": photo}).raise_for_status(), 100)
-    return {f"Decode, forward and {ROUND_TRIPS} /healthz": budget, "POST predict": http}
+    return {
+        f"Decode, forward in plain torch and {ROUND_TRIPS} /healthz": budget,
+        "POST predict": http,
+        "mixcore.load, with no service": timed(lambda: model.predict(photo), 100),
+    }
 
 
 def _write_photos(folder: Path, size: tuple[int, int]) -> bytes:

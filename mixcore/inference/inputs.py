@@ -7,9 +7,9 @@ from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-from mixcore.data.decode import SUFFIXES
+from mixcore.data.decode import FORMATS, SUFFIXES
 from mixcore.errors import InvalidInput
 from mixcore.local_files import walk
 
@@ -48,8 +48,17 @@ def files(inputs: Inputs) -> Iterator[File]:
 
 def _images_in(folder: Path, prefix: Path) -> Iterator[File]:
     for path in walk(folder):
-        if not path.suffix or path.suffix.lower() in SUFFIXES:
+        if path.suffix.lower() in SUFFIXES or (not path.suffix and _is_image(path)):
             yield File(_text(prefix / path.relative_to(folder)), path.read_bytes)
+
+
+def _is_image(path: Path) -> bool:
+    """Tells a photo that is named by its id from a LICENSE."""
+    try:
+        Image.open(path, formats=FORMATS).close()
+    except Exception as error:  # Any other trouble is named when the file is read.
+        return not isinstance(error, UnidentifiedImageError)
+    return True
 
 
 def _as_file(image: Image.Image) -> bytes:

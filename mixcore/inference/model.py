@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from torch import nn
 from mixcore.errors import InvalidInput, StorageError, TrainingError
 from mixcore.inference.inputs import File, Inputs, files
 from mixcore.inference.onnx_file import open_onnx, write_onnx
+from mixcore.inference.packing import packed
 from mixcore.inference.tasks import Array, task_of
 from mixcore.models import registry
 from mixcore.models.file import ModelCard, read_card
@@ -22,6 +24,8 @@ from mixcore.predictions import Prediction
 from mixcore.processes import cores
 from mixcore.recipe import Recipe
 from mixcore.spec import JobSpec
+
+BATCH_VALUES = 16 * 3 * 224**2
 
 
 def load(path: str | Path, device: str | torch.device = "cpu") -> "Model":
@@ -41,6 +45,7 @@ def load(path: str | Path, device: str | torch.device = "cpu") -> "Model":
 class Model(ABC):
     def __init__(self, card: ModelCard) -> None:
         self.card, self.classes, self.task = card, card.classes, task_of(card)
+        self.batch_size = min(max(1, BATCH_VALUES // self.task.size), 256)
 
     @abstractmethod
     def run(self, batch: Array) -> Array:
@@ -62,7 +67,7 @@ class Model(ABC):
         remaining = iter(files)
         # Pillow releases the GIL while it decodes, and a fork is not safe once torch has run.
         with ThreadPoolExecutor(cores()) as pool:
-            while batch := list(islice(remaining, self.task.batch_size)):
+            while batch := list(islice(remaining, self.batch_size)):
                 read = list((pool.map if len(batch) > 1 else map)(self._read, batch))
                 decoded = [it for it in read if not isinstance(it, Prediction)]
                 outputs = iter(self.run(np.stack(decoded)) if decoded else ())
@@ -82,20 +87,21 @@ class Model(ABC):
 class TorchModel(Model):
     def __init__(self, path: Path, device: torch.device) -> None:
         super().__init__(read_card(path))
-        self.path, self.device = path, device
+        self.device = device
         self.network = _network(path, self.card)
         """From a normalised batch to logits."""
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.graph = self.task.graph(self.network, device).eval()
+        quickest = packed(self.network) if device.type == "cpu" else self.network
+        self._graph = self.task.graph(quickest, device)
 
     @torch.inference_mode()
     def run(self, batch: Array) -> Array:
-        outputs: Array = self.graph(torch.from_numpy(batch).to(self.device)).cpu().numpy()
+        outputs: Array = self._graph(torch.from_numpy(batch).to(self.device)).cpu().numpy()
         return outputs
 
     def export_onnx(self, path: str | Path) -> Path:
-        model = self if self.device.type == "cpu" else TorchModel(self.path, torch.device("cpu"))
-        write_onnx(Path(path), model.graph, model.task)
+        graph = self.task.graph(deepcopy(self.network).cpu(), torch.device("cpu"))
+        write_onnx(Path(path), graph.eval(), self.task)
         return Path(path)
 
 
@@ -125,7 +131,7 @@ def _network(path: Path, card: ModelCard) -> nn.Module:
     except (ValidationError, TrainingError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:300]
         raise StorageError(f"The model in {path} cannot be built: {reason}") from error
-    return network
+    return network.eval()
 
 
 def _usable(device: str | torch.device) -> torch.device:

@@ -15,7 +15,6 @@ from mixcore.predictions import Prediction
 
 Array = NDArray[Any]
 
-PIXELS_IN_A_BATCH = 16 * 224**2
 THRESHOLD = 0.5
 
 
@@ -24,7 +23,8 @@ class Classification:
 
     def __init__(self, card: ModelCard) -> None:
         self.card, side = card, card.image_size
-        self.batch_size = min(max(1, PIXELS_IN_A_BATCH // side**2), 256)
+        self.size = 3 * side**2
+        """The values in one input."""
         self.preprocessing = (
             f"uint8 RGB of shape (batch, {side}, {side}, 3): the upright image, on white, resized "
             "to that square with Pillow's bicubic filter and no crop. The graph normalises it."

@@ -13,7 +13,8 @@ from mixcore.errors import InvalidInput, StorageError
 
 def test_paths_bytes_images_and_folders_give_the_same_scores(model_file, photos):
     model, path = mixcore.load(model_file()), photos / "b" / "1.png"
-    (photos / "notes.txt").write_text("Not an image.")
+    for name in ("notes.txt", "LICENSE"):
+        (photos / name).write_text("Not an image.")
     (photos / "a" / "loop").symlink_to(photos)
     rows = model.predict(photos)
     assert [row.file for row in rows] == [f"{c}/{n}.png" for c in "abc" for n in (0, 1)]
@@ -23,6 +24,11 @@ def test_paths_bytes_images_and_folders_give_the_same_scores(model_file, photos)
         for given in (path, str(path), path.read_bytes(), image, image.copy()):
             [row] = model.predict(given)
             assert row.scores == pytest.approx(rows[3].scores, abs=1e-5)
+
+
+def test_a_folders_images_need_no_suffix(model_file, photos):
+    (photos / "a/0.png").rename(photos / "a/0")
+    assert [row.file for row in mixcore.load(model_file()).predict(photos / "a")] == ["0", "1.png"]
 
 
 def test_a_pil_image_is_turned_upright_like_its_file(model_file, photos):
@@ -46,7 +52,7 @@ def test_a_stream_reads_one_batch_ahead(model_file, photos):
     model = mixcore.load(model_file())
     given = iter([photos / "a/0.png"] * 1000)
     next(model.stream(given))
-    assert len(list(given)) == 1000 - model.task.batch_size
+    assert len(list(given)) == 1000 - model.batch_size
 
 
 def test_a_multilabel_model_scores_each_class_by_itself(model_file, photos):

@@ -12,6 +12,7 @@ from mixcore.inference import onnx_file
     ("name", "size", "task"),
     [
         ("fastnet", 32, "multilabel"),
+        ("fastnet_xl", 32, "classification"),
         ("preact_resnet18", 16, "classification"),
         ("resnet18", 32, "classification"),
         ("test_vit", 48, "classification"),

@@ -9,10 +9,9 @@ from fastapi.concurrency import run_in_threadpool
 from mixcore.evaluation import Preview
 from mixcore.predictions import Predictions
 from mixcore.spec import JobSpec
-from mixcore.storage import MODEL_FILE
-from mixcore_api import changes, datasets, jobs, limits, outputs
+from mixcore_api import changes, datasets, jobs, limits
 from mixcore_api.routes.jobs import EXAMPLES
-from mixcore_api.routes.parameters import Api, StoredJob, Waiter
+from mixcore_api.routes.parameters import Api, Waiter
 from mixcore_api.tables import DatasetRow
 
 router = APIRouter(prefix="/v1", tags=["inference"])
@@ -22,9 +21,9 @@ _FILES_IN_A_TURN = 32
 
 
 @router.post("/jobs/{id}/predict")
-async def predict(api: Api, job: StoredJob, files: list[UploadFile]) -> Predictions:
+async def predict(api: Api, id: str, files: list[UploadFile]) -> Predictions:
     """Send one or more images as `files`. One that cannot be read gets a row with an `error`."""
-    model, rows = outputs.finished(api.settings.files, job, MODEL_FILE), []
+    model, rows = api.model_of(id), []
     for start in range(0, len(files), _FILES_IN_A_TURN):
         turn = files[start : start + _FILES_IN_A_TURN]
         named = [(file.filename or "", await file.read()) for file in turn]
@@ -46,7 +45,8 @@ async def preview(
     def pin() -> tuple[DatasetRow, Path | None]:
         with api.database.write() as tx:
             jobs.check(tx, spec)
-            return datasets.pin(tx, spec), jobs.model_of(tx, api.settings.files, spec.init_from)
+            files, parent = api.settings.files, spec.init_from
+            return datasets.pin(tx, spec), jobs.model_of(tx, files, parent) if parent else None
 
     def read() -> DatasetRow:
         with api.database.read() as session:

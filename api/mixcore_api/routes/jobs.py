@@ -108,6 +108,7 @@ def delete_job(api: Api, id: str) -> None:
     """Stop the job if it is running, and delete it with its files."""
     with api.database.write() as tx:
         jobs.delete(tx, jobs.get(tx, id))
+    api.model_of.cache_clear()
 
 
 def _control(api: Api, id: str, action: Callable[[Transaction, JobRow], None]) -> Job:

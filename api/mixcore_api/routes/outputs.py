@@ -15,12 +15,20 @@ from mixcore.predictions import ONNX_FILE
 from mixcore.records import ENDED, Artifact, Metrics, Page
 from mixcore.storage import EVALUATION_FILE, MODEL_FILE
 from mixcore_api import changes, events, jobs, outputs
-from mixcore_api.routes.parameters import Api, StoredJob
+from mixcore_api.routes.parameters import Api
 from mixcore_api.tables import EventRow, JobRow
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"])
 
 _EVENTS_PER_READ = 500
+
+
+def _job(api: Api, id: str) -> JobRow:
+    with api.database.read() as session:
+        return jobs.get(session, id)
+
+
+StoredJob = Annotated[JobRow, Depends(_job)]
 
 
 class Artifacts(Page[Artifact]):

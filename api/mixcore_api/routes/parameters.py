@@ -1,4 +1,4 @@
-"""What several routes take: the service, a job, a page's window, and `?wait=`."""
+"""What several routes take: the service, a page's window, and `?wait=`."""
 
 import asyncio
 import time
@@ -10,10 +10,9 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
-from mixcore_api import jobs, limits
+from mixcore_api import limits
 from mixcore_api.paging import Window
 from mixcore_api.service import Service
-from mixcore_api.tables import JobRow
 
 Answer = TypeVar("Answer")
 
@@ -26,14 +25,6 @@ async def _service(request: Request) -> Service:
 
 
 Api = Annotated[Service, Depends(_service)]
-
-
-def _job(api: Api, id: str) -> JobRow:
-    with api.database.read() as session:
-        return jobs.get(session, id)
-
-
-StoredJob = Annotated[JobRow, Depends(_job)]
 
 
 async def _window(
