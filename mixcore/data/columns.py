@@ -63,8 +63,9 @@ def interpret(table: Table, file: str, given: Columns, guess: bool = True) -> Re
     group = column_named(table, given.group) if given.group else next(iter(groups), None)
     spare = [name for name in spare if name not in (split, group, *groups)]
     labels = labels or _find_labels(table, spare, guess)
-    roles = {"files": [file], "labels": labels, "splits": [split], "groups": [group]}
-    used = [f"{role} from {_listed(names)}" for role, names in roles.items() if all(names)]
+    roles = {"splits": split, "groups": group}
+    used = [f"files from {file!r}", f"labels from {_listed(labels)}"]
+    used += [f"{role} from {name!r}" for role, name in roles.items() if name]
     rows = range(len(table.lines))
     return Reading(
         table,
@@ -156,6 +157,6 @@ def _split(table: Table, column: str, row: int) -> Split | None:
     return split_named(value)
 
 
-def _listed(names: Iterable[str | None]) -> str:
+def _listed(names: Iterable[str]) -> str:
     shown = [repr(name) for name in names]
     return ", ".join(shown[:12]) + (f" and {len(shown) - 12} more" if len(shown) > 12 else "")

@@ -38,8 +38,12 @@ def sketch(pixels: Pixels) -> Pixels:
     """(N, size, size, 3) images as (N, 64) grey levels."""
     if not len(pixels):
         return np.zeros((0, SKETCH**2), np.uint8)
-    strip = Image.fromarray(pixels.reshape(-1, *pixels.shape[2:])).convert("L")
-    small = strip.resize((SKETCH, SKETCH * len(pixels)), Image.Resampling.BOX)
+    # As one tall grey image with its channels side by side, the batch needs no copy.
+    strip = Image.fromarray(pixels.reshape(-1, 3 * pixels.shape[2]))
+    whole = pixels.shape[2] // SKETCH if pixels.shape[2] % SKETCH == 0 else 1
+    small = strip.reduce((3 * whole, whole)).resize(
+        (SKETCH, SKETCH * len(pixels)), Image.Resampling.BOX
+    )
     return np.asarray(small).reshape(len(pixels), -1)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 
 from mixcore.data.source import Split
-from mixcore.data.splits import split_mentioned
+from mixcore.data.splits import split_mentioned, wrapper_of
 from mixcore.data.tree import Tree
 
 
@@ -25,11 +25,12 @@ class Finder:
         for file in self.files:
             self._by_stem[self._stem(_plain(file.rpartition("/")[2]))].append(file)
         self._by_folder = cache(self._index_by_folder)
-        self._split = cache(lambda folder: split_mentioned(reversed(folder.split("/"))))
+        self._split = cache(split_mentioned)
+        self.wrapper = wrapper_of(self.files)
         self.splits = {self.split_of(file) for file in self.files}
 
     def split_of(self, file: str) -> Split | None:
-        return self._split(file.rpartition("/")[0])
+        return self._split(file.removeprefix(self.wrapper).rpartition("/")[0])
 
     def knows(self, id: str) -> bool:
         return self._stem(_plain(id).rpartition("/")[2]) in self._by_stem

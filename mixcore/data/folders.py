@@ -36,9 +36,9 @@ class ClassFolders:
 
     def _samples(self) -> Iterator[Sample]:
         for folder, (split, label) in self.places.items():
+            shown, labels = self.tree.name(folder), (label,)
             for name in self.tree.listing(folder).media:
-                path = f"{folder}/{name}"
-                yield Sample(split, (label,), self.tree.name(path), path)
+                yield Sample(split, labels, f"{shown}/{text(name)}", f"{folder}/{name}")
 
     def _find_splits(self, folder: Path) -> dict[Split, Path]:
         listing, name = self.tree.listing(folder), self.tree.name

@@ -193,7 +193,8 @@ def _read_chunk(size: int, samples: list[Sample]) -> _Chunk:
     records["hash"] = [digest(data) for data in files]
     pixels = np.array(images, np.uint8).reshape(-1, size, size, 3)
     stride = max(1, size // 10)
-    values = pixels[np.array(training, bool), ::stride, ::stride].reshape(-1, 3).T / 255
+    spots = pixels[np.array(training, bool), ::stride, ::stride].reshape(-1, 3).T
+    values = np.ascontiguousarray(spots) / 255  # Sums along a stride are slow.
     moments = np.stack([np.full(3, values.shape[1]), values.sum(1), (values**2).sum(1)])
     originals = b"".join(files)
     return _Chunk(errors, records, originals, pixels.tobytes(), sides, moments, sketch(pixels))

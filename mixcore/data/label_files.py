@@ -17,7 +17,7 @@ from mixcore.data.columns import (
 from mixcore.data.finder import Finder, narrow
 from mixcore.data.labels import Labels, Vocabulary, settle_task
 from mixcore.data.source import SPLITS, Progress, Sample, Source, Split
-from mixcore.data.splits import split_mentioned
+from mixcore.data.splits import split_mentioned, wrapper_of
 from mixcore.data.tables import Table, key, read_table
 from mixcore.data.tree import Tree, text
 from mixcore.errors import DataError
@@ -142,8 +142,9 @@ def _locate(
     tree: Tree, file: _LabelFile, finder: Finder, source: Source
 ) -> Iterator[tuple[int, str, Split | None]]:
     """Each row whose file is there, with that file and its split."""
-    parts = file.path.relative_to(tree.top).parts
-    base, own = "".join(f"{part}/" for part in parts[:-1]), split_mentioned(reversed(parts))
+    path = file.path.relative_to(tree.top).as_posix()
+    base = wrapper_of([path])
+    own = split_mentioned(path.removeprefix(wrapper_of([path, finder.wrapper])))
     candidates = [finder.candidates(id, base) for id in file.ids]
     # Where train and test both have a 1.jpg, one must never stand in for the other.
     clash = any(len(set(map(finder.split_of, found))) > 1 for found in candidates)
@@ -160,7 +161,9 @@ def _locate(
                 "its folder and its suffix in the label file."
             )
         if found:
-            yield row, found[0], split or finder.split_of(found[0].removeprefix(base))
+            # A class's folder can be called "test tube", and splits come with a train split.
+            in_splits = "train" in finder.splits
+            yield row, found[0], split or (finder.split_of(found[0]) if in_splits else None)
         else:
             source.missing.add(f"{file.ids[row]!r} ({where})")
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from mixcore.data.columns import NoLabels, Reading, column_named, interpret
 from mixcore.data.labels import Labels, Vocabulary, settle_task
 from mixcore.data.source import SPLITS, Sample, Source, Split
-from mixcore.data.splits import split_mentioned
+from mixcore.data.splits import split_mentioned, wrapper_of
 from mixcore.data.tables import Cell, Table, to_cell
 from mixcore.errors import DataError
 from mixcore.spec import Columns
@@ -59,7 +59,8 @@ def read_parquet(files: Mapping[str, Path], given: Columns) -> Source:
 
 def _splits(names: Sequence[str], source: Source) -> dict[str, Split]:
     """Beside a train split, a file of no known split is something else, such as `extra`."""
-    found = {name: split_mentioned(reversed(PurePath(name).parts)) for name in names}
+    wrapper = wrapper_of(names)
+    found = {name: split_mentioned(name.removeprefix(wrapper)) for name in names}
     if len(set(found.values())) == 1:
         found = dict.fromkeys(names, "train")
     first: dict[tuple[Split | None, str], str] = {}

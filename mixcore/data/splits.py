@@ -1,7 +1,8 @@
 """The ways that people spell the name of a split."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from posixpath import commonpath, dirname
 
 from mixcore.data.source import Split
 
@@ -21,9 +22,15 @@ def split_named(name: str) -> Split | None:
     return SPLIT_WORDS[match[1]] if match else None
 
 
-def split_mentioned(names: Iterable[str]) -> Split | None:
-    """From the first of `names` that has one split's word anywhere in it, as trainLabels has."""
-    for name in names:
+def wrapper_of(paths: Sequence[str]) -> str:
+    """The folders that hold all of `paths`. Their names say nothing about splits."""
+    shared = commonpath(set(map(dirname, paths)) or [""])
+    return shared and f"{shared}/"
+
+
+def split_mentioned(path: str) -> Split | None:
+    """From the last part of `path` with one split's word anywhere in it, as in trainLabels.csv."""
+    for name in reversed(path.split("/")):
         words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
         if len(found := {split_named(word) for word in words} - {None}) == 1:
             return found.pop()

@@ -102,6 +102,12 @@ class Store:
         table: NDArray[np.bool_] = self._label_sets.astype(bool)[labels, :-1].toarray()
         return table
 
+    def kin(self) -> NDArray[np.uint64]:
+        """A key for each sample, shared by its copies and its group."""
+        if self.manifest.version == 1:
+            return np.asarray(self.samples["hash"])
+        return np.fromfile(self.folder / KIN, "<u8")
+
     def names(self, rows: Iterable[int]) -> list[str]:
         return read_names(self.folder, rows)
 
@@ -127,10 +133,8 @@ class Store:
         return rows
 
     def _hold_out(self, split: Split, train: Rows, fraction: float) -> NDArray[np.bool_]:
-        labels, keys = self.samples["label"][train], self.samples["hash"][train]
-        if self.manifest.version > 1:
-            keys = np.fromfile(self.folder / KIN, "<u8")[train]
-        elif split == "val":
+        labels, keys = self.samples["label"][train], self.kin()[train]
+        if self.manifest.version == 1 and split == "val":
             return hold_out_format_1(keys, labels, fraction)
         return hold_out(keys, self._label_sets[labels], fraction)
 

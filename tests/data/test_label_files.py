@@ -53,6 +53,14 @@ def test_kaggle(top, load, stored):
     assert report["skipped_names"] == ["sample_submission.csv", "test.csv"]
 
 
+@pytest.mark.parametrize("wrapper", ["", "training data/", "my_test/"])
+def test_splits_come_from_the_images_folders(top, load, wrapper):
+    files = dict.fromkeys(["train/1.png", "train/2.png", "test/3.png"])
+    files["labels.csv"] = "1,a\n2,b\n3,a"
+    write_files(top / wrapper, files)
+    assert load()["splits"] == {"train": 2, "test": 1}
+
+
 def test_folders_of_images_are_no_classes(top, load):
     images = dict.fromkeys(["train_images/a.png", "train_images/b.png", "test_images/c.png"])
     write_files(top, images | {"train.csv": "image_id,label\na.png,x\nb.png,y"})
