@@ -14,6 +14,8 @@ CPU_ROWS = {
     "photos": "same_model",
     "mixer": "mixer",
     "loop": "loop",  # After the mixer's row, since it changes how this process allocates.
+    "predict": "predict",
+    "importing": "importing",
     "startup": "startup",
     "history": "history",
     "growth": "growth",

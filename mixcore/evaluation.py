@@ -58,6 +58,28 @@ class Evaluation(Record):
     """`val` and `test`, where the job has them, scored with the weights that it kept."""
 
 
+class SplitTally(Record):
+    samples: int
+    parts: list[float]
+    """One value for each independent part of the split, the same parts in every job.
+
+    Their mean is the score, and their spread gives its sampling error. For accuracy, a part is a
+    sample, worth 1 or 0, or a group of copies. For mAP they are jackknife pseudo-values.
+    """
+    classes: list[float | None]
+    """Each class's recall or average precision. Null for a class with no samples."""
+
+
+class Tally(Record):
+    """What a study needs to compare a job with others on the same data."""
+
+    version: int = 1
+    score: str
+    """The measure that is tallied, such as `accuracy` or `map`."""
+    classes: list[str]
+    splits: dict[str, SplitTally]
+
+
 class Preview(Record):
     step: int
     """The step that trains on this batch, from 0."""

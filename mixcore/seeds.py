@@ -18,6 +18,7 @@ class Stream(IntEnum):
     LABEL_NOISE = auto()
     SUBSET = auto()
     CALIBRATION = auto()
+    PROBE = auto()
 
 
 def generator(seed: int, stream: Stream, *position: int) -> np.random.Generator:

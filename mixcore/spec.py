@@ -1,6 +1,6 @@
 """The job spec: one definition for HTTP, the command line, the client and the trainer."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
@@ -19,6 +19,7 @@ ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
 DeviceCount = Annotated[int, Field(ge=1, le=MAX_DEVICES)]
 ImageSize = Annotated[int, Field(ge=4, le=2048)]
 Epochs = Annotated[int, Field(ge=0, le=100_000)]
+Probe = Literal["adversarial", "occlusion", "between", "gap"]
 Precision = Literal["fp32", "bf16", "fp16"]
 
 
@@ -153,6 +154,14 @@ class JobSpec(Input):
 
     val_fraction: Annotated[float, Field(ge=0, le=0.9)] = 0.1
     """The share of each class held out where the dataset has no validation split."""
+    test_fraction: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    """The share of each class held out where the dataset has no test split."""
+    keep: Literal["best", "last"] = "best"
+    """The epoch whose weights are kept and scored: the best on validation data, or the last."""
+    probes: Annotated[list[Probe], Field(max_length=20)] = []
+    """More to measure at the end: `adversarial`, `occlusion`, `between`, `gap`; or `"all"`."""
+    attack_epsilon: Annotated[float, Field(gt=0, le=1)] = 0.0157
+    """How far `adversarial` may move a value, as a share of its range. This is 4/255."""
     label_noise: Share = 0.0
     """Give this share of the training samples a wrong label, drawn at random."""
     train_limit: Annotated[int, Field(ge=1, lt=2**53)] | None = None
@@ -189,8 +198,15 @@ class JobSpec(Input):
             return NO_AUGMENT
         return Augment() if augment is True or augment in (None, "auto") else augment
 
+    @field_validator("probes", mode="before")
+    @classmethod
+    def _probes_shorthand(cls, probes: Any) -> Any:
+        return list(get_args(Probe)) if probes == "all" else probes
+
     @model_validator(mode="after")
     def _fields_agree(self) -> Self:
+        if self.val_fraction + self.test_fraction > 0.9:
+            raise ValueError("val_fraction and test_fraction must add up to 0.9 at most.")
         if self.devices != "auto" and self.batch_size and self.batch_size < self.devices:
             raise ValueError(
                 f"batch_size is the total over all ranks, so it must be at least devices "

@@ -15,6 +15,7 @@ ARTIFACTS = "artifacts"
 """The folder, inside a job's attempt, of the files that its user gets."""
 MODEL_FILE = "model.safetensors"
 EVALUATION_FILE = "evaluation.json"
+TALLY_FILE = "tally.json"
 CONTACT_SHEET = "contact-sheet.jpg"
 """In the folder of an import."""
 

@@ -29,6 +29,10 @@ class Normalise:
         torch.addcmul(self.shift.repeat(width), rows, self.scale.repeat(width), out=rows)
         return rows.view(images.shape).permute(0, 3, 1, 2)
 
+    def extremes(self) -> tuple[Tensor, Tensor]:
+        """What black and white become."""
+        return self.shift.view(3, 1, 1), (self.shift + 255 * self.scale).view(3, 1, 1)
+
     def undo(self, batch: Tensor) -> Tensor:
         return ((batch.permute(0, 2, 3, 1) - self.shift) / self.scale).round().clamp(0, 255).byte()
 

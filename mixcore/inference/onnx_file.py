@@ -2,13 +2,11 @@
 
 import json
 import logging
-import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -16,7 +14,6 @@ from torch import nn
 
 from mixcore.errors import StorageError
 from mixcore.inference.tasks import Classification
-from mixcore.models import convolution
 from mixcore.models.file import KEY, ModelCard, parse_card
 from mixcore.storage import atomic_write
 
@@ -52,8 +49,7 @@ def open_onnx(path: Path) -> tuple[Any, ModelCard]:
 
 
 def _convert(graph: nn.Module, task: Classification) -> bytes:
-    # Winograd's algorithm is chosen by the size of the batch, which the graph must leave open.
-    with _quietly(), patch.object(convolution, "WINOGRAD_FILTERS", math.inf):
+    with _quietly():
         program = torch.onnx.export(
             graph,
             (torch.from_numpy(task.examples(2)),),

@@ -13,6 +13,8 @@ WINOGRAD_PIXELS = 256
 
 def conv3x3(x: Tensor, weight: Tensor, padding: int, stride: int = 1) -> Tensor:
     """`F.conv2d` for a padding of 0 or 1."""
+    if torch.compiler.is_compiling():  # A traced graph cannot choose by the size of its batch.
+        return F.conv2d(x, weight, stride=stride, padding=padding)
     count, channels, height, width = x.shape
     if x.is_cpu and padding and max(height, width) <= min(stride, 2):
         # Small images shrink to one pixel, and the other taps then meet only padding.

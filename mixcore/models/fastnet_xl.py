@@ -24,9 +24,9 @@ class _Stage(nn.Module):
         self.widen, self.refine = _Padded(inputs, outputs, pool=True), _Padded(outputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.widen(x)
-        refined: Tensor = self.refine(x)
-        return x + refined
+        widened: Tensor = self.widen(x)
+        refined: Tensor = self.refine(widened)
+        return widened + refined
 
 
 class _Padded(Layer):
@@ -34,5 +34,4 @@ class _Padded(Layer):
         x = conv3x3(x, self.weight, padding=1)
         if self.pool and min(x.shape[2:]) > 1:
             x = F.max_pool2d(x, 2)
-        x = self.norm(x)
-        return F.gelu(x)
+        return F.gelu(self.norm(x))

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -22,13 +24,14 @@ from mixcore.mixing.tensors import upload
 from mixcore.models import registry
 from mixcore.models.convolution import tune_for_cpu
 from mixcore.models.fastnet import WhitenedNet
-from mixcore.models.file import ModelCard, read_card, write_model
+from mixcore.models.file import ModelCard, read_card
 from mixcore.models.head import fit_head, start_at_priors
 from mixcore.models.transfer import classifier_of, load_matching
 from mixcore.recipe import FASTNETS, DataFacts, Devices, choose_model, resolve
 from mixcore.seeds import Stream, generator
 from mixcore.spec import JobSpec
 from mixcore.tasks.objectives import MultiLabel, Objective, SingleLabel
+from mixcore.tasks.probes import Change, Probes
 from mixcore.tasks.task import Position, Scores
 from mixcore.training.ranks import Ranks
 
@@ -46,12 +49,14 @@ class ImageClassification:
         manifest, seed = store.manifest, spec.seed
         self.objective: Objective = MultiLabel() if manifest.task == "multilabel" else SingleLabel()
         self.metrics, self.score = self.objective.metrics, self.objective.score
-        self.rows = store.split(spec.val_fraction)
+        self.rows = store.split(spec.val_fraction, spec.test_fraction)
         if spec.train_limit:
             chosen = generator(seed, Stream.SUBSET).permutation(self.rows["train"])
             self.rows["train"] = np.sort(chosen[: spec.train_limit])
-        self.labels = np.array(store.labels())
-        self._corrupt_labels(spec, len(manifest.classes))
+        self.true_labels = store.labels()
+        self.labels = self.true_labels.copy()
+        """What training sees."""
+        self.corrupted = self._corrupt_labels(spec, len(manifest.classes))
         self.flip_phases = generator(seed, Stream.FLIP).integers(2, size=len(self.labels))
 
         self.earlier = read_card(init_from) if init_from else None
@@ -107,7 +112,7 @@ class ImageClassification:
         if self.init_from:
             load_matching(model, load_file(self.init_from), same_classes)
         elif isinstance(model, WhitenedNet):
-            model.calibrate(self._plain(sample[:CALIBRATION_SAMPLES]))
+            model.calibrate(self.plain(sample[:CALIBRATION_SAMPLES]))
         if self.labels.ndim == 2 and not same_classes:
             start_at_priors(classifier_of(model), self.labels[self.rows["train"]].mean(0))
         if recipe.fit_head and not same_classes:
@@ -139,15 +144,22 @@ class ImageClassification:
         return self.objective.loss(model(x).float(), target, self.recipe.label_smoothing)
 
     def evaluate(self, model: nn.Module, split: Split) -> Scores:
-        outcomes = [
-            self.objective.outcomes(model(x).float(), upload(self.labels[rows], x.device))
-            for rows, x in self._plain_batches(self.ranks.share(self.rows[split]))
-        ]
-        everyone = self.ranks.gather(outcomes, len(self.rows[split]))
-        return self.objective.scores(everyone.cpu().numpy(), self.store, self.rows[split])
+        return self.assess(model, self.rows[split], self.true_labels)
 
-    def export(self, weights: dict[str, Tensor], path: Path) -> None:
-        write_model(path, weights, self.card)
+    def probe(self, model: nn.Module, final: bool) -> dict[str, float]:
+        probes = Probes(self, model)
+        found = probes.memorisation() if len(self.corrupted) else {}
+        return found | probes.chosen() if final else found
+
+    def assess(
+        self, model: nn.Module, rows: Rows, labels: NDArray[Any], change: Change | None = None
+    ) -> Scores:
+        outcomes = []
+        for part, x in self.plain_batches(self.ranks.share(rows)):
+            logits = model(change(x, part) if change else x).float()
+            outcomes.append(self.objective.outcomes(logits, upload(labels[part], x.device)))
+        everyone = self.ranks.gather(outcomes, len(rows)).cpu().numpy()
+        return self.objective.scores(everyone, labels[rows], self.store, rows)
 
     def _model_name(self, spec: JobSpec, side: int) -> str:
         if not self.earlier:
@@ -170,30 +182,31 @@ class ImageClassification:
         model.eval()
         autocast = self.ranks.autocast(self.recipe.precision)
         with head.register_forward_pre_hook(keep), torch.no_grad(), autocast:
-            for _, x in self._plain_batches(self.ranks.share(rows)):
+            for _, x in self.plain_batches(self.ranks.share(rows)):
                 model(x)
         fit_head(head, self.ranks.gather(seen, len(rows)), torch.from_numpy(self.labels[rows]))
 
-    def _corrupt_labels(self, spec: JobSpec, classes: int) -> None:
+    def _corrupt_labels(self, spec: JobSpec, classes: int) -> Rows:
         rng, train = generator(spec.seed, Stream.LABEL_NOISE), self.rows["train"]
         rows = rng.choice(train, round(spec.label_noise * len(train)), replace=False)
         self.labels[rows] = self.objective.corrupt(self.labels[rows], classes, rng)
+        return rows
 
     def _size(self, at: Position) -> int:
         """The first size for a fifth of the run, halfway for another, and then the last."""
         first, last = self.recipe.start_size, self.recipe.image_size
         return (first, (first + last) // 2, last)[min(5 * (at.step + 1) // at.steps, 2)]
 
-    def _plain(self, rows: Rows) -> Tensor:
+    def plain(self, rows: Rows) -> Tensor:
         return self.normalise(self.feed.get(rows))
 
-    def _plain_batches(self, rows: Rows) -> Iterator[tuple[Rows, Tensor]]:
+    def plain_batches(self, rows: Rows) -> Iterator[tuple[Rows, Tensor]]:
         size = math.ceil(self.recipe.batch_size / self.ranks.size / self.recipe.micro_batches)
         if self.ranks.device.type == "cuda":
             size *= GPU_SCORING_BATCHES
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
             self.ranks.pulse()
-            x = self._plain(part)
+            x = self.plain(part)
             self.feed.prefetch(rows[start + size : start + 2 * size])
             yield part, x

@@ -23,7 +23,9 @@ class Objective(Protocol):
     def outcomes(self, logits: Tensor, labels: Tensor) -> Tensor:
         """A row for each sample: its loss, and then all that `scores` needs of its logits."""
 
-    def scores(self, outcomes: NDArray[Any], store: Store, rows: Rows) -> Scores: ...
+    def scores(
+        self, outcomes: NDArray[Any], labels: NDArray[Any], store: Store, rows: Rows
+    ) -> Scores: ...
 
     def corrupt(self, labels: NDArray[Any], classes: int, rng: np.random.Generator) -> NDArray[Any]:
         """Other labels for the same samples."""
@@ -43,8 +45,10 @@ class SingleLabel:
         losses = F.cross_entropy(logits, labels, reduction="none")
         return torch.column_stack([losses, *logits.softmax(1).max(1)])
 
-    def scores(self, outcomes: NDArray[Any], store: Store, rows: Rows) -> Scores:
-        return SingleLabelScores(outcomes, store, rows)
+    def scores(
+        self, outcomes: NDArray[Any], labels: NDArray[Any], store: Store, rows: Rows
+    ) -> Scores:
+        return SingleLabelScores(outcomes, labels, store, rows)
 
     def corrupt(self, labels: NDArray[Any], classes: int, rng: np.random.Generator) -> NDArray[Any]:
         return np.asarray((labels + rng.integers(1, classes, len(labels))) % classes)
@@ -62,8 +66,10 @@ class MultiLabel:
     def outcomes(self, logits: Tensor, labels: Tensor) -> Tensor:
         return torch.column_stack([self._losses(logits, labels.float()), logits.sigmoid()])
 
-    def scores(self, outcomes: NDArray[Any], store: Store, rows: Rows) -> Scores:
-        return MultiLabelScores(outcomes, store, rows)
+    def scores(
+        self, outcomes: NDArray[Any], labels: NDArray[Any], store: Store, rows: Rows
+    ) -> Scores:
+        return MultiLabelScores(outcomes, labels, store, rows)
 
     def corrupt(self, labels: NDArray[Any], classes: int, rng: np.random.Generator) -> NDArray[Any]:
         shifts = rng.integers(1, classes, (len(labels), 1))

@@ -1,14 +1,14 @@
 """What the training loop needs from a task."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol, TypeVar
 
 from torch import Tensor, nn
 
 from mixcore.data.source import Split
 from mixcore.data.store import Rows
-from mixcore.evaluation import SplitReport
+from mixcore.evaluation import SplitReport, SplitTally
+from mixcore.models.file import ModelCard
 from mixcore.recipe import Recipe
 
 Batch = TypeVar("Batch")
@@ -30,9 +30,12 @@ class Scores(Protocol):
 
     def report(self) -> SplitReport: ...
 
+    def tally(self) -> SplitTally: ...
+
 
 class Task(Protocol[Batch]):
     recipe: Recipe
+    card: ModelCard
     rows: dict[Split, Rows]
     metrics: tuple[str, ...]
     """What `loss` measures beside the loss."""
@@ -51,4 +54,5 @@ class Task(Protocol[Batch]):
     def evaluate(self, model: nn.Module, split: Split) -> Scores:
         """Every rank calls this, and gets the same."""
 
-    def export(self, weights: dict[str, Tensor], path: Path) -> None: ...
+    def probe(self, model: nn.Module, final: bool) -> dict[str, float]:
+        """Whatever else the recipe asks to be measured, after an epoch or at the end."""

@@ -1,24 +1,37 @@
-"""The reports that a finished job leaves beside its model."""
+"""What a finished job leaves: its model, and the reports on it."""
 
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor
 
 from mixcore.data.decode import decode
 from mixcore.data.sheet import TILE, Tile, draw_sheet, to_bytes
 from mixcore.data.source import Split
-from mixcore.evaluation import Evaluation, Mistake
-from mixcore.storage import EVALUATION_FILE, atomic_write
-from mixcore.tasks.task import Scores
+from mixcore.evaluation import Evaluation, Mistake, Tally
+from mixcore.models.file import write_model
+from mixcore.storage import EVALUATION_FILE, MODEL_FILE, TALLY_FILE, atomic_write
+from mixcore.tasks.task import Scores, Task
 
 MISTAKES_FILE = "mistakes.png"
 
 
-def write_evaluation(folder: Path, splits: dict[Split, Scores]) -> None:
+def write_artifacts(
+    folder: Path, task: Task[Any], weights: dict[str, Tensor], splits: dict[Split, Scores]
+) -> None:
+    write_model(folder / MODEL_FILE, weights, task.card)
     reports = {str(split): scores.report() for split, scores in splits.items()}
-    with atomic_write(folder / EVALUATION_FILE) as file:
-        file.write(Evaluation(splits=reports).model_dump_json().encode())
+    tallies = {str(split): scores.tally() for split, scores in splits.items()}
+    tally = Tally(score=task.score, classes=task.card.classes, splits=tallies)
+    files = {
+        EVALUATION_FILE: Evaluation(splits=reports).model_dump_json().encode(),
+        TALLY_FILE: tally.model_dump_json().encode(),
+    }
     if mistakes := next((report.mistakes for report in reports.values() if report.mistakes), None):
-        with atomic_write(folder / MISTAKES_FILE) as file:
-            file.write(to_bytes(draw_sheet([_tile(mistake) for mistake in mistakes]), "PNG"))
+        files[MISTAKES_FILE] = to_bytes(draw_sheet([_tile(it) for it in mistakes]), "PNG")
+    for name, content in files.items():
+        with atomic_write(folder / name) as file:
+            file.write(content)
 
 
 def _tile(mistake: Mistake) -> Tile:

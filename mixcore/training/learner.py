@@ -1,7 +1,8 @@
 """A model with its optimiser: everything that a step changes."""
 
 import math
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from itertools import pairwise
 from typing import Generic
 
@@ -74,12 +75,12 @@ class Learner(Generic[Batch]):
         """None if the split is empty. `exact` scores in float32, as predictions are made."""
         if not len(self.task.rows[split]):
             return None
-        self.ranks.follow_leader(self.scored.buffers())
-        self.scored.eval()
-        with torch.no_grad(), self.ranks.autocast("fp32" if exact else self.recipe.precision):
-            scores = self.task.evaluate(self.scored, split)
-        self._enter_training()
-        return scores
+        with self._scoring(exact):
+            return self.task.evaluate(self.scored, split)
+
+    def probe(self, final: bool) -> dict[str, float]:
+        with self._scoring(exact=final):
+            return self.task.probe(self.scored, final)
 
     def weights(self) -> dict[str, Tensor]:
         return {
@@ -109,6 +110,14 @@ class Learner(Generic[Batch]):
     def _parts(self) -> State:
         parts = {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
         return parts | ({"average": self.average} if self.average else {})
+
+    @contextmanager
+    def _scoring(self, exact: bool) -> Iterator[None]:
+        self.ranks.follow_leader(self.scored.buffers())
+        self.scored.eval()
+        with torch.no_grad(), self.ranks.autocast("fp32" if exact else self.recipe.precision):
+            yield
+        self._enter_training()
 
     def _enter_training(self) -> None:
         self.model.train()

@@ -17,9 +17,9 @@ from mixcore.data.store import Rows
 from mixcore.errors import TrainingError
 from mixcore.records import MetricRow
 from mixcore.reports import Checkpointed, Reporter, Started
-from mixcore.storage import ARTIFACTS, MODEL_FILE
+from mixcore.storage import ARTIFACTS
 from mixcore.tasks.task import Batch, Scores, Task
-from mixcore.training.artifacts import write_evaluation
+from mixcore.training.artifacts import write_artifacts
 from mixcore.training.checkpoints import CheckpointWriter, load_newest
 from mixcore.training.journal import Journal, Window
 from mixcore.training.learner import Learner
@@ -141,7 +141,7 @@ class Trainer(Generic[Batch]):
     def _validate(self) -> None:
         at, metric = self.at, f"val_{self.task.score}"
         self._last = self.learner.evaluate("val", exact=at.step == self.order.steps)
-        scores = _named("val", self._last)
+        scores = _named("val", self._last) | self.learner.probe(final=False)
         self._check_finite("validation loss", scores.get("val_loss", 0), at.step)
         row = self.journal.close_epoch(at.step, {"val_loss": None, metric: None} | scores)
         if at.step >= self.recipe.warmup_epochs * self.order.steps_per_epoch:
@@ -150,7 +150,7 @@ class Trainer(Generic[Batch]):
         def merit(row: MetricRow) -> tuple[float, float]:
             return row[metric] or 0, -(row["val_loss"] or 0)
 
-        if not at.best or merit(row) >= merit(at.best):
+        if self.recipe.keep == "last" or not at.best or merit(row) >= merit(at.best):
             at.best = row
             self.best_weights = self.learner.weights() if self.ranks.leads else {}
 
@@ -186,9 +186,9 @@ class Trainer(Generic[Batch]):
         for split, scores in known.items():
             self._check_finite(f"{split} loss", scores.measures["loss"], self.at.step)
             result |= _named(split, scores) | {f"{split}_samples": len(self.task.rows[split])}
+        result |= self.learner.probe(final=True)
         if self.ranks.leads:
-            self.task.export(self.best_weights, self.folder / ARTIFACTS / MODEL_FILE)
-            write_evaluation(self.folder / ARTIFACTS, known)
+            write_artifacts(self.folder / ARTIFACTS, self.task, self.best_weights, known)
         self.journal.progress(self.at.step, last=True)
         samples = len(self.task.rows["train"])
         return result | {

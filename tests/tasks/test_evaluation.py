@@ -9,7 +9,7 @@ from mixcore.data.importer import import_dataset
 from mixcore.data.store import Store
 from mixcore.evaluation import Evaluation
 from mixcore.models.head import fit_head
-from mixcore.tasks.scores import calibration, calibration_error
+from mixcore.tasks.statistics import calibration, calibration_error
 from support.images import imported, picture
 from support.ranks import on_ranks, run, run_here
 

@@ -132,7 +132,6 @@ def _take_place(
 ) -> Ranks:
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        torch.backends.cudnn.benchmark = True
     if work.world_size == 1:
         return Ranks(device)
     try:

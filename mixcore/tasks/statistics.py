@@ -1,0 +1,66 @@
+"""The arithmetic behind the scores."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mixcore.data.store import Rows, Store
+from mixcore.evaluation import CalibrationBin
+
+BINS = 15
+JACKKNIFE_PARTS = 40
+
+Floats = NDArray[np.floating[Any]]
+Flags = NDArray[np.bool_]
+
+
+class Ranking:
+    """The samples in order of score, for each class. Sorting once makes a jackknife cheap."""
+
+    def __init__(self, scores: Floats, labels: Flags) -> None:
+        self.order = np.argsort(-scores.T, kind="stable")
+        self.positive = np.take_along_axis(labels.T, self.order, 1)
+        ranked = np.take_along_axis(-scores.T, self.order, 1)
+        # Samples that tie share the precision at the last of them.
+        self.ends = np.array([row.searchsorted(row, "right") - 1 for row in ranked])
+
+    def average_precisions(self, kept: Flags) -> Floats:
+        """For each class, over the `kept` samples, or NaN where it has none."""
+        seen = kept[self.order]
+        hits = seen & self.positive
+        precision = np.take_along_axis(hits.cumsum(1) / seen.cumsum(1).clip(1), self.ends, 1)
+        return np.asarray((precision * hits).sum(1) / np.where(hits.any(1), hits.sum(1), np.nan))
+
+
+def units_of(store: Store, rows: Rows) -> Rows:
+    """Numbers the independent samples among `rows`. Copies and a group's members share one."""
+    return np.unique(store.kin()[rows], return_inverse=True)[1]
+
+
+def jackknife(score: Callable[[Flags], float], units: Rows) -> list[float]:
+    """Pseudo-values of `score`, which takes the samples to keep, centred on its whole value."""
+    count = min(JACKKNIFE_PARTS, int(units.max()) + 1)
+    without = np.array([score(units % count != part) for part in range(count)])
+    parts: list[float] = (score(units >= 0) + (count - 1) * (without.mean() - without)).tolist()
+    return parts
+
+
+def calibration(confidence: Floats, right: Flags) -> list[CalibrationBin]:
+    """Bins of equal width, less the empty ones."""
+    places = np.minimum((confidence * BINS).astype(int), BINS - 1)
+    sums = zip(
+        *(np.bincount(places, weights) for weights in (None, confidence, right)), strict=True
+    )
+    return [CalibrationBin(samples=n, confidence=c / n, accuracy=r / n) for n, c, r in sums if n]
+
+
+def calibration_error(bins: list[CalibrationBin]) -> float:
+    gaps = [abs(bin.confidence - bin.accuracy) for bin in bins]
+    return float(np.average(gaps, weights=[bin.samples for bin in bins]))
+
+
+def mean_of_known(values: Floats) -> float:
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else 0.0
