@@ -28,6 +28,11 @@ METHODS: dict[str, MethodInfo] = {
         MethodInfo("mixup", "Blends two samples, and their labels in the same ratio.", 0.2, 1.0),
         MethodInfo("cutmix", "Pastes a box from another image; labels mix by area.", 1.0, 0.5),
         MethodInfo("cutout", "Sets one square of each image to zero; the label stays.", None, 1.0),
+        MethodInfo("manifold_mixup", "mixup at the input or after an early stage.", 2.0, 1.0),
+        MethodInfo("fmix", "Shows another image through random blobs.", 1.0, 1.0),
+        MethodInfo("resizemix", "Pastes the whole of another image, shrunk.", None, 1.0),
+        MethodInfo("saliencymix", "Pastes the box that stands out in another image.", 1.0, 0.5),
+        MethodInfo("ricap", "Patches crops of four images together.", 0.3, 1.0),
     )
 }
 

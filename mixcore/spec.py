@@ -83,7 +83,8 @@ class JobSpec(Input):
     width: Annotated[float, Field(ge=0.25, le=16)] | None = None
     """Multiplies the channels of `fastnet`. Longer runs get a wider network."""
     mix_method: str | Annotated[list[str], Field(max_length=32)] = "cutmix"
-    """`none`, `mixup`, `cutmix` or `cutout`. From a list, each draw picks one."""
+    """`none`, `mixup`, `cutmix`, `cutout`, `manifold_mixup`, `fmix`, `resizemix`, `saliencymix` or
+    `ricap`. From a list, each draw picks one."""
     alpha: float | dict[str, float] | None = None
     """The Beta parameter, or a map from method to it. 0 turns mixing off."""
     prob: Share | None = None
@@ -214,6 +215,12 @@ class JobSpec(Input):
             )
         if self.width and self.model not in ("auto", "fastnet"):
             raise ValueError(f"width applies to fastnet alone, but model is {self.model}.")
+        manifold = "manifold_mixup" in method_names(self.mix_method)
+        if manifold and self.model.startswith("crossvit_"):
+            raise ValueError(
+                f"manifold_mixup needs a layer that the whole image passes through, and "
+                f"{self.model} has two branches from its input to its logits. Use mixup."
+            )
         if self.pretrained and self.init_from:
             raise ValueError("pretrained and init_from both give the first weights. Keep one.")
         if self.start_size and self.image_size and self.start_size > self.image_size:

@@ -23,9 +23,14 @@ class Boxes:
         cls, rng: np.random.Generator, size: tuple[int, ...], sides: NDArray[np.int64]
     ) -> Self:
         """Boxes of the given (height, width) rows, centred on any pixel and then clipped."""
-        limits = np.array(size)
-        corners = (rng.random(sides.shape) * limits).astype(np.int64) - sides // 2
-        edges = np.maximum(corners, 0), np.minimum(corners + sides, limits)
+        return cls.around((rng.random(sides.shape) * size).astype(np.int64), size, sides)
+
+    @classmethod
+    def around(
+        cls, centres: NDArray[np.int64], size: tuple[int, ...], sides: NDArray[np.int64]
+    ) -> Self:
+        corners = centres - sides // 2
+        edges = np.maximum(corners, 0), np.minimum(corners + sides, size)
         return cls(np.concatenate(edges, axis=1), size)
 
     def coverage(self) -> NDArray[np.float64]:

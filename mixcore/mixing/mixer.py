@@ -1,19 +1,24 @@
 """The Mixer: everything that the methods have in common."""
 
 import math
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from hashlib import blake2b
 from importlib import import_module
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any, Literal, cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.data import default_collate, get_worker_info
 
 from mixcore.errors import InvalidInput, suggest
 from mixcore.methods import default_prob, method_names, resolve_alpha
+from mixcore.mixing.hidden import Hidden, Taps, split
 from mixcore.mixing.pairs import Indices, Pairs, random_cycle
 from mixcore.mixing.plan import Method, Mix, Plan, Step
 from mixcore.mixing.targets import dense_targets, mix_targets
@@ -37,9 +42,12 @@ class Mixer:
         prob: The chance that a draw mixes. Default: the smallest of the methods' usual values.
         mode: Whether to draw once for each "batch" or for each "sample".
         label_smoothing: The share of each target that is spread evenly over all classes.
-        seed: Seeds the Mixer's own generator. Default: entropy from the system.
+        seed: Seeds the Mixer's own generator: a number, or a tuple such as (seed, rank). Default:
+            entropy from the system.
         inplace: Whether to overwrite `x`. A batch that requires grad, or is an expanded view, is
             copied all the same.
+        layers: The modules at whose outputs manifold_mixup may mix, besides the input. With
+            these, use `mixing`.
     """
 
     def __init__(
@@ -51,8 +59,9 @@ class Mixer:
         prob: float | None = None,
         mode: Literal["batch", "sample"] = "batch",
         label_smoothing: float = 0.0,
-        seed: int | None = None,
+        seed: int | tuple[int, ...] | None = None,
         inplace: bool = False,
+        layers: Sequence[nn.Module] = (),
     ) -> None:
         if not _is_integer(num_classes) or num_classes < 1:
             raise InvalidInput(f"num_classes must be an integer, 1 or more, got {num_classes!r}.")
@@ -67,7 +76,14 @@ class Mixer:
         self.mode = mode
         self.label_smoothing = _fraction("label_smoothing", label_smoothing)
         self.inplace = inplace
-        self._rng = np.random.default_rng() if seed is None else _generator([seed])
+        key = seed if seed is None or isinstance(seed, tuple) else (seed,)
+        self._rng = np.random.default_rng() if key is None else _generator(key)
+        self._loader_seed: int | None = None
+        layers = _checked_layers(layers)
+        self._layers = len(layers) if "manifold_mixup" in self.methods else 0
+        self._taps = Taps()
+        for handle in self._taps.attach(layers[: self._layers]):
+            weakref.finalize(self, handle.remove)
 
     def __repr__(self) -> str:
         return (
@@ -76,18 +92,41 @@ class Mixer:
             f"inplace={self.inplace})"
         )
 
-    def __call__(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, x: Tensor | list[Any], y: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The mixed batch and its (N, classes) float32 targets.
 
         `y` holds class indices, shape (N,), or soft or multi-hot labels, shape (N, classes).
-        When the draw mixes nothing, the batch returned is `x` itself.
+        When the draw mixes nothing, the batch returned is `x` itself. A list of (x, y) samples
+        is stacked first, so a Mixer can be a DataLoader's `collate_fn`.
         """
-        _check_tensor("x", x)
-        return self.apply(x, y, self.draw(x.shape))
+        if y is None and isinstance(x, list):
+            x, y = self._collate(x)
+        x = _check_tensor("x", x)
+        return self.apply(x, _check_tensor("y", y), self.draw(x.shape))
 
-    def draw(self, shape: Sequence[int]) -> Plan:
-        """Make every random choice for one batch of this shape."""
+    @contextmanager
+    def mixing(
+        self, x: Tensor, y: Tensor, plan: Plan | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """As a call, and within the block the model also mixes at one of `layers` if so drawn.
+
+        with mixer.mixing(x, y) as (x, target):
+            F.cross_entropy(model(x), target).backward()
+        """
+        plan = self.draw(_check_tensor("x", x).shape) if plan is None else plan
+        x, targets, hidden = self.prepare(x, y, plan, self._layers)
+        with self._taps.mixing(hidden):
+            yield x, targets
+
+    def draw(self, shape: Sequence[int], passes: int = 1) -> Plan:
+        """Make every random choice for one batch of this shape.
+
+        With several `passes`, partners stay within equal parts of the batch, cut at the ceilings of
+        the multiples of N / passes.
+        """
         shape = tuple(shape)
+        if not _is_integer(passes) or passes < 1:
+            raise InvalidInput(f"passes must be an integer, 1 or more, got {passes!r}.")
         # Checked for the most demanding method, so that a wrong shape fails at once, not by chance.
         strictest = max(self.methods, key=lambda name: _module(name).AXES)
         axes = _module(strictest).AXES
@@ -95,7 +134,8 @@ class Mixer:
             raise InvalidInput(
                 f"{strictest} expects shape (N, ...{', H, W' if axes else ''}), got {shape}."
             )
-        partners = random_cycle(self._rng, shape[0])
+        cuts = pairwise(math.ceil(i * shape[0] / passes) for i in range(passes + 1))
+        partners = np.concatenate([a + random_cycle(self._rng, b - a) for a, b in cuts])
         steps = []
         for name, rows in self._assign(shape[0]):
             alpha = self.alpha.get(name, math.nan)
@@ -103,20 +143,35 @@ class Mixer:
                 continue
             draws = 1 if self.mode == "batch" else len(rows)
             mix = _module(name).draw(self._rng, (len(rows), *shape[1:]), draws, alpha)
-            if mix is not None:
+            # A lone sample has no partner to show, and is not patched with pieces of itself.
+            if mix is not None and (shape[0] > 1 or not mix.shares().any()):
                 steps.append(Step(mix, rows))
         return Plan(partners, tuple(steps), shape[len(shape) - axes :])
 
     def apply(self, x: Tensor, y: Tensor, plan: Plan) -> tuple[Tensor, Tensor]:
         """Mix as `plan` says. This draws nothing, so a plan can be applied more than once."""
+        if self._layers:
+            raise InvalidInput(
+                "A Mixer with layers has to surround the model's forward pass: "
+                "`with mixer.mixing(x, y) as (x, target):`."
+            )
+        return self.prepare(x, y, plan, 0)[:2]
+
+    def prepare(
+        self, x: Tensor, y: Tensor, plan: Plan, layers: int
+    ) -> tuple[Tensor, Tensor, Hidden | None]:
+        """The model's input, the final targets, and the mixing left to one of its `layers`."""
         _check_batch(x, y, plan)
         targets = dense_targets(y, self.num_classes, self.label_smoothing, x.device)
-        if not plan.steps:
-            return x, targets
-        work = [(step.mix, Pairs(step.rows, plan.partners, x.device)) for step in plan.steps]
-        path = _edit if x.is_cpu and not x.requires_grad else _blend
-        mixed = path(x, work, self.inplace and can_overwrite(x))
-        return mixed, mix_targets(targets, y, self.label_smoothing, plan)
+        plan, hidden = split(plan, layers, x.device)
+        if plan.steps:
+            parts = [(step.mix, Pairs(step.rows, plan.partners, x.device)) for step in plan.steps]
+            work = [(mix.fit(x, pairs), pairs) for mix, pairs in parts]
+            path = _edit if x.is_cpu and not x.requires_grad else _blend
+            x = path(x, work, self.inplace and can_overwrite(x))
+            targets = mix_targets(targets, y, self.label_smoothing, plan.partners, work)
+        # Last, since inside the model a partner is whatever another method has made of it.
+        return x, hidden.mix(targets) if hidden else targets, hidden
 
     def targets(self, y: Tensor) -> Tensor:
         """The smoothed (N, classes) float32 targets of unmixed labels."""
@@ -140,6 +195,17 @@ class Mixer:
         except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
             raise InvalidInput("Expected a state that Mixer.state_dict() returned.") from error
         self._rng = rng
+
+    def _collate(self, samples: list[Any]) -> tuple[Tensor, Tensor]:
+        if not samples or not all(isinstance(s, tuple | list) and len(s) == 2 for s in samples):
+            raise InvalidInput("Expected a batch and its labels, or a list of (x, y) samples.")
+        worker = get_worker_info()
+        if worker and worker.seed != self._loader_seed:
+            # Each epoch, every loader process starts from the same copy of this Mixer.
+            self._loader_seed = worker.seed
+            self.reseed(int(self._rng.integers(2**63)), worker.seed)
+        x, y = default_collate(samples)
+        return x, y
 
     def _assign(self, size: int) -> list[tuple[str, Indices]]:
         """The rows that each method gets."""
@@ -200,9 +266,18 @@ def _fraction(name: str, value: object) -> float:
     return float(value)
 
 
-def _check_tensor(name: str, value: object) -> None:
+def _checked_layers(layers: object) -> list[nn.Module]:
+    listed = isinstance(layers, Sequence | nn.ModuleList | nn.Sequential)
+    found = list(cast(Sequence[Any], layers)) if listed else []
+    if not listed or not all(isinstance(layer, nn.Module) for layer in found):
+        raise InvalidInput("layers must be a list of the model's modules, such as [model.layer1].")
+    return found
+
+
+def _check_tensor(name: str, value: object) -> Tensor:
     if not isinstance(value, Tensor):
         raise InvalidInput(f"Expected {name} to be a tensor, got {type(value).__name__}.")
+    return value
 
 
 def _check_batch(x: Tensor, y: Tensor, plan: Plan) -> None:

@@ -16,7 +16,22 @@ class Mix(ABC):
 
     @abstractmethod
     def shares(self) -> NDArray[np.float64]:
-        """The weight of the partner's label: one for all rows, or one for each."""
+        """The weight of the partner's label: one for all rows, or one for each.
+
+        NaN where it depends on the batch.
+        """
+
+    def weights(self) -> NDArray[np.float64]:
+        """`shares`, split into a column for the partner, one for its partner, and so on."""
+        return self.shares()[:, None]
+
+    def fit(self, x: Tensor, pairs: Pairs) -> "Mix":
+        """What is applied to `x`, for a method that has to see the unmixed batch first."""
+        return self
+
+    def place(self, layers: int) -> int | None:
+        """For a method that can mix inside a model: 0 for the input, or after which layer."""
+        return None
 
     @abstractmethod
     def blend(self, x: Tensor, pairs: Pairs) -> Tensor:
@@ -70,8 +85,16 @@ class Plan:
     """The lengths of the last axes, as far as the steps depend on them."""
 
     def shares(self) -> NDArray[np.float64]:
-        """The weight of each sample's partner in its target, which is `1 - lam`."""
+        """The weight of each sample's partner in its target, which is `1 - lam`.
+
+        For RICAP, that of all three other samples. NaN for SaliencyMix, where the images decide.
+        """
         shares = np.zeros(len(self.partners))
         for step in self.steps:
             shares[step.rows] = step.mix.shares()
         return shares
+
+    def place(self, layers: int) -> int:
+        """After which of a model's `layers` the batch is mixed, from 1. 0 if only at the input."""
+        places = (step.mix.place(layers) for step in self.steps)
+        return next((place for place in places if place is not None), 0)

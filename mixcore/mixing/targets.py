@@ -5,7 +5,9 @@ import torch
 from torch import Tensor
 
 from mixcore.errors import InvalidInput
-from mixcore.mixing.plan import Plan
+from mixcore.mixing.pairs import Indices, Pairs
+from mixcore.mixing.plan import Mix
+from mixcore.mixing.stencil import Stencil
 from mixcore.mixing.tensors import send, upload
 
 
@@ -28,18 +30,39 @@ def dense_targets(y: Tensor, num_classes: int, smoothing: float, device: torch.d
     return targets.scatter_(1, y.unsqueeze(1), 1 - smoothing + floor)
 
 
-def mix_targets(targets: Tensor, y: Tensor, smoothing: float, plan: Plan) -> Tensor:
-    """Move each of `y`'s `targets` towards its partner's, by the partner's share."""
+def mix_targets(
+    targets: Tensor, y: Tensor, smoothing: float, partners: Indices, work: list[tuple[Mix, Pairs]]
+) -> Tensor:
+    """Move each of `y`'s `targets` towards those of the samples that it shows, by their shares."""
+    parts = [mix.weights() for mix, _ in work]
+    weights = np.zeros((len(y), max(part.shape[1] for part in parts)))
+    for (_, pairs), part in zip(work, parts, strict=True):
+        weights[pairs.rows, : part.shape[1]] = part
+    sources = [partners]
+    while len(sources) < weights.shape[1]:
+        sources.append(partners[sources[-1]])
     if y.ndim == 1 and y.is_cpu and targets.is_cpu:
-        # Only two numbers of a row change, however many classes there are.
+        # Only a few numbers of a row change, however many classes there are.
         labels, values, rows = y.long().numpy(), targets.numpy(), np.arange(len(y))
-        theirs = labels[plan.partners]
-        moved = plan.shares() * (1 - smoothing) * (labels != theirs)
-        values[rows, labels] = (values[rows, labels] - moved).clip(0)
-        values[rows, theirs] += moved
+        for source, share in zip(sources, weights.T, strict=True):
+            theirs = labels[source]
+            moved = share * (1 - smoothing) * (labels != theirs)
+            values[rows, labels] = (values[rows, labels] - moved).clip(0)
+            values[rows, theirs] += moved
         return targets
-    partners = targets.index_select(0, upload(plan.partners, targets.device))
-    return targets.lerp(partners, upload(plan.shares()[:, None], targets.device, targets.dtype))
+    if len(sources) > 1:
+        weights = np.column_stack([weights, (1 - weights.sum(1)).clip(0)])
+        sources.append(np.arange(len(y)))
+    shares = upload(weights, targets.device, targets.dtype)
+    for mix, pairs in work:
+        if isinstance(mix, Stencil):
+            pairs.put(shares[:, :1], mix.coverage.expand(len(pairs.rows), 1))
+            if len(sources) > 1:
+                pairs.put(shares[:, -1:], 1 - mix.coverage.expand(len(pairs.rows), 1))
+    shown = targets.index_select(0, upload(np.concatenate(sources), targets.device))
+    if len(sources) == 1:
+        return targets.lerp(shown, shares)
+    return (shown.view(-1, *targets.shape) * shares.T[:, :, None]).sum(0)
 
 
 def _check_range(y: Tensor, num_classes: int) -> None:

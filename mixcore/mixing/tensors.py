@@ -38,6 +38,13 @@ def gather(x: Tensor, index: Tensor) -> Tensor:
     return x.index_select(0, index)
 
 
+def pick(x: Tensor, pixels: Tensor) -> Tensor:
+    """Images made of the (rows, H, W) `pixels`, which are numbered through the whole batch."""
+    values = x.movedim((-2, -1), (1, 2)).flatten(0, 2)[pixels].contiguous()
+    images = values.movedim((1, 2), (-2, -1))
+    return images if x.ndim > 3 and x.stride(1) == 1 else images.contiguous()
+
+
 def duplicate(x: Tensor) -> Tensor:
     """`x.clone()` for a CPU tensor outside autograd.
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from mixcore.data.feed import Feed
 from mixcore.data.source import Split
 from mixcore.data.store import Rows, Store
 from mixcore.errors import TrainingError
+from mixcore.mixing.hidden import Taps
 from mixcore.mixing.mixer import Mixer
 from mixcore.mixing.plan import Plan
 from mixcore.mixing.tensors import upload
@@ -26,6 +28,7 @@ from mixcore.models.convolution import tune_for_cpu
 from mixcore.models.fastnet import WhitenedNet
 from mixcore.models.file import ModelCard, read_card
 from mixcore.models.head import fit_head, start_at_priors
+from mixcore.models.stages import STAGES, early_stages
 from mixcore.models.transfer import classifier_of, load_matching
 from mixcore.recipe import FASTNETS, DataFacts, Devices, choose_model, resolve
 from mixcore.seeds import Stream, generator
@@ -40,7 +43,8 @@ HEAD_SAMPLES = 2000
 GPU_SCORING_BATCHES = 2
 """Scoring keeps no activations, so this many batches fit in the memory of one."""
 
-ImageBatch = tuple[Tensor, Tensor]
+ImageBatch = tuple[Any, ...]
+"""Images and targets, followed by a `Hidden` if mixing is left to do inside the model."""
 
 
 class ImageClassification:
@@ -94,6 +98,7 @@ class ImageClassification:
             label_smoothing=recipe.label_smoothing,
             inplace=True,
         )
+        self.taps = Taps() if "manifold_mixup" in self.mixer.methods else None
 
     @cached_property
     def feed(self) -> Feed:
@@ -105,6 +110,8 @@ class ImageClassification:
         model.to(self.ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.ranks.device.type == "cpu":
             tune_for_cpu(model)
+        if self.taps:
+            self.taps.attach(early_stages(model, recipe.image_size))
         if not initialise:
             return model
         sample = generator(recipe.seed, Stream.CALIBRATION).permutation(self.rows["train"])
@@ -127,7 +134,9 @@ class ImageClassification:
         flips = (self.flip_phases[rows] + at.epoch) % 2 == 1
         rng = generator(recipe.seed, Stream.AUGMENT, *key)
         x = augment(images, recipe.augment, flips, self._size(at), self.normalise, rng)
-        return self.mixer.apply(x, torch.from_numpy(self.labels[rows]), self.plan(len(rows), at))
+        y = torch.from_numpy(self.labels[rows])
+        x, target, hidden = self.mixer.prepare(x, y, self.plan(len(rows), at), STAGES)
+        return (x, target, hidden) if hidden else (x, target)
 
     def plan(self, samples: int, at: Position) -> Plan:
         """How this rank mixes its batch."""
@@ -135,13 +144,19 @@ class ImageClassification:
         if at.epoch >= recipe.epochs - recipe.mix_off_epochs:
             return Plan(np.arange(samples), ())
         self.mixer.reseed(recipe.seed, at.step, self.ranks.rank)
-        return self.mixer.draw((samples, 3, size, size))
+        # Inside the model a sample can only meet those in its own pass, as the Learner cuts them.
+        fewest = min(recipe.batch_size, len(self.rows["train"])) // self.ranks.size
+        passes = max(1, min(recipe.micro_batches, fewest)) if self.taps else 1
+        return self.mixer.draw((samples, 3, size, size), passes)
 
     def loss(self, model: nn.Module, batch: ImageBatch, part: slice) -> Tensor:
         x, target = batch[0][part], batch[1][part]
+        hidden = batch[2].part(part) if len(batch) > 2 and len(x) > 1 else None
         if len(x) == 1:  # BatchNorm refuses a lone value, and a copy changes no mean.
             x, target = torch.cat([x, x]), torch.cat([target, target])
-        return self.objective.loss(model(x).float(), target, self.recipe.label_smoothing)
+        with self.taps.mixing(hidden) if self.taps else nullcontext():
+            logits = model(x)
+        return self.objective.loss(logits.float(), target, self.recipe.label_smoothing)
 
     def evaluate(self, model: nn.Module, split: Split) -> Scores:
         return self.assess(model, self.rows[split], self.true_labels)

@@ -35,7 +35,7 @@ def preview(spec: JobSpec, dataset: Path, step: int = 0, init_from: Path | None 
     step = next((at for at in later if task.plan(count, order.position(at)).steps), step)
 
     rows = order.rows(step)[:count]
-    x, target = task.batch(rows, order.position(step), rows)
+    x, target, *hidden = task.batch(rows, order.position(step), rows)
     classes, smoothing = task.card.classes, task.recipe.label_smoothing
     shares = ((target[:TILES] - smoothing / len(classes)) / (1 - smoothing)).numpy()
     weights = [
@@ -43,6 +43,10 @@ def preview(spec: JobSpec, dataset: Path, step: int = 0, init_from: Path | None 
         for row in shares
     ]
     captions = [[f"{w:.2f} {label}" for label, w in tile.items()] for tile in weights]
+    if hidden:
+        # The pictures are what the model is given, so they cannot show this part of the mixing.
+        for caption, share in zip(captions, hidden[0].shares.tolist(), strict=False):
+            caption[:0] = [f"at stage {hidden[0].place}:"] if share else []
     pictures = task.normalise.undo(x[:TILES]).numpy()
     sheet = draw_sheet([(p, c[:CAPTION_LINES]) for p, c in zip(pictures, captions, strict=True)])
     return Preview(step=step, image=data_url(sheet, "PNG"), weights=weights)

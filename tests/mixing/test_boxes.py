@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from mixcore import Mixer
+from mixcore.methods import METHODS
 from mixcore.mixing import cutmix
 from mixcore.mixing.plan import Plan, Step
 
@@ -41,7 +42,7 @@ def test_each_side_of_the_box_follows_its_own_axis():
 
 
 @pytest.mark.parametrize("mode", ["batch", "sample"])
-@pytest.mark.parametrize("method", ["cutmix", "mixup"])
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"cutout"}))
 @pytest.mark.parametrize("size", [(8, 8), (8, 32), (5, 3), (1, 1)], ids=str)
 def test_the_mean_of_zeros_and_ones_is_the_weight_of_the_ones(method, mode, size):
     mixer = Mixer(method, 2, prob=1, mode=mode, seed=0)

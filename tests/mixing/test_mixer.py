@@ -1,5 +1,7 @@
 """Any batch, by either path, gives what the definitions say."""
 
+from dataclasses import astuple
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -8,11 +10,16 @@ from torch.testing import assert_close
 
 from mixcore import Mixer
 from mixcore.methods import METHODS
-from mixcore.mixing.cutmix import CutMix
+from mixcore.mixing.cutout import Cutout
+from mixcore.mixing.fmix import FMix
 from mixcore.mixing.mixup import Mixup
+from mixcore.mixing.resizemix import ResizeMix
+from mixcore.mixing.ricap import Ricap
+from mixcore.mixing.saliencymix import SaliencyMix, peaks
 from mixcore.mixing.tensors import FLOATS, HUGE_PAGE_BYTES, has_large_samples
 
-ALL = ["mixup", "cutmix", "cutout"]
+ALL = [name for name in METHODS if name != "none"]
+PAIRED = [name for name in ALL if name != "cutout"]
 LARGE = (2, 128, 130)
 
 methods = pytest.mark.parametrize("method", [*ALL, ALL], ids=str)
@@ -26,26 +33,58 @@ def batch(*shape, dtype=torch.float32):
 
 def by_definition(x, y, plan):
     """One sample at a time, in double precision."""
-    x, labels = x.double(), torch.eye(5)[y]
+    given, x, labels = x, x.double(), torch.eye(5)[y]
     mixed, targets = x.clone(), labels.clone()
     for step in plan.steps:
         for position, row in enumerate(step.rows):
-            partner = plan.partners[row]
-            if isinstance(step.mix, Mixup):
-                lam = step.mix.lam[position % len(step.mix.lam)]
+            mix, partner = step.mix, plan.partners[row]
+            if isinstance(mix, Mixup):
+                lam = mix.lam[position % len(mix.lam)]
                 mixed[row] = lam * x[row] + (1 - lam) * x[partner]
-            else:
-                edges = step.mix.boxes.edges
-                top, left, bottom, right = edges[position % len(edges)]
-                box = (..., slice(top, bottom), slice(left, right))
-                pastes = isinstance(step.mix, CutMix)
-                mixed[row][box] = x[partner][box] if pastes else 0
-                lam = 1 - pastes * x[row][box].numel() / x[row].numel()
-            targets[row] = lam * labels[row] + (1 - lam) * labels[partner]
+                targets[row] = lam * labels[row] + (1 - lam) * labels[partner]
+                continue
+            shown = torch.full(x.shape[-2:], row)
+            for source, where, values in patches(mix, position, row, plan.partners, given):
+                mixed[row][..., *where], shown[where] = values.double(), source
+            targets[row] = labels[shown.flatten()].double().mean(0)
     return mixed, targets
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+def patches(mix, position, row, partners, x):
+    """(whose label, where, what is shown there) for one row."""
+
+    def mine(values):
+        return values[position % len(values)]
+
+    def box(corner, sides):
+        return tuple(slice(max(a, 0), a + b) for a, b in zip(corner, sides, strict=True))
+
+    partner = partners[row]
+    if isinstance(mix, Ricap):
+        for corner, sides, origin in zip(*map(mine, astuple(mix)), strict=True):
+            yield row, box(corner, sides), x[row][..., *box(origin, sides)]
+            row = partners[row]
+        return
+    if isinstance(mix, FMix):
+        where = torch.from_numpy(mine(mix.masks)).nonzero(as_tuple=True)
+    elif isinstance(mix, SaliencyMix):
+        where = box(peaks(x)[partner].numpy() - mine(mix.sides) // 2, mine(mix.sides))
+    else:
+        corner, end = mine(mix.boxes.edges).reshape(2, 2)
+        where = box(corner, end - corner)
+    if isinstance(mix, Cutout):
+        yield row, where, torch.zeros(())
+    elif isinstance(mix, ResizeMix):
+        down, across = (
+            ((torch.arange(side).double() + 0.5) * length / side).long()
+            for side, length in zip(end - corner, x.shape[-2:], strict=True)
+        )
+        yield partner, where, x[partner][..., down[:, None], across]
+    else:
+        yield partner, where, x[partner][..., *where]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=400)
 @given(
     method=st.lists(st.sampled_from(list(METHODS)), min_size=1, max_size=3),
     mode=st.sampled_from(["batch", "sample"]),
@@ -69,10 +108,11 @@ def test_the_cpu_path_and_the_whole_batch_path_follow_the_definitions(
         "sliced": lambda x: x.repeat_interleave(2, -1)[..., ::2],
     }[layout](original.clone())
     plan = mixer.draw(x.shape)
-    expected, targets = by_definition(original, y, plan)
+    expected, targets = by_definition(x, y, plan)
+    labels = torch.eye(5)[y] if seed % 2 else y
     # A batch that requires grad takes the path of the other devices.
     for source in (x.detach().requires_grad_(), x):
-        mixed, target = mixer.apply(source, y, plan)
+        mixed, target = mixer.apply(source, labels, plan)
         assert_close(mixed, expected.to(dtype))
         assert_close(target, targets)
         assert torch.equal(x, mixed if inplace and source is x else original)
@@ -115,7 +155,7 @@ def test_every_row_of_an_odd_batch_mixes(method, mode):
 
 
 @modes
-@pytest.mark.parametrize("method", ["mixup", "cutmix"])
+@pytest.mark.parametrize("method", PAIRED)
 def test_a_lone_sample_passes_through(method, mode):
     x, y = batch(1, 3, 8, 8)
     mixed, target = Mixer(method, 5, alpha=8, prob=1, mode=mode, seed=0)(x, y)
@@ -146,7 +186,7 @@ def test_with_mixing_off_the_batch_itself_comes_back(method, options, mode):
 
 def test_a_plan_fits_a_batch_with_other_channels():
     x, y = batch(6, 3, 8, 8)
-    mixer = Mixer(ALL, 5, prob=1, mode="sample", seed=0)
+    mixer = Mixer([name for name in ALL if name != "saliencymix"], 5, prob=1, mode="sample", seed=0)
     plan = mixer.draw(x.shape)
     assert_close(mixer.apply(x[:, 0], y, plan)[0], mixer.apply(x, y, plan)[0][:, 0])
 

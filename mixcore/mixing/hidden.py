@@ -1,0 +1,90 @@
+"""The part of a plan that is carried out inside the model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from mixcore.errors import InvalidInput
+from mixcore.mixing.plan import Plan
+from mixcore.mixing.tensors import gather, upload
+
+
+class Hidden(NamedTuple):
+    """Only `place` is a plain number, so one CUDA graph for each place serves every draw."""
+
+    place: int
+    """1 is the first layer's output."""
+    partners: Tensor
+    shares: Tensor
+
+    def part(self, rows: slice) -> "Hidden":
+        """For rows whose partners are all among them."""
+        partners = self.partners[rows]
+        return Hidden(
+            self.place, partners - rows.start if rows.start else partners, self.shares[rows]
+        )
+
+    def mix(self, values: Tensor) -> Tensor:
+        shares = self.shares.to(values.device, values.dtype).view(-1, *[1] * (values.ndim - 1))
+        return values.lerp(gather(values, self.partners.to(values.device)), shares)
+
+
+def split(plan: Plan, layers: int, device: torch.device) -> tuple[Plan, Hidden | None]:
+    """What `plan` does to the input, and what it does in a model with this many layers."""
+    place = plan.place(layers)
+    if not place:
+        return plan, None
+    deep = tuple(step for step in plan.steps if step.mix.place(layers) is not None)
+    shares = upload(replace(plan, steps=deep).shares(), device, torch.float32)
+    rest = replace(plan, steps=tuple(step for step in plan.steps if step not in deep))
+    return rest, Hidden(place, upload(plan.partners, device), shares)
+
+
+class Taps:
+    """Forward hooks that do nothing outside `mixing`.
+
+    They stay in place between steps, since compiled code does not notice a hook come or go. A deep
+    copy of the model, such as a moving average, gets taps of its own that nobody opens.
+    """
+
+    def __init__(self) -> None:
+        self._hidden: Hidden | None = None
+        self._reached = False
+
+    def attach(self, layers: Sequence[nn.Module]) -> list[RemovableHandle]:
+        return [
+            layer.register_forward_hook(partial(self._tap, place))
+            for place, layer in enumerate(layers, 1)
+        ]
+
+    @contextmanager
+    def mixing(self, hidden: Hidden | None) -> Iterator[None]:
+        self._hidden, self._reached = hidden, False
+        try:
+            yield
+        finally:
+            self._hidden = None
+        if hidden is not None and not self._reached:
+            raise InvalidInput(
+                f"The labels were mixed, but layers[{hidden.place - 1}] never ran. "
+                "Call the model inside the `with` block."
+            )
+
+    def _tap(self, place: int, layer: nn.Module, inputs: Any, output: Any) -> Any:
+        hidden = self._hidden
+        if hidden is None or hidden.place != place:
+            return output
+        if not isinstance(output, Tensor) or output.shape[:1] != hidden.shares.shape:
+            got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+            raise InvalidInput(
+                f"Expected layers[{place - 1}] to return a tensor of shape "
+                f"({len(hidden.shares)}, ...), got {got}."
+            )
+        self._reached = True
+        return hidden.mix(output)
