@@ -3,7 +3,7 @@
 import math
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -20,6 +20,7 @@ from mixcore.records import ENDED, Dataset, Job, Metrics, Page, Worker
 from mixcore.settings import Settings
 from mixcore.spec import JobSpec
 from mixcore.storage import MODEL_FILE, atomic_write
+from mixcore.study import Study, StudyPlan, StudyReport, StudySpec
 
 if TYPE_CHECKING:
     from mixcore.inference.inputs import Inputs
@@ -32,6 +33,7 @@ PREDICT_FILES, PREDICT_BYTES = 128, 32_000_000
 """A request for predictions is sent once it holds this much."""
 
 Answer = TypeVar("Answer", bound=BaseModel)
+Ending = TypeVar("Ending", Job, Study)
 
 
 class Client:
@@ -68,19 +70,11 @@ class Client:
 
     def jobs(self, **filters: str) -> Iterator[Job]:
         """Newest first."""
-        page = self._call(Page[Job], "GET", "/v1/jobs", params=filters)
-        yield from page.items
-        while page.next:
-            page = self._call(Page[Job], "GET", "/v1/jobs", params=filters | {"cursor": page.next})
-            yield from page.items
+        return self._items(Page[Job], "/v1/jobs", filters)
 
     def wait(self, id: str, timeout: float = math.inf) -> Job:
         """The job, once it has succeeded, failed or been cancelled, or once `timeout` is over."""
-        deadline = time.monotonic() + timeout
-        while True:
-            job = self.job(id, min(max(0, deadline - time.monotonic()), LONG_POLL_SECONDS))
-            if job.state in ENDED or time.monotonic() >= deadline:
-                return job
+        return _ended(self.job, id, timeout)
 
     def metrics(self, id: str) -> Metrics:
         return self._call(Metrics, "GET", f"{_job(id)}/metrics")
@@ -105,16 +99,7 @@ class Client:
 
     def download(self, id: str, to: str | Path, artifact: str = MODEL_FILE) -> Path:
         """Save an artifact, such as `model.onnx`, as the file `to`, or in the folder `to`."""
-        path = Path(to, artifact) if Path(to).is_dir() else Path(to)
-        url = f"{_job(id)}/artifacts/{quote(artifact, safe='')}"
-        with closing(self._send("GET", url, stream=True, timeout=SLOW_SECONDS)) as response:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with atomic_write(path) as file:
-                    file.writelines(response.iter_bytes())
-            except httpx.TransportError as error:
-                raise ServiceError(f"The download of {artifact} broke off: {error}") from error
-        return path
+        return self._save(f"{_job(id)}/artifacts/{quote(artifact, safe='')}", artifact, to)
 
     def predict(self, id: str, inputs: "Inputs") -> list[Prediction]:
         """A row for each path, file's bytes or PIL image, and for each image in a folder."""
@@ -147,6 +132,41 @@ class Client:
             Preview, "POST", "/v1/preview", json=body, timeout=SLOW_SECONDS, **request
         )
 
+    def study(self, spec: StudySpec | dict[str, Any] | None = None, /, **fields: Any) -> Study:
+        """Start a study, as in `study(dataset="digits")`. A retry never starts it twice."""
+        headers = {"Idempotency-Key": secrets.token_hex(16)}
+        return self._call(Study, "POST", "/v1/studies", json=_spec(spec, fields), headers=headers)
+
+    def estimate_study(
+        self, spec: StudySpec | dict[str, Any] | None = None, /, **fields: Any
+    ) -> StudyPlan:
+        """The arms and the cost of a study, without starting it."""
+        return self._call(StudyPlan, "POST", "/v1/studies/estimate", json=_spec(spec, fields))
+
+    def get_study(self, id: str, wait: float = 0) -> Study:
+        return self._call(Study, "GET", _study(id), params={"wait": wait})
+
+    def studies(self) -> Iterator[Study]:
+        """Newest first."""
+        return self._items(Page[Study], "/v1/studies", {})
+
+    def wait_study(self, id: str, timeout: float = math.inf) -> Study:
+        """The study, once it has ended or `timeout` is over."""
+        return _ended(self.get_study, id, timeout)
+
+    def cancel_study(self, id: str) -> Study:
+        return self._call(Study, "POST", f"{_study(id)}/cancel")
+
+    def delete_study(self, id: str) -> None:
+        self._send("DELETE", _study(id))
+
+    def study_report(self, id: str) -> StudyReport:
+        return self._call(StudyReport, "GET", f"{_study(id)}/report")
+
+    def download_study(self, id: str, to: str | Path, file: str = "report.html") -> Path:
+        """Save `report.html`, `report.csv` or `forest.svg` as `to`, or in the folder `to`."""
+        return self._save(f"{_study(id)}/{quote(file, safe='')}", file, to)
+
     def import_dataset(self, name: str, path: str | Path | None = None, **columns: Any) -> Dataset:
         """Import `path`, as the service sees it, and wait until it is ready.
 
@@ -173,6 +193,26 @@ class Client:
 
     def workers(self) -> list[Worker]:
         return self._call(Page[Worker], "GET", "/v1/workers").items
+
+    def _items(
+        self, answer: type[Page[Answer]], path: str, filters: dict[str, str]
+    ) -> Iterator[Answer]:
+        page = self._call(answer, "GET", path, params=filters)
+        yield from page.items
+        while page.next:
+            page = self._call(answer, "GET", path, params=filters | {"cursor": page.next})
+            yield from page.items
+
+    def _save(self, url: str, name: str, to: str | Path) -> Path:
+        path = Path(to, name) if Path(to).is_dir() else Path(to)
+        with closing(self._send("GET", url, stream=True, timeout=SLOW_SECONDS)) as response:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with atomic_write(path) as file:
+                    file.writelines(response.iter_bytes())
+            except httpx.TransportError as error:
+                raise ServiceError(f"The download of {name} broke off: {error}") from error
+        return path
 
     def _imported(self, dataset: Dataset) -> Dataset:
         while dataset.state == "importing":
@@ -214,9 +254,20 @@ class Client:
         return response
 
 
-def _spec(spec: JobSpec | dict[str, Any] | None, fields: dict[str, Any]) -> dict[str, Any]:
-    given = spec.model_dump(exclude_unset=True) if isinstance(spec, JobSpec) else spec or {}
-    return given | fields
+def _ended(read: Callable[[str, float], Ending], id: str, timeout: float) -> Ending:
+    deadline = time.monotonic() + timeout
+    while True:
+        found = read(id, min(max(0, deadline - time.monotonic()), LONG_POLL_SECONDS))
+        if found.state in ENDED or time.monotonic() >= deadline:
+            return found
+
+
+def _spec(spec: BaseModel | dict[str, Any] | None, fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: _plain(value) for name, value in (_plain(spec or {}) | fields).items()}
+
+
+def _plain(value: Any) -> Any:
+    return value.model_dump(exclude_unset=True) if isinstance(value, BaseModel) else value
 
 
 def _dataset(name: str) -> str:
@@ -224,6 +275,14 @@ def _dataset(name: str) -> str:
 
 
 def _job(id: str) -> str:
+    return f"/v1/jobs/{_id(id, 'job')}"
+
+
+def _study(id: str) -> str:
+    return f"/v1/studies/{_id(id, 'study')}"
+
+
+def _id(id: str, of: str) -> str:
     if not isinstance(id, str):
-        raise InvalidInput(f"Expected a job's id, got a {type(id).__name__}.")
-    return f"/v1/jobs/{quote(id, safe='')}"
+        raise InvalidInput(f"Expected a {of}'s id, got a {type(id).__name__}.")
+    return quote(id, safe="")

@@ -10,7 +10,16 @@ from fastapi.security import HTTPBearer
 
 from mixcore_api import problems
 from mixcore_api.gate import Gate
-from mixcore_api.routes import cluster, datasets, health, inference, internal, jobs, outputs
+from mixcore_api.routes import (
+    cluster,
+    datasets,
+    health,
+    inference,
+    internal,
+    jobs,
+    outputs,
+    studies,
+)
 from mixcore_api.service import Service
 
 
@@ -45,8 +54,8 @@ def create_app(service: Service) -> FastAPI:
         "content": {problems.MEDIA_TYPE: {"schema": problems.Problem.model_json_schema()}},
     }
     users = APIRouter(dependencies=[Depends(token)], responses={"4XX": refusal})
-    for router in (jobs.router, outputs.router, inference.router, datasets.router, cluster.router):
-        users.include_router(router)
+    for routes in (jobs, outputs, inference, studies, datasets, cluster):
+        users.include_router(routes.router)
     app.include_router(users)
     app.include_router(health.router)
     app.include_router(internal.router, include_in_schema=False)

@@ -12,6 +12,8 @@ WORK = "work"
 """The queue, the free devices or the workers have changed."""
 LEASES = "leases"
 """There is a new lease to tell a worker about."""
+STUDIES = "studies"
+"""A study has something new to analyse."""
 
 
 def job_state(id: str) -> str:
@@ -20,6 +22,10 @@ def job_state(id: str) -> str:
 
 def job_events(id: str) -> str:
     return f"jobs/{id}/events"
+
+
+def study_state(id: str) -> str:
+    return f"studies/{id}"
 
 
 def dataset_state(name: str) -> str:

@@ -4,7 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from mixcore.records import Device, Worker
-from mixcore_api.placement import Node, capacity
+from mixcore_api.placement import Node, capacity, kind_for
 from mixcore_api.roster import Roster
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 
@@ -52,8 +52,11 @@ def _reason(job: JobRow, nodes: list[Node], importing: bool) -> str:
     needs = f"The job needs {job.devices} device{'s' if job.devices > 1 else ''}"
     if job.devices > (largest := capacity(nodes)):
         return f"{needs} and the cluster has {largest}. Add a worker, or ask for fewer."
+    if not kind_for(job.devices, nodes, job.device_kind):
+        return f"{needs} of kind {job.device_kind}, like the rest of its study. Add such a worker."
     if importing:
         return f"The dataset {job.dataset!r} is being imported."
+    nodes = [node for node in nodes if job.device_kind in (None, node.kind)]
     total, free = sum(node.devices for node in nodes), sum(len(node.free) for node in nodes)
     if free < job.devices:
         return f"{needs}, and {total - free} of the cluster's {total} are busy."

@@ -114,23 +114,28 @@ def view(dataset: DatasetRow) -> Dataset:
 
 def pin(tx: Transaction, spec: JobSpec) -> DatasetRow:
     """The import that a new job will train on."""
+    return choose(tx, spec) or create(tx, spec.dataset)
+
+
+def choose(session: Session, spec: JobSpec) -> DatasetRow | None:
+    """The import that `spec` names, or None for a built-in dataset that needs a new one."""
     usable = _imports(spec.dataset).where(DatasetRow.state != "failed")
     if spec.dataset_id:
-        if dataset := tx.scalar(usable.where(DatasetRow.id == spec.dataset_id)):
+        if dataset := session.scalar(usable.where(DatasetRow.id == spec.dataset_id)):
             return dataset
         raise Invalid(
             "dataset_id",
             f"{spec.dataset!r} has no usable import {spec.dataset_id}. "
             "Leave dataset_id out to use the newest.",
         )
-    newest = tx.scalar(_imports(spec.dataset).limit(1))
+    newest = session.scalar(_imports(spec.dataset).limit(1))
     if newest and newest.state != "failed":
         return newest
     if spec.dataset in BUILTIN_DATASETS and not (newest and (newest.path or newest.uploaded)):
-        return create(tx, spec.dataset)
+        return None
     if newest:
         raise Invalid("dataset", f"{_failure(newest)} Import it again.")
-    raise Invalid("dataset", _unknown(tx, spec.dataset))
+    raise Invalid("dataset", _unknown(session, spec.dataset))
 
 
 def succeed(tx: Transaction, dataset: DatasetRow, contents: dict[str, object]) -> None:

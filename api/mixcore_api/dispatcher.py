@@ -9,6 +9,7 @@ from mixcore_api import assignments, attempts, cluster, heartbeats, leases, stat
 from mixcore_api.database import Database, Transaction
 from mixcore_api.placement import Request, Shares, capacity, place, useful_gpus
 from mixcore_api.roster import Roster
+from mixcore_api.studies import lifecycle, runs
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 from mixcore_api.validation import explain, summary
 
@@ -22,6 +23,7 @@ def dispatch(database: Database, roster: Roster) -> None:
     with database.write() as tx:
         _expire_leases(tx, roster)
         _start_imports(tx, roster)
+        lifecycle.advance(tx, roster)
         _start_jobs(tx, roster)
 
 
@@ -55,15 +57,20 @@ def _start_jobs(tx: Transaction, roster: Roster) -> None:
     nodes = cluster.nodes(tx, roster)
     if not any(node.free for node in nodes):
         return
+    runs.pin_devices(tx, nodes)
     importing = select(DatasetRow.id).where(DatasetRow.state == "importing")
     runnable = select(JobRow).where(
         JobRow.state == "queued",
         JobRow.devices <= capacity(nodes),
         JobRow.dataset_id.not_in(importing),
+        JobRow.device_kind.is_(None) | JobRow.device_kind.in_({node.kind for node in nodes}),
     )
     head = runnable.order_by(JobRow.priority.desc(), JobRow.number).limit(LOOKAHEAD)
     queue = {job.id: job for job in tx.scalars(head)}
-    requests = (Request(j.id, j.devices, useful_gpus(j.spec), j.overtaken) for j in queue.values())
+    requests = (
+        Request(j.id, j.devices, useful_gpus(j.spec), j.overtaken, j.device_kind)
+        for j in queue.values()
+    )
     plan = place(requests, nodes)
     for id, times in plan.overtakes.items():
         queue[id].overtaken += times

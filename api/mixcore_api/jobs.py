@@ -20,6 +20,7 @@ from mixcore_api import (
     telemetry,
 )
 from mixcore_api.database import Transaction
+from mixcore_api.identity import identity
 from mixcore_api.paging import Window
 from mixcore_api.refusals import Busy, Conflict, Invalid, NotFound
 from mixcore_api.roster import Roster
@@ -36,8 +37,7 @@ def submit(tx: Transaction, spec: JobSpec, key: str | None = None) -> JobRow:
         )
     check(tx, spec)
     dataset = datasets.pin(tx, spec)
-    if (tx.scalar(select(func.count()).where(JobRow.state == "queued")) or 0) >= limits.QUEUED_JOBS:
-        raise Busy(f"The queue is full, at {limits.QUEUED_JOBS} jobs. Wait, or cancel some.")
+    check_room(tx, 1)
 
     job = JobRow(
         state="queued",
@@ -48,6 +48,7 @@ def submit(tx: Transaction, spec: JobSpec, key: str | None = None) -> JobRow:
         priority=spec.priority,
         idempotency_key=key or None,
         fingerprint=fingerprint,
+        identity=identity(spec),
     )
     tx.add(job)
     tx.flush()
@@ -61,6 +62,12 @@ def check(session: Session, spec: JobSpec) -> None:
     """Refuse a spec whose model or first weights do not exist."""
     catalogue.check(session, spec)
     _check_init_from(session, spec)
+
+
+def check_room(session: Session, wanted: int) -> None:
+    queued = session.scalar(select(func.count()).where(JobRow.state == "queued")) or 0
+    if queued + wanted > limits.QUEUED_JOBS:
+        raise Busy(f"The queue is full, at {limits.QUEUED_JOBS} jobs. Wait, or cancel some.")
 
 
 def model_of(session: Session, files: Storage, id: str) -> Path:

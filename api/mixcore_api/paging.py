@@ -6,9 +6,9 @@ from typing import TypeVar
 from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
-from mixcore_api.tables import Work
+from mixcore_api.tables import Listed
 
-Row = TypeVar("Row", bound=Work)
+Row = TypeVar("Row", bound=Listed)
 
 
 @dataclass(frozen=True)

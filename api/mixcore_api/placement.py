@@ -32,6 +32,8 @@ class Request:
     gpus: int
     """The most that it takes, where one worker has them free."""
     overtaken: int = 0
+    kind: DeviceKind | None = None
+    """The only kind that will do."""
 
 
 @dataclass(frozen=True)
@@ -53,18 +55,25 @@ def capacity(nodes: Sequence[Node]) -> int:
     return max(_pool_sizes(nodes).values())
 
 
+def kind_for(
+    devices: int, nodes: Sequence[Node], only: DeviceKind | None = None
+) -> DeviceKind | None:
+    """Where a job belongs. Waiting for a busy GPU ends sooner than starting on a CPU."""
+    sizes = _pool_sizes(nodes)
+    return next((it for it in KINDS if sizes[it] >= devices and only in (None, it)), None)
+
+
 def _pool_sizes(nodes: Sequence[Node]) -> dict[DeviceKind, int]:
     return {kind: sum(node.devices for node in nodes if node.kind == kind) for kind in KINDS}
 
 
 def place(queue: Iterable[Request], nodes: Sequence[Node]) -> Plan:
     """Start what fits, from a `queue` that is in order of priority, then age."""
-    plan, sizes = Plan(), _pool_sizes(nodes)
+    plan = Plan()
     pools = {kind: {node.id: node.free for node in nodes if node.kind == kind} for kind in KINDS}
     waiting: dict[DeviceKind, list[Request]] = {kind: [] for kind in KINDS}
     for request in queue:
-        # Waiting for a busy GPU ends sooner than starting on a CPU.
-        kind = next((kind for kind in KINDS if sizes[kind] >= request.devices), None)
+        kind = kind_for(request.devices, nodes, request.kind)
         if kind is None:
             continue
         free, passed = pools[kind], waiting[kind]

@@ -14,6 +14,7 @@ from mixcore_api.dispatcher import dispatch
 from mixcore_api.helpers import Helper
 from mixcore_api.publisher import RESEND_SECONDS, Publisher
 from mixcore_api.roster import Roster
+from mixcore_api.studies.analyst import analyse_changed
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +41,11 @@ class Service:
     @contextmanager
     def running(self) -> Iterator[None]:
         round = partial(dispatch, self.database, self.roster)
+        analyse = partial(analyse_changed, self.database)
         with (
             self._repeating("dispatch", round, changes.WORK, self.roster.tick_seconds),
             self._repeating("publish", self.publisher.publish, changes.LEASES, RESEND_SECONDS / 2),
+            self._repeating("analyse", analyse, changes.STUDIES, seconds=5),
         ):
             yield
         for helper in (self.predictor, self.exporter):

@@ -7,7 +7,8 @@ from typing import Any, Literal
 from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, Index, String, TypeDecorator
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, validates
 
-from mixcore.records import DatasetState, JobState
+from mixcore.records import DatasetState, DeviceKind, JobState
+from mixcore.study import StudyState
 
 UNFINISHED: tuple[JobState, ...] = ("queued", "running", "paused")
 
@@ -34,25 +35,33 @@ class Base(DeclarativeBase):
     type_annotation_map = {
         datetime: UtcDateTime,
         dict[str, Any]: JSON,
+        list[dict[str, Any]]: JSON,
         list[str]: JSON,
         list[int]: JSON,
         Literal: String,
     }
 
 
-class Work(Base):
-    """Something that workers make attempts at."""
+class Listed(Base):
+    """Something that users make, and list by age."""
 
     __abstract__ = True
 
     number: Mapped[int] = mapped_column(primary_key=True)
     """Orders by age."""
     id: Mapped[str] = mapped_column(unique=True, default=new_id)
+    error: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class Work(Listed):
+    """Something that workers make attempts at."""
+
+    __abstract__ = True
+
     attempt: Mapped[int] = mapped_column(default=0)
     faults: Mapped[int] = mapped_column(default=0)
     """Attempts lost in a row, with nothing to show for them."""
-    error: Mapped[str | None]
-    created_at: Mapped[datetime] = mapped_column(default=now)
 
 
 class JobRow(Work):
@@ -73,6 +82,11 @@ class JobRow(Work):
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     fingerprint: Mapped[str]
     """Of the spec as it was posted."""
+    identity: Mapped[str | None] = mapped_column(index=True)
+    """The same for jobs that, on the same data and hardware, are the same run."""
+    for_study: Mapped[bool] = mapped_column(default=False)
+    device_kind: Mapped[DeviceKind | None]
+    """The only kind that it may run on."""
 
     # Copies of the spec's fields that queries need.
     dataset: Mapped[str] = mapped_column(index=True)
@@ -142,6 +156,47 @@ class DatasetRow(Work):
 
     def __str__(self) -> str:
         return f"Import {self.id} of {self.name}"
+
+
+class StudyRow(Listed):
+    __tablename__ = "studies"
+
+    state: Mapped[StudyState] = mapped_column(index=True)
+    spec: Mapped[dict[str, Any]]
+    dataset_id: Mapped[str]
+    device_kind: Mapped[DeviceKind | None]
+    arms: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    """Empty until the jobs are queued."""
+    unanalysed: Mapped[int] = mapped_column(default=0, index=True)
+    """How many changes the next three do not reflect yet."""
+    conclusion: Mapped[dict[str, Any] | None]
+    findings: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
+    details: Mapped[list[dict[str, Any]]] = mapped_column(default=list, deferred=True)
+    finished_at: Mapped[datetime | None]
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+
+    def __str__(self) -> str:
+        return f"Study {self.id}"
+
+
+class RunRow(Base):
+    """One seed of one arm. It copies what the study needs of its job, which may be deleted."""
+
+    __tablename__ = "runs"
+
+    study: Mapped[int] = mapped_column(
+        ForeignKey(StudyRow.number, ondelete="CASCADE"), primary_key=True
+    )
+    seed: Mapped[int] = mapped_column(primary_key=True)
+    arm: Mapped[int] = mapped_column(primary_key=True)
+    job: Mapped[str] = mapped_column(index=True)
+    reused: Mapped[bool]
+    state: Mapped[JobState]
+    error: Mapped[str | None]
+    score: Mapped[float | None]
+    seconds: Mapped[float | None]
+    evidence: Mapped[str | None] = mapped_column(deferred=True)
+    """An `Evidence` as JSON. It is large, so it is dropped after the last analysis."""
 
 
 class LeaseRow(Base):

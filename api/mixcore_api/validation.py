@@ -56,8 +56,8 @@ def _message(field: str, errors: list[Error]) -> str:
             return "Send the images as multipart form files called `files`: curl -F files=@a.jpg."
         case "missing":
             return "This field is required."
-        case "string_pattern_mismatch" if field in _PATTERNS:
-            return _PATTERNS[field]
+        case "string_pattern_mismatch" if advice := _PATTERNS.get(field.removeprefix("base.")):
+            return advice
         case "value_error":
             return str(best["ctx"]["error"])[:MAX_MESSAGE]
     meant = [best]

@@ -16,7 +16,7 @@ def test_the_migrations_build_the_tables_that_the_code_declares(api):
         assert connection.scalar(text("PRAGMA synchronous")) == 2
 
 
-def test_a_database_of_the_first_release_keeps_its_datasets(api):
+def test_a_database_of_the_first_release_keeps_its_datasets_and_jobs(api):
     api.stop()
     (file := api.settings.home / "mixcore.db").unlink()
     config, engine = Config(), create_engine(f"sqlite:///{file}")
@@ -30,12 +30,20 @@ def test_a_database_of_the_first_release_keeps_its_datasets(api):
             "('fedcba9876543210', 0, 0, '2026-01-01 00:00:00', 'digits', 'importing', '{}')",
             ('{"report": {"counts": {}, "skipped": 0, "unreadable": {}}, "classes": ["a"]}',),
         )
+        connection.exec_driver_sql(
+            "INSERT INTO jobs (id, attempt, faults, created_at, state, pausing, overtaken, spec, "
+            "checkpoints, fingerprint, dataset, dataset_id, priority, devices) VALUES "
+            "('00000000000000aa', 0, 0, '2026-01-01 00:00:00', 'queued', 0, 0, ?, "
+            "'[]', 'f', 'pets', '0123456789abcdef', 0, 1)",
+            ('{"dataset": "pets", "devices": "auto"}',),
+        )
     engine.dispose()
     api.start()
     pets = api.http.get("/v1/datasets/pets").json()
     assert (pets["state"], pets["classes"], pets["fingerprint"]) == ("ready", ["a"], None)
     assert "Import it again" in api.http.get("/v1/datasets/pets/contact-sheet").json()["detail"]
     assert api.worker().take("fedcba9876543210").work["upload"] is None
+    assert api.state("00000000000000aa") == "running"
 
 
 def test_a_database_from_a_newer_release_is_refused(api):

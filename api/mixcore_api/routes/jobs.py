@@ -13,6 +13,7 @@ from mixcore_api import changes, jobs
 from mixcore_api.database import Transaction
 from mixcore_api.refusals import Invalid
 from mixcore_api.routes.parameters import Api, Paging, Wait
+from mixcore_api.studies import runs
 from mixcore_api.tables import JobRow
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -107,6 +108,7 @@ def resume_job(api: Api, id: str, body: Resumption | None = None) -> Job:
 def delete_job(api: Api, id: str) -> None:
     """Stop the job if it is running, and delete it with its files."""
     with api.database.write() as tx:
+        runs.collect(tx)  # A study may not have copied this job's result yet.
         jobs.delete(tx, jobs.get(tx, id))
     api.model_of.cache_clear()
 

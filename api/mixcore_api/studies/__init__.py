@@ -1,0 +1,1 @@
+"""Studies: paired runs of several arms, and what they show."""

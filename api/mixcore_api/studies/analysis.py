@@ -1,0 +1,133 @@
+"""What a study's runs show: each arm against the baseline, and the winner on test data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mixcore.records import ENDED
+from mixcore.study import ArmDetails, Conclusion, Finding, Winner
+from mixcore_api.studies import arms, descriptions, wording
+from mixcore_api.studies.descriptions import Pairs
+from mixcore_api.studies.runs import Evidence
+from mixcore_api.studies.statistics import Difference, verdict
+from mixcore_api.tables import RunRow, StudyRow
+
+
+class Analysis:
+    def __init__(self, study: StudyRow, runs: Sequence[RunRow]) -> None:
+        self.study, self.runs, self.margin = study, runs, study.spec["margin"]
+        self.over = all(run.state in ENDED for run in runs)
+        self.evidence: list[dict[int, Evidence]] = [{} for _ in study.arms]
+        """By arm, then by seed."""
+        for run in runs:
+            if run.evidence:
+                self.evidence[run.arm][run.seed] = Evidence.model_validate_json(run.evidence)
+        self.known = [it for seeds in self.evidence for it in seeds.values()]
+        self.findings = [self._finding(arm) for arm in range(len(study.arms))]
+        self.error = None
+        if self.over and not any(finding.pairs for finding in self.findings):
+            cause = next((run.error for run in runs if run.error), "Its jobs were cancelled.")
+            self.error = f"No arm finished a seed together with the baseline. {cause}"
+
+    def conclusion(self) -> Conclusion:
+        found = Conclusion(summary="", notes=self._notes())
+        if self.known:
+            tally = self.known[0].tally
+            found.score = tally.score
+            found.samples = {name: split.samples for name, split in tally.splits.items()}
+        if self.over and not self.error:
+            winner = found.winner = self._winner()
+            chosen = winner.arm if winner and winner.test != "contradicted" else 0
+            settings = self.study.arms[chosen]["settings"]
+            found.next_spec = arms.to_train(self.study.spec["base"], settings)
+            found.summary = wording.summary(self.study, self.findings, found)
+        return found
+
+    def details(self) -> list[ArmDetails]:
+        return [
+            ArmDetails(
+                curves=descriptions.curves(list(seeds.values())),
+                classes=descriptions.classes(self._pairs(arm)),
+            )
+            for arm, seeds in enumerate(self.evidence)
+        ]
+
+    def _pairs(self, arm: int) -> Pairs:
+        baseline, own = self.evidence[0], self.evidence[arm]
+        return [(own[seed], baseline[seed]) for seed in own if arm and seed in baseline]
+
+    def _compare(self, arm: int, split: str) -> tuple[float, Difference | None] | None:
+        pairs = self._pairs(arm)
+        if not pairs or any(split not in run.tally.splits for pair in pairs for run in pair):
+            return None
+        parts = np.array([[run.tally.splits[split].parts for run in pair] for pair in pairs])
+        matrix, tally = parts[:, 0] - parts[:, 1], pairs[0][0].tally
+        # A part of accuracy is one independent sample. Other scores pool many in each part.
+        units = matrix.shape[1] if tally.score == "accuracy" else tally.splits[split].samples
+        return float(matrix.mean()), Difference.of(matrix, units)
+
+    def _finding(self, arm: int) -> Finding:
+        scores = [run.score for run in self.runs if run.arm == arm and run.score is not None]
+        pairs, rivals = self._pairs(arm), len(self.evidence) - 1
+        found = Finding(
+            mean=float(np.mean(scores)) if scores else None,
+            pairs=len(pairs),
+            measures=descriptions.measures(list(self.evidence[arm].values()), pairs),
+        )
+        if not arm:
+            found.verdict, found.delta = "baseline", 0 if scores else None
+            return found
+        found.delta, difference = self._compare(arm, "val") or (None, None)
+        found.interval = difference.interval(rivals) if difference else None
+        if not self.over:
+            # Looking after every run would give chance many tries at a verdict.
+            found.advice = "The verdict comes when all runs have ended."
+            return found
+        found.verdict = verdict(found.interval, self.margin)
+        # Survivors flatter their side, so only a verdict against that side can stand.
+        for side, stands in ((arm, "hurts"), (0, "helps")):
+            if (lost := self._lost(side)) and found.verdict != stands:
+                found.verdict = "inconclusive"
+                found.advice = wording.lost_runs(lost, self.study.spec["seeds"], baseline=not side)
+                return found
+        if found.verdict == "inconclusive":
+            if difference and (needs := difference.settled_by(rivals, self.margin)):
+                found.seeds_needed, growth = needs
+                if growth > 1:
+                    samples = growth * pairs[0][0].tally.splits["val"].samples
+                    found.val_samples_needed = round(float(f"{samples:.2g}"))
+            found.advice = wording.advice(found)
+        return found
+
+    def _lost(self, arm: int) -> list[RunRow]:
+        """A job cancelled by itself counts: it may have been stopped for looking bad."""
+        lost = ("failed",) if self.study.state == "cancelled" else ("failed", "cancelled")
+        return [run for run in self.runs if run.arm == arm and run.state in lost]
+
+    def _winner(self) -> Winner | None:
+        helping = [arm for arm, found in enumerate(self.findings) if found.verdict == "helps"]
+        if not helping:
+            return None
+        arm = max(helping, key=lambda arm: self.findings[arm].delta or 0)
+        winner = Winner(arm=arm, label=self.study.arms[arm]["label"], test="untested")
+        winner.test_delta, difference = self._compare(arm, "test") or (None, None)
+        if difference:
+            # One arm is tested, on data that played no part in choosing it: nothing to correct.
+            low, high = winner.test_interval = difference.interval(1)
+            winner.test = "confirmed" if low > 0 else "contradicted" if high < 0 else "unconfirmed"
+        return winner
+
+    def _notes(self) -> list[str]:
+        notes = []
+        free = (
+            seeds
+            for seeds, arm in zip(self.evidence, self.study.arms, strict=True)
+            if "precision" not in arm["settings"]
+        )
+        precisions = {run.precision for seeds in free for run in seeds.values()}
+        for used in ({run.hardware for run in self.known}, precisions):
+            if len(used) > 1:
+                notes.append(f"The runs were not all alike: they used {', '.join(sorted(used))}.")
+        if self.study.state == "cancelled" and self.known:
+            notes.append("The intervals hold only if the results did not decide when to cancel.")
+        return notes

@@ -1,0 +1,191 @@
+"""From what a user asked for to the arms, and to the spec of each arm's jobs."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any
+
+from pydantic import ValidationError
+from sqlalchemy.orm import Session
+
+from mixcore.spec import JobSpec
+from mixcore.study import MAX_JOBS, ArmSettings, PlannedArm, StudySpec
+from mixcore_api import jobs
+from mixcore_api.identity import MIXING, identity, mixing
+from mixcore_api.refusals import Invalid
+from mixcore_api.validation import explain
+
+SHARED = (
+    *("dataset", "dataset_id", "val_fraction", "test_fraction", "label_noise", "train_limit"),
+    *("seed", "devices", "keep", "probes", "attack_epsilon", "tags", "priority"),
+)
+"""Runs that differ in these cannot be paired, or are not queued and measured alike."""
+
+_MIXUP = {"mix_method": "mixup", "alpha": 0.2}
+_STRONG_MIXUP = {"mix_method": "mixup", "alpha": 1.0}
+_CUTMIX, _CUTOUT = {"mix_method": "cutmix"}, {"mix_method": "cutout"}
+USUAL: dict[str, tuple[ArmSettings, ...]] = {
+    "classification": (_CUTMIX, _MIXUP, _STRONG_MIXUP, _CUTOUT),
+    "multilabel": (_CUTMIX, _MIXUP, _CUTOUT),
+    "speech": (_MIXUP, _STRONG_MIXUP, _CUTMIX),
+    "detection": (_MIXUP, _CUTMIX),
+}
+"""By task, starting with its default method."""
+SMALL_SAMPLES, SMALL_ARMS = 5000, 2
+"""Each arm widens every interval, which a small dataset cannot afford."""
+
+
+def stored(spec: StudySpec) -> dict[str, Any]:
+    """Only what was posted: a base that names no method differs from one that names the default."""
+    given = spec.model_dump(mode="json", exclude_unset=True)
+    return given | {"seeds": spec.seeds, "margin": spec.margin}
+
+
+def follow_the_data(spec: StudySpec) -> bool:
+    """Whether the dataset's task and size decide the arms, or the method of one of them."""
+    base = stored(spec)["base"]
+    asked = (arm for _, arm in _asked(spec, ({"mix_method": "auto"},)))
+    return any(_with_mixing(base, arm, "auto")["mix_method"] == "auto" for arm in asked)
+
+
+def plan(session: Session, spec: StudySpec, contents: Mapping[str, Any]) -> list[PlannedArm]:
+    """The baseline, then each distinct arm. `contents` are the dataset's, if it is ready."""
+    base = stored(spec)["base"]
+    _check_base(spec, contents)
+    usual = USUAL.get(contents.get("task", ""), USUAL["classification"])
+    if contents.get("splits", {}).get("train", 0) < SMALL_SAMPLES:
+        usual = usual[:SMALL_ARMS]
+    found: dict[str, PlannedArm] = {}
+    for place, asked in [("base", {"mix_method": "none"}), *_asked(spec, usual)]:
+        settings = _with_mixing(base, asked, usual[0]["mix_method"])
+        try:
+            job = _checked(session, base, settings)
+        except Invalid as error:
+            field = ".".join(filter(None, (place, error.field)))
+            which = "" if place == "base" else f"In the arm {json.dumps(asked)[:200]}: "
+            raise Invalid(field, f"{which}{error}") from error
+        settings = _essential(settings, job)
+        label = job.name if asked.get("name") else None
+        found.setdefault(
+            identity(job), PlannedArm(label=label or _label(settings), settings=settings)
+        )
+    if len(found) == 1:
+        raise Invalid("arms", "Every arm is the unmixed baseline. Add one that differs from it.")
+    _check_size(len(found), spec.seeds)
+    return list(found.values())
+
+
+def apply(base: Mapping[str, Any], settings: ArmSettings) -> dict[str, Any]:
+    """The job that an arm stands for. Its settings hold all of its mixing."""
+    job = {name: value for name, value in base.items() if name not in MIXING} | settings
+    if isinstance(base.get("augment"), dict) and isinstance(settings.get("augment"), dict):
+        job["augment"] = base["augment"] | settings["augment"]
+    return job
+
+
+def to_train(base: Mapping[str, Any], settings: ArmSettings) -> dict[str, Any]:
+    """An arm's job, without what only labels or measures the study's runs."""
+    left_out = ("name", "tags", "probes", "attack_epsilon")
+    return {name: it for name, it in apply(base, settings).items() if name not in left_out}
+
+
+def paired(base: Mapping[str, Any], settings: ArmSettings, offset: int = 0) -> JobSpec:
+    """An arm's job for the seed `offset` places after the base's."""
+    pins = {"keep": "last", "seed": base.get("seed", 0) + offset, "devices": devices(base)}
+    return JobSpec.model_validate(apply({"test_fraction": 0.1, **base, **pins}, settings))
+
+
+def devices(base: Mapping[str, Any]) -> int:
+    """`auto` would follow what happens to be free, and differ between the runs of a pair."""
+    return 1 if base.get("devices", "auto") == "auto" else int(base["devices"])
+
+
+def _asked(spec: StudySpec, usual: tuple[ArmSettings, ...]) -> Iterator[tuple[str, ArmSettings]]:
+    """Each arm, after the place in the request that an error should name."""
+    if not (spec.arms or spec.grid):
+        named = "mix_method" in spec.base.model_fields_set
+        yield from (("base", arm) for arm in ([{}] if named else usual))
+    yield from ((f"arms.{index}", arm) for index, arm in enumerate(spec.arms))
+    if spec.grid:
+        if math.prod(map(len, spec.grid.values())) > MAX_JOBS:
+            raise Invalid("grid", f"It has over {MAX_JOBS} combinations. Use fewer values.")
+        for values in product(*spec.grid.values()):
+            yield "grid", dict(zip(spec.grid, values, strict=True))
+
+
+def _with_mixing(base: Mapping[str, Any], arm: ArmSettings, usual: str) -> ArmSettings:
+    """An arm mixes only if it or the base says something of mixing."""
+    inherited = {name: base[name] for name in MIXING if name in base}
+    if "mix_method" in base and arm.get("mix_method", base["mix_method"]) != base["mix_method"]:
+        # These were chosen for the base's method, and one alpha does not suit another.
+        inherited = {name: it for name, it in inherited.items() if name not in ("alpha", "prob")}
+    settings = inherited | arm
+    method = settings.get("mix_method", "auto" if settings.keys() & set(MIXING) else "none")
+    return settings | {"mix_method": usual if method == "auto" else method}
+
+
+def _checked(session: Session, base: Mapping[str, Any], settings: ArmSettings) -> JobSpec:
+    try:
+        job, baseline = paired(base, settings), paired(base, {"mix_method": "none"})
+    except ValidationError as error:
+        raise Invalid(*next(iter(explain(error.errors()).items()))) from error
+    for name in SHARED:
+        if getattr(job, name) != getattr(baseline, name):
+            raise Invalid(name, f"All arms must share {name}, so set it in `base`.")
+    jobs.check(session, job)
+    return job
+
+
+def _essential(settings: ArmSettings, job: JobSpec) -> ArmSettings:
+    """Without what has no effect, such as the alpha that a grid gives to Cutout."""
+    idle = {"name", *SHARED}
+    if not (mixed := mixing(job)):
+        idle |= set(MIXING)
+    elif mixed["alpha"] == {}:
+        idle.add("alpha")
+    kept = job.model_dump(mode="json", include=set(settings) - idle, exclude_unset=True)
+    return {"mix_method": "none"} | kept
+
+
+def _label(settings: ArmSettings) -> str:
+    method = _spell(settings["mix_method"])
+    others = [f"{name} {_spell(it)}" for name, it in settings.items() if name != "mix_method"]
+    return ("no mixing" if method == "none" else method) + (
+        f" ({', '.join(others)})" if others else ""
+    )
+
+
+def _spell(value: object) -> str:
+    match value:
+        case list():
+            return " or ".join(map(_spell, value))
+        case dict():
+            return " ".join(f"{name}={_spell(it)}" for name, it in value.items())
+        case float():
+            return f"{value:g}"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _check_base(spec: StudySpec, contents: Mapping[str, Any]) -> None:
+    base = spec.base
+    if "keep" in base.model_fields_set and base.keep != "last":
+        raise Invalid(
+            "base.keep", "A study scores the last epoch, since the best is biased. Leave keep out."
+        )
+    if not base.val_fraction and contents and not contents["splits"].get("val"):
+        raise Invalid(
+            "base.val_fraction",
+            f"A study compares on validation data, and {base.dataset!r} has none. Hold some out.",
+        )
+    if base.seed + spec.seeds > 2**53:
+        raise Invalid("base.seed", "The seeds run up from this one, and must stay below 2^53.")
+
+
+def _check_size(arms: int, seeds: int) -> None:
+    if arms * seeds > MAX_JOBS:
+        raise Invalid(
+            "seeds",
+            f"{arms} arms, with the baseline, and {seeds} seeds make {arms * seeds} jobs. "
+            f"A study may have {MAX_JOBS}. Use fewer arms or seeds.",
+        )

@@ -1,0 +1,54 @@
+"""What a study shows beside its verdicts: curves, classes and further measures, as plain means."""
+
+from statistics import fmean
+
+from mixcore.records import MetricRow
+from mixcore.study import ClassChange, Measure
+from mixcore_api.studies.runs import Evidence
+
+Pairs = list[tuple[Evidence, Evidence]]
+"""An arm's run and the baseline's, for each seed that both have."""
+
+
+def measures(runs: list[Evidence], pairs: Pairs) -> dict[str, Measure]:
+    found = {}
+    for name in filter(lambda name: _is_extra(name, runs[0]), runs[0].result if runs else ()):
+        if values := _column([run.result for run in runs], name):
+            both = (_column([own.result, baseline.result], name) for own, baseline in pairs)
+            deltas = [pair[0] - pair[1] for pair in both if len(pair) == 2]
+            found[name] = Measure(mean=fmean(values), delta=fmean(deltas) if deltas else None)
+    return found
+
+
+def curves(runs: list[Evidence]) -> dict[str, list[float]]:
+    """Each ends with the shortest run, so that every point is a mean over the same seeds."""
+    if not runs:
+        return {}
+    score, found = runs[0].tally.score, {}
+    epochs = list(zip(*(run.epochs for run in runs), strict=False))
+    for name in (f"val_{score}", "val_loss", "train_loss", f"corrupted_label_{score}"):
+        columns = [_column(list(rows), name) for rows in epochs]
+        if columns and all(columns):
+            found[name] = [fmean(column) for column in columns]
+    return found
+
+
+def classes(pairs: Pairs) -> list[ClassChange]:
+    found = []
+    for index, label in enumerate(pairs[0][0].tally.classes if pairs else ()):
+        both = ([run.tally.splits["val"].classes[index] for run in pair] for pair in pairs)
+        known = [(own, own - base) for own, base in both if own is not None and base is not None]
+        if known:
+            mean, delta = map(fmean, zip(*known, strict=True))
+            found.append(ClassChange(label=label, mean=mean, delta=round(delta, 9)))
+    return sorted(found, key=lambda change: -change.delta)
+
+
+def _is_extra(name: str, run: Evidence) -> bool:
+    # Test scores stay out, so that nobody is tempted to choose an arm by them.
+    counts = name in ("steps", "best_epoch") or name.endswith("_samples")
+    return not (counts or name.startswith("test_") or name == f"val_{run.tally.score}")
+
+
+def _column(rows: list[MetricRow], name: str) -> list[float]:
+    return [value for row in rows if (value := row.get(name)) is not None]

@@ -1,0 +1,112 @@
+"""A study as users see it. Nothing here reads a tally or does any statistics."""
+
+from sqlalchemy.orm import Session
+
+from mixcore.records import ENDED
+from mixcore.storage import Storage
+from mixcore.study import (
+    Arm,
+    ArmDetails,
+    Conclusion,
+    Estimate,
+    PlannedArm,
+    Run,
+    Study,
+    StudyPlan,
+    StudyReport,
+    StudySpec,
+)
+from mixcore_api import cluster, datasets, jobs
+from mixcore_api.placement import kind_for
+from mixcore_api.roster import Roster
+from mixcore_api.studies import arms, costs, runs
+from mixcore_api.tables import RunRow, StudyRow
+
+
+def view(session: Session, roster: Roster, study: StudyRow) -> Study:
+    rows, nodes = list(runs.of(session, study)), cluster.nodes(session, roster)
+    planned = [PlannedArm(**arm) for arm in study.arms]
+    if planned or study.state in ENDED:
+        base = study.spec["base"]
+        estimate = costs.estimate(session, base, planned, rows, study.device_kind, nodes)
+    else:
+        estimate = Estimate(jobs=0, reused=0, remaining=0, basis="The arms are not chosen yet.")
+    conclusion = Conclusion(**study.conclusion or {"summary": ""})
+    conclusion.summary = conclusion.summary or _standing(study, rows)
+    return Study(
+        **dict(conclusion),
+        id=study.id,
+        state=study.state,
+        waiting_for=_waiting_for(session, roster, study, rows),
+        spec=study.spec,
+        device=study.device_kind,
+        arms=[_arm(study, index, rows) for index in range(len(planned))],
+        estimate=estimate,
+        error=study.error,
+        created_at=study.created_at,
+        finished_at=study.finished_at,
+    )
+
+
+def report(session: Session, roster: Roster, study: StudyRow) -> StudyReport:
+    details = [ArmDetails(**it) for it in study.details or [{} for _ in study.arms]]
+    return StudyReport(**dict(view(session, roster, study)), details=details)
+
+
+def preview(session: Session, roster: Roster, files: Storage, spec: StudySpec) -> StudyPlan:
+    """What submitting `spec` would do."""
+    base, dataset = arms.stored(spec)["base"], datasets.choose(session, spec.base)
+    planned = arms.plan(session, spec, dataset.contents if dataset else {})
+    nodes = cluster.nodes(session, roster)
+    kind = kind_for(arms.devices(base), nodes)
+    rows = []
+    for offset in range(spec.seeds):
+        for index, arm in enumerate(planned):
+            wanted = arms.paired(base, arm.settings, offset)
+            row = RunRow(arm=index, job="", reused=False, state="queued")
+            if dataset and (job := runs.reusable(session, files, wanted, dataset, kind)):
+                row.job, row.reused, row.state = job.id, True, job.state
+                row.seconds = runs.seconds(job)
+            rows.append(row)
+    estimate = costs.estimate(session, base, planned, rows, kind, nodes)
+    if arms.follow_the_data(spec) and not (dataset and dataset.state == "ready"):
+        estimate.basis += " The arms may change once the dataset is imported."
+    return StudyPlan(arms=planned, estimate=estimate)
+
+
+def _arm(study: StudyRow, index: int, rows: list[RunRow]) -> Arm:
+    own = [Run.model_validate(run) for run in rows if run.arm == index]
+    unanalysed = {"verdict": "inconclusive" if index else "baseline"}
+    return Arm(
+        **study.arms[index],
+        **(study.findings[index] if study.findings else unanalysed),
+        jobs=[run.job for run in own],
+        runs=own,
+        failed=sum(run.state == "failed" for run in own),
+    )
+
+
+def _standing(study: StudyRow, rows: list[RunRow]) -> str:
+    """The summary of a study that has no result."""
+    if study.state == "failed":
+        return "The study failed before any arm could be compared with the baseline."
+    if study.state == "cancelled":
+        return "The study was cancelled before any arm could be compared with the baseline."
+    if not rows:
+        return "The arms will be chosen once the dataset is imported."
+    ended = sum(run.state in ENDED for run in rows)
+    return f"There is no verdict yet: {ended} of {len(rows)} runs have ended."
+
+
+def _waiting_for(
+    session: Session, roster: Roster, study: StudyRow, rows: list[RunRow]
+) -> str | None:
+    if study.state in ENDED or any(run.state == "running" for run in rows):
+        return None
+    if not rows:
+        return f"The dataset {study.spec['base']['dataset']!r} is being imported."
+    for run in rows:
+        if run.state == "queued" and (job := jobs.find(session, run.job)):
+            return cluster.waiting_reasons(session, roster, [job]).get(job.id)
+    paused = (f"Job {run.job} is paused. Resume it." for run in rows if run.state == "paused")
+    return next(paused, None)

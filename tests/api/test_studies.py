@@ -1,0 +1,370 @@
+import csv
+import io
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from mixcore.evaluation import SplitTally, Tally
+from mixcore.storage import ARTIFACTS, TALLY_FILE
+from mixcore_api import limits
+from mixcore_api.studies.analyst import analyse_changed
+
+MIXUP, CUTMIX = {"mix_method": "mixup"}, {"mix_method": "cutmix"}
+SCORES = {"none": 0.7, "mixup": 0.8, "cutmix": 0.6, "cutout": 0.7}
+
+
+def post(api, path="", key=None, base=(), **body):
+    body = {"base": {"dataset": "digits", **dict(base)}, "seeds": 2} | body
+    headers = {"Idempotency-Key": key} if key else {}
+    return api.http.post(f"/v1/studies{path}", json=body, headers=headers)
+
+
+def start(api, *arms, **body):
+    response = post(api, arms=arms, **body)
+    assert response.status_code == 201, response.text
+    return response.json()["id"]
+
+
+def get(api, id, part=""):
+    api.dispatch()
+    analyse_changed(api.service.database)
+    return api.http.get(f"/v1/studies/{id}{part}").json()
+
+
+def jobs_of(study):
+    return [job for arm in study["arms"] for job in arm["jobs"]]
+
+
+def verdicts(study):
+    return [arm["verdict"] for arm in study["arms"]]
+
+
+def finish(run, samples=2000, score="accuracy", test=SCORES, classes=("a", "b")):
+    """End a job as the trainer would, with the score that its method has in `SCORES`."""
+    method = run.work["spec"]["mix_method"]
+    values = {"val": SCORES[method]} | ({"test": test[method]} if test else {})
+    splits = {
+        name: SplitTally(
+            samples=samples,
+            parts=(np.arange(samples) < round(value * samples)).astype(float),
+            classes=[value, 1 - value],
+        )
+        for name, value in values.items()
+    }
+    (run.folder / ARTIFACTS).mkdir()
+    tally = Tally(score=score, classes=classes, splits=splits)
+    (run.folder / ARTIFACTS / TALLY_FILE).write_text(tally.model_dump_json())
+    run.start(epochs=2, precision="fp32")
+    rows = [{f"val_{score}": values["val"] * epoch / 2} for epoch in (1, 2)]
+    run.send(*({"kind": "epoch", "step": 1, "row": row} for row in rows))
+    result = {f"{name}_{score}": value for name, value in values.items()}
+    run.end(result=result | {"fgsm_accuracy": values["val"] / 2, "steps": 9})
+
+
+def work(api, worker, jobs=1000, fails=lambda spec: False, **outcome):
+    """Run what is given to the worker, oldest first."""
+    for _ in range(jobs):
+        api.dispatch()
+        if not (running := api.http.get("/v1/jobs?state=running").json()["items"]):
+            return
+        run = worker.take(running[-1]["id"])
+        if fails(run.work["spec"]):
+            run.end("failed", error="The training loss became NaN.")
+        else:
+            finish(run, **outcome)
+
+
+def planned(api, **body):
+    response = post(api, "/estimate", **body)
+    assert response.status_code == 200, response.text
+    return [arm["settings"] for arm in response.json()["arms"]]
+
+
+def test_a_study_judges_each_arm_and_confirms_the_winner(api, worker):
+    id = start(api, MIXUP, CUTMIX, {"mix_method": "cutout"}, base={"epochs": 2})
+    work(api, worker)
+    study = get(api, id, "?wait=10")
+    assert study["state"] == "succeeded"
+    assert verdicts(study) == ["baseline", "helps", "hurts", "no_difference"]
+    mixup = study["arms"][1]
+    assert (mixup["mean"], mixup["delta"]) == pytest.approx((0.8, 0.1))
+    assert 0.07 < mixup["interval"][0] < 0.1 < mixup["interval"][1] < 0.13
+    assert mixup["measures"] == {"fgsm_accuracy": pytest.approx({"mean": 0.4, "delta": 0.05})}
+    assert (study["winner"]["arm"], study["winner"]["test"]) == (1, "confirmed")
+    assert study["summary"].startswith("Training with mixup raised validation accuracy by 10.0")
+    assert study["next_spec"] == {"dataset": "digits", "epochs": 2} | MIXUP
+    api.submit(**study["next_spec"])
+
+
+@pytest.mark.parametrize(
+    ("test", "outcome", "method"),
+    [(0.7, "unconfirmed", "mixup"), (0.6, "contradicted", "none"), (None, "untested", "mixup")],
+)
+def test_the_test_data_may_not_bear_the_winner_out(api, worker, test, outcome, method):
+    id = start(api, MIXUP)
+    work(api, worker, score="map", test=test and SCORES | {"mixup": test})
+    study = get(api, id)
+    assert (study["winner"]["test"], study["next_spec"]["mix_method"]) == (outcome, method)
+    assert "validation mAP" in study["summary"]
+
+
+def test_forty_photos_settle_nothing(api, worker):
+    id = start(api, {"mix_method": "cutout"})
+    work(api, worker, samples=40)
+    study = get(api, id)
+    assert verdicts(study) == ["baseline", "inconclusive"]
+    assert study["arms"][1]["val_samples_needed"] == 600
+    assert "600 validation samples" in study["summary"]
+
+
+def test_one_seed_gives_a_difference_and_no_verdict(api, worker):
+    id = start(api, MIXUP, seeds=1)
+    work(api, worker)
+    arm = get(api, id)["arms"][1]
+    assert (arm["delta"], arm["interval"]) == (pytest.approx(0.1), None)
+    assert "two paired seeds" in arm["advice"]
+
+
+def test_jobs_are_paired_and_queued_seed_by_seed(api, worker):
+    id = start(api, MIXUP, base={"seed": 7, "tags": ["t"]})
+    specs = [job["spec"] for job in api.http.get(f"/v1/jobs?tag=study:{id}").json()["items"]][::-1]
+    order = [(spec["seed"], spec["mix_method"]) for spec in specs]
+    assert order == [(7, "none"), (7, "mixup"), (8, "none"), (8, "mixup")]
+    assert {(it["keep"], it["test_fraction"], it["devices"]) for it in specs} == {("last", 0.1, 1)}
+
+
+def test_partial_results_have_no_verdict_and_survive_a_restart(api, worker):
+    id = start(api, MIXUP, seeds=3)
+    work(api, worker, jobs=4)
+    api.stop()
+    api.start()
+    study = get(api, id)
+    assert (study["state"], study["arms"][1]["pairs"]) == ("running", 2)
+    assert study["arms"][1]["interval"][0] > 0
+    assert verdicts(study) == ["baseline", "inconclusive"]
+    work(api, worker)
+    assert verdicts(get(api, id)) == ["baseline", "helps"]
+
+
+def test_an_arm_does_not_win_on_its_survivors(api, worker):
+    id = start(api, MIXUP, CUTMIX, seeds=4)
+    work(api, worker, fails=lambda spec: spec["seed"] == 1 and spec["mix_method"] != "none")
+    study = get(api, id)
+    assert verdicts(study) == ["baseline", "inconclusive", "hurts"]
+    mixup = study["arms"][1]
+    assert (mixup["failed"], mixup["pairs"], study["winner"]) == (1, 3, None)
+    assert "NaN" in mixup["runs"][1]["error"]
+    assert "1 of its 4 runs did not finish" in mixup["advice"]
+
+
+def test_the_baseline_does_not_win_on_its_survivors_either(api, worker):
+    id = start(api, MIXUP, CUTMIX, seeds=3)
+    work(api, worker, fails=lambda spec: (spec["seed"], spec["mix_method"]) == (0, "none"))
+    assert verdicts(get(api, id)) == ["baseline", "helps", "inconclusive"]
+
+
+def test_a_study_with_no_pair_fails_with_the_cause(api, worker):
+    id = start(api, MIXUP, seeds=1)
+    work(api, worker, jobs=1, fails=lambda spec: True)
+    worker.take(get(api, id)["arms"][1]["jobs"][0]).end()
+    study = get(api, id)
+    assert (study["state"], study["next_spec"]) == ("failed", None)
+    assert "NaN" in study["error"]
+    assert TALLY_FILE in study["arms"][1]["runs"][0]["error"]
+
+
+def test_duplicates_collapse_and_the_baseline_is_always_there(api):
+    grid = {"mix_method": ["none", "mixup", "cutout"], "alpha": [0, 0.2, 1]}
+    assert planned(api, arms=[MIXUP, CUTMIX | {"prob": 0}], grid=grid) == [
+        {"mix_method": "none"},
+        MIXUP,
+        MIXUP | {"alpha": 1},
+        {"mix_method": "cutout"},
+    ]
+    assert api.http.get("/v1/datasets").json()["items"] == []
+
+
+def test_an_arm_mixes_only_if_it_or_the_base_says_so(api):
+    dropout, strong = {"dropout": 0.2}, MIXUP | {"alpha": 4}
+    assert planned(api, arms=[dropout, {"alpha": 2}])[1:] == [
+        {"mix_method": "none"} | dropout,
+        CUTMIX | {"alpha": 2},
+    ]
+    assert planned(api, base=strong, arms=[dropout, CUTMIX])[1:] == [strong | dropout, CUTMIX]
+    assert planned(api, base=strong)[1:] == [strong]
+
+
+@pytest.mark.parametrize(
+    ("body", "field", "words"),
+    [
+        ({"arms": [MIXUP, {"prob": 2}]}, "arms.1.prob", 'In the arm {"prob": 2}: Must be less'),
+        ({"arms": [{"alfa": 1}]}, "arms.0", "Unknown field 'alfa'"),
+        ({"arms": [MIXUP | {"seed": 3}]}, "arms.0.seed", "must share seed"),
+        ({"arms": [{"init_from": "0" * 16}]}, "arms.0.init_from", "does not exist"),
+        ({"arms": [{"alpha": 0}]}, "arms", "Every arm is the unmixed baseline"),
+        ({"grid": {"mix_method": ["mixup", "mixpu"]}}, "grid.mix_method", "Did you mean"),
+        ({"grid": {"alpha": list(range(1, 11))}, "seeds": 50}, "seeds", "550 jobs"),
+        ({"grid": {"alpha": [1] * 99, "prob": [1] * 99}}, "grid", "over 500"),
+        ({"base": {"keep": "best"}}, "base.keep", "last epoch"),
+        ({"base": {"val_fraction": 0}}, "base.val_fraction", "validation data"),
+        ({"epochs": 3}, "", "inside `base`"),
+    ],
+)
+def test_a_wrong_study_is_refused_whole(api, worker, body, field, words):
+    response = post(api, **body)
+    assert response.status_code == 422
+    assert words in response.json()["errors"][field]
+    assert api.http.get("/v1/jobs").json()["items"] == []
+
+
+def test_a_study_that_the_queue_cannot_hold_is_refused_whole(api, monkeypatch):
+    monkeypatch.setattr(limits, "QUEUED_JOBS", 3)
+    assert post(api, arms=[MIXUP]).status_code == 429
+    assert api.http.get("/v1/studies").json()["items"] == []
+
+
+def test_a_key_gives_the_same_study_and_the_list_pages(api):
+    first, other = start(api, MIXUP, key="k"), start(api, CUTMIX)
+    assert start(api, MIXUP, key="k") == first
+    assert post(api, key="k", arms=[CUTMIX]).status_code == 422
+    page = api.http.get("/v1/studies?limit=1").json()
+    rest = api.http.get(f"/v1/studies?cursor={page['next']}").json()
+    assert [it["id"] for it in page["items"] + rest["items"]] == [other, first]
+
+
+@pytest.mark.parametrize(
+    ("task", "samples", "methods"),
+    [
+        ("classification", 100, "none cutmix mixup"),
+        ("classification", 50_000, "none cutmix mixup mixup cutout"),
+        ("detection", 50_000, "none mixup cutmix"),
+    ],
+)
+def test_with_only_a_dataset_the_arms_wait_for_the_import(api, task, samples, methods):
+    study = api.http.post("/v1/studies", json={"dataset": "digits"}).json()
+    assert (study["arms"], study["state"]) == ([], "queued")
+    assert "being imported" in study["waiting_for"]
+    assert api.http.get(f"/v1/studies/{study['id']}/report.html").status_code == 200
+    contents = {"task": task, "classes": ["a"], "splits": {"train": samples}}
+    api.worker().take(api.http.get("/v1/datasets/digits").json()["id"]).end(result=contents)
+    arms = get(api, study["id"])["arms"]
+    assert [arm["settings"]["mix_method"] for arm in arms] == methods.split()
+    assert {len(arm["jobs"]) for arm in arms} == {5}
+
+
+def test_an_arm_with_only_an_alpha_gets_the_method_of_its_task(api):
+    id = start(api, {"alpha": 2})
+    contents = {"task": "speech", "classes": ["a"], "splits": {"train": 9}}
+    api.worker().take(api.http.get("/v1/datasets/digits").json()["id"]).end(result=contents)
+    assert get(api, id)["arms"][1]["settings"] == MIXUP | {"alpha": 2}
+
+
+@pytest.mark.parametrize("arms", [(), (MIXUP,)])
+def test_a_failed_import_fails_the_study(api, arms):
+    id = start(api, *arms)
+    importing = api.http.get("/v1/datasets/digits").json()["id"]
+    api.worker().take(importing).end("failed", error="No images.")
+    study = get(api, id)
+    assert study["state"] == "failed"
+    assert "No images." in study["error"]
+
+
+def test_identical_finished_jobs_are_reused_across_imports(api, worker):
+    own = api.submit(**MIXUP, alpha=0.2, keep="last", test_fraction=0.1, name="mine", priority=3)
+    unlike = api.submit(**MIXUP, test_fraction=0.1, seed=1)
+    work(api, worker)
+    worker.take(api.start_import()).end()
+    assert post(api, "/estimate", arms=[MIXUP]).json()["estimate"]["reused"] == 1
+    study = get(api, start(api, MIXUP))
+    assert [run["reused"] for run in study["arms"][1]["runs"]] == [True, False]
+    assert own in jobs_of(study) and unlike not in jobs_of(study)
+    work(api, worker)
+    again = get(api, start(api, MIXUP))
+    assert (again["state"], jobs_of(again)) == ("succeeded", jobs_of(study))
+    for id in (study["id"], again["id"]):
+        assert api.http.delete(f"/v1/studies/{id}").status_code == 204
+    assert {job["id"] for job in api.http.get("/v1/jobs").json()["items"]} == {own, unlike}
+
+
+@pytest.mark.parametrize("ending", [("POST", "/cancel"), ("DELETE", "")])
+def test_ending_a_study_spares_the_jobs_that_another_shares(api, worker, ending):
+    first, second = get(api, start(api, MIXUP)), get(api, start(api, CUTMIX))
+    assert first["arms"][0]["jobs"] == second["arms"][0]["jobs"]
+    assert api.http.request(ending[0], f"/v1/studies/{first['id']}{ending[1]}").is_success
+    assert {api.job(id).get("state") for id in first["arms"][1]["jobs"]} <= {"cancelled", None}
+    work(api, worker)
+    assert verdicts(get(api, second["id"])) == ["baseline", "hurts"]
+
+
+def test_a_cancelled_study_judges_the_seeds_that_finished(api, worker):
+    id = start(api, MIXUP, seeds=5)
+    work(api, worker, jobs=5)
+    study = api.http.post(f"/v1/studies/{id}/cancel").json()
+    assert (study["state"], study["arms"][1]["pairs"]) == ("cancelled", 2)
+    assert "before the study was cancelled" in study["summary"]
+    assert api.http.post(f"/v1/studies/{id}/cancel").status_code == 409
+
+
+def test_a_verdict_outlives_the_jobs_and_the_dataset(api, worker):
+    id = start(api, MIXUP)
+    work(api, worker)
+    before = get(api, id, "/report")
+    for path in (*(f"jobs/{job}" for job in jobs_of(before)), "datasets/digits"):
+        assert api.http.delete(f"/v1/{path}").status_code == 204
+    assert get(api, id, "/report") == before
+
+
+def test_a_job_deleted_before_it_ends_is_shown_as_lost(api, worker):
+    id = start(api, MIXUP, seeds=3)
+    api.http.delete(f"/v1/jobs/{get(api, id)['arms'][1]['jobs'][2]}")
+    work(api, worker)
+    arm = get(api, id)["arms"][1]
+    assert arm["verdict"] == "inconclusive"
+    assert "deleted" in arm["runs"][2]["error"]
+
+
+def test_a_study_stays_on_one_kind_of_device(api):
+    id = start(api, MIXUP)
+    cpu = api.worker(devices=1)
+    cpu.take(api.http.get("/v1/datasets/digits").json()["id"]).end()
+    api.worker("g", kind="cuda")
+    work(api, cpu)
+    study = get(api, id)
+    assert (study["device"], study["state"]) == ("cpu", "succeeded")
+    cpu.beat()
+    api.worker("g", kind="cuda")
+    later = get(api, start(api, MIXUP))
+    assert (later["device"], later["estimate"]["reused"]) == ("cuda", 0)
+
+
+def test_the_estimate_says_what_it_rests_on(api, worker):
+    id = start(api, MIXUP)
+    study = get(api, id)
+    assert (study["estimate"]["jobs"], study["estimate"]["seconds"]) == (4, None)
+    run = worker.take(jobs_of(study)[0])
+    run.progress(1)
+    estimate = get(api, id)["estimate"]
+    assert 12 <= estimate["device_seconds"] == pytest.approx(2 * estimate["seconds"], abs=0.2)
+    assert "1 job of this study" in estimate["basis"]
+    finish(run)
+    other = post(api, "/estimate", base={"epochs": 2000}).json()["estimate"]
+    assert run.id in other["basis"] and other["seconds"] > 0
+
+
+def test_users_text_stays_text_in_every_report(api, worker):
+    text = '=1+1<script>alert("x")</script>\x01'
+    id = start(api, MIXUP | {"name": text}, name=text)
+    work(api, worker, classes=[text, "b"])
+    details = get(api, id, "/report")["details"][1]
+    assert details["curves"] == {"val_accuracy": [0.4, 0.8]}
+    assert [(it["label"], it["delta"]) for it in details["classes"]] == [(text, 0.1), ("b", -0.1)]
+    page, table, figure = (
+        api.http.get(f"/v1/studies/{id}/{name}").text
+        for name in ("report.html", "report.csv", "forest.svg")
+    )
+    assert "&lt;script&gt;" in page and not re.search(r"<script|src=|href=|url\(", page)
+    row = list(csv.DictReader(io.StringIO(table)))[1]
+    assert (row["arm"], row["delta"], row["test"]) == (f"'{text}", "0.1", "confirmed")
+    assert text[:-1] in "".join(ElementTree.fromstring(figure).itertext())
