@@ -4,6 +4,8 @@ from pydantic import Field
 
 from mixcore.records import Record
 
+THRESHOLD = 0.5
+"""The score from which a multi-label model's class counts as present."""
 ONNX_FILE = "model.onnx"
 """The artifact that is made when it is first asked for."""
 

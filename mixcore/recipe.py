@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from mixcore.data.sound import Clip
 from mixcore.errors import TrainingError
 from mixcore.methods import default_prob, resolve_alpha
 from mixcore.spec import NO_AUGMENT, Augment, JobSpec, Precision
@@ -22,12 +23,14 @@ class Augmentation(Augment):
     crop_scale: float
     crop_ratio: float
     erase: float
+    mask: float
 
 
 class Recipe(JobSpec):
     """A spec with every value decided."""
 
     prob: float
+    mix_after_epochs: int
     epochs: int
     batch_size: int
     image_size: int
@@ -46,6 +49,10 @@ class Recipe(JobSpec):
     freeze: float
     freeze_bn: bool
     fit_head: bool
+
+    def mixes_in(self, epoch: int) -> bool:
+        """`epoch` counts from 0."""
+        return self.mix_after_epochs <= epoch < self.epochs - self.mix_off_epochs
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,8 @@ class DataFacts:
     samples: int
     side: int
     flippable: bool
+    clip: Clip | None = None
+    """For sounds."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +104,11 @@ def resolve(spec: JobSpec, model: Architecture, data: DataFacts, devices: Device
     values |= {"model": model.name, "devices": devices.count, "precision": devices.precision}
     default = values.setdefault
     tuning = _network(values, model, data)
-    _mixing(values, spec)
+    default_mixing(values, "mixup" if data.clip else "cutmix")
+    if data.clip:
+        _speech(values, data.clip)
+    elif spec.sample_rate or spec.clip_seconds:
+        raise TrainingError("sample_rate and clip_seconds are for sounds, and these are images.")
     if not tuning or model.name in FASTNETS:
         _from_scratch(values, data, devices.gpu)
     elif values["pretrained"] and (model.name.partition(".")[0], model.tag) in STURDY:
@@ -103,6 +116,7 @@ def resolve(spec: JobSpec, model: Architecture, data: DataFacts, devices: Device
     else:
         _gentle_fine_tuning(values, data)
     default("batch_size", max(32, 2 * devices.count))
+    default("mix_after_epochs", values["epochs"] // 10 if data.clip else 0)
     default("freeze_bn", False)
     default("fit_head", False)
     default("schedule", "linear")
@@ -131,11 +145,23 @@ def _network(values: dict[str, Any], model: Architecture, data: DataFacts) -> bo
     return tuning
 
 
-def _mixing(values: dict[str, Any], spec: JobSpec) -> None:
-    names = spec.mix_method
-    if (alphas := resolve_alpha(names, spec.alpha)) and not isinstance(spec.alpha, float):
+def default_mixing(values: dict[str, Any], usual: str) -> None:
+    names, alpha = values["mix_method"], values.get("alpha")
+    names = values["mix_method"] = usual if names == "auto" else names
+    if (alphas := resolve_alpha(names, alpha)) and not isinstance(alpha, float):
         values["alpha"] = alphas.get(names) if isinstance(names, str) else alphas
     values.setdefault("prob", default_prob(names))
+
+
+def _speech(values: dict[str, Any], clip: Clip) -> None:
+    if values["augment"].get("flip"):
+        raise TrainingError("A flipped sound plays backwards. Leave augment.flip out.")
+    default = values.setdefault
+    default("sample_rate", clip.rate)
+    default("clip_seconds", clip.seconds)
+    default("start_size", values["image_size"])
+    usual = {"shift": 0.1, "mask": 0.15, "crop_scale": 1, "crop_ratio": 1}
+    values["augment"] = usual | values["augment"]
 
 
 def _from_scratch(values: dict[str, Any], data: DataFacts, gpu: bool) -> None:

@@ -23,6 +23,10 @@ Probe = Literal["adversarial", "occlusion", "between", "gap"]
 Precision = Literal["fp32", "bf16", "fp16"]
 
 
+def _possible(mix_method: str | list[str]) -> str | list[str]:
+    return ["cutmix", "mixup"] if mix_method == "auto" else mix_method
+
+
 class Input(BaseModel):
     """Something that a user writes, in which a mistyped field is an error."""
 
@@ -61,16 +65,18 @@ class Augment(Input):
     """Mirror half the images. Off unless the dataset is known to allow it: a flip can change a
     label."""
     shift: Annotated[float, Field(ge=0, le=0.5)] | None = None
-    """Move each image by up to this share of its side."""
+    """Move each image by up to this share of its side, or each sound of its length."""
     crop_scale: Annotated[float, Field(gt=0, le=1)] | None = None
     """Crop to between this share of the area and all of it, then resize."""
     crop_ratio: Annotated[float, Field(ge=1, le=4)] | None = None
     """Stretch the crop's aspect ratio by up to this factor, either way."""
     erase: Share | None = None
     """The chance that a random rectangle is erased."""
+    mask: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    """Blank a band of rows and one of columns, each up to this share of the side."""
 
 
-NO_AUGMENT = Augment(flip=False, shift=0, crop_scale=1, crop_ratio=1, erase=0)
+NO_AUGMENT = Augment(flip=False, shift=0, crop_scale=1, crop_ratio=1, erase=0, mask=0)
 
 
 class JobSpec(Input):
@@ -82,9 +88,10 @@ class JobSpec(Input):
     """`auto`, `fastnet`, `fastnet_xl`, `preact_resnet18`, or a name in timm's registry."""
     width: Annotated[float, Field(ge=0.25, le=16)] | None = None
     """Multiplies the channels of `fastnet`. Longer runs get a wider network."""
-    mix_method: str | Annotated[list[str], Field(max_length=32)] = "cutmix"
+    mix_method: str | Annotated[list[str], Field(max_length=32)] = "auto"
     """`none`, `mixup`, `cutmix`, `cutout`, `manifold_mixup`, `fmix`, `resizemix`, `saliencymix` or
-    `ricap`. From a list, each draw picks one."""
+    `ricap`. From a list, each draw picks one. `auto` is `cutmix`, or `mixup` for speech and
+    detection."""
     alpha: float | dict[str, float] | None = None
     """The Beta parameter, or a map from method to it. 0 turns mixing off."""
     prob: Share | None = None
@@ -93,6 +100,8 @@ class JobSpec(Input):
     """One draw for each batch, or for each sample."""
     mix_off_epochs: Epochs = 0
     """Final epochs left unmixed."""
+    mix_after_epochs: Epochs | None = None
+    """First epochs left unmixed."""
 
     epochs: Annotated[Epochs, Field(ge=1)] | None = None
     """Passes over the training data."""
@@ -104,6 +113,10 @@ class JobSpec(Input):
     """The side of the square that images are resized to."""
     start_size: ImageSize | None = None
     """The side that training starts at. It grows to `image_size`."""
+    sample_rate: Annotated[int, Field(ge=1000, le=48_000)] | None = None
+    """The rate that sounds are resampled to."""
+    clip_seconds: Annotated[float, Field(ge=0.1, le=30)] | None = None
+    """The length that sounds are padded or cut to."""
 
     devices: DeviceCount | Literal["auto"] = "auto"
     """The number of ranks. `auto` is one, or for a `batch_size` that you give, up to a free GPU
@@ -140,7 +153,7 @@ class JobSpec(Input):
     ema: ShareBelowOne = 0.0
     """The decay of a moving average of the weights, which is then scored and kept. 0 is off."""
     augment: Augment = Augment()
-    """`flip`, `shift`, `crop_scale`, `crop_ratio` and `erase`; or `"none"`."""
+    """`flip`, `shift`, `crop_scale`, `crop_ratio`, `erase` and `mask`; or `"none"`."""
 
     pretrained: bool | None = None
     """Start from published weights. The default for a timm model on photos."""
@@ -182,14 +195,14 @@ class JobSpec(Input):
     @field_validator("mix_method")
     @classmethod
     def _known_methods(cls, names: str | list[str]) -> str | list[str]:
-        method_names(names)
+        method_names(_possible(names))
         return names
 
     @field_validator("alpha")
     @classmethod
     def _alpha_fits_methods(cls, alpha: Any, info: ValidationInfo) -> Any:
         if "mix_method" in info.data:
-            resolve_alpha(info.data["mix_method"], alpha)
+            resolve_alpha(_possible(info.data["mix_method"]), alpha)
         return alpha
 
     @field_validator("augment", mode="before")
@@ -215,7 +228,7 @@ class JobSpec(Input):
             )
         if self.width and self.model not in ("auto", "fastnet"):
             raise ValueError(f"width applies to fastnet alone, but model is {self.model}.")
-        manifold = "manifold_mixup" in method_names(self.mix_method)
+        manifold = "manifold_mixup" in method_names(_possible(self.mix_method))
         if manifold and self.model.startswith("crossvit_"):
             raise ValueError(
                 f"manifold_mixup needs a layer that the whole image passes through, and "

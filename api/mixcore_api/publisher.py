@@ -47,5 +47,7 @@ class Publisher:
 
         celery = Celery("mixcore", set_as_current=False)
         celery.conf.update(self._config)
+        if self._config["broker_url"].startswith("filesystem:"):
+            celery.conf.broker_transport = "mixcore_api.transport:Transport"
         celery.amqp.producer_pool  # noqa: B018 (loads the rest before the first job needs it)
         return celery

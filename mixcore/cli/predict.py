@@ -74,7 +74,7 @@ def _write(rows: Iterator[Prediction], path: Path, output: Path | None) -> None:
             break
     else:
         why = f" that can be read. {head[0].file}: {head[0].error}" if head else ""
-        raise DataError(f"{path} has no images{why.rstrip('.')}.")
+        raise DataError(f"{path} has no images or sounds{why.rstrip('.')}.")
     with _opened(output) as out:
         count, unreadable = _write_csv(out, chain(head, rows), head[-1])
     for row in unreadable[:10]:

@@ -60,6 +60,11 @@ def augment(
         # The ranges of Zhong et al., "Random Erasing Data Augmentation".
         boxes = draw_boxes(rng, count, size, (0.02, 1 / 3), 3.3)
         erase(batch, boxes * (rng.random((count, 1)) < settings.erase))
+    if settings.mask:
+        # As in Park et al., "SpecAugment".
+        widths = rng.integers(round(settings.mask * size) + 1, size=(count, 2))
+        rows, columns = _inside(np.hstack([rng.integers(size - widths + 1), widths]), batch)
+        batch.masked_fill_(rows | columns, 0)
     return batch
 
 
@@ -105,9 +110,15 @@ def crop_all(images: Tensor, boxes: Boxes, size: int) -> Tensor:
 
 
 def erase(batch: Tensor, boxes: Boxes) -> None:
+    rows, columns = _inside(boxes, batch)
+    batch.masked_fill_(rows & columns, 0)
+
+
+def _inside(boxes: Boxes, batch: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows and the columns of each box, shaped to broadcast against `batch`."""
     lines = np.arange(batch.shape[-1]) - boxes[:, :2, None]
     rows, columns = upload((lines >= 0) & (lines < boxes[:, 2:, None]), batch.device).unbind(1)
-    batch.masked_fill_(rows[:, None, :, None] & columns[:, None, None, :], 0)
+    return rows[:, None, :, None], columns[:, None, None, :]
 
 
 def _resize(images: Tensor, size: int) -> Tensor:

@@ -90,14 +90,14 @@ class Census:
         self.groups.append(np.array(groups, np.uint64))
         return kept
 
-    def finish(self, hint: str) -> Register:
-        """`hint` says what kinds of file can be read."""
+    def finish(self, plural: str, formats: Sequence[str]) -> Register:
+        """`plural` is what the files are called."""
         records = np.concatenate(self.records)
         bad, good = len(self.unreadable), len(records)
         if bad > max(UNREADABLE_COUNT, UNREADABLE_SHARE * (bad + good)) or bad > good:
             name, error = next(iter(self.unreadable.items()))
             raise DataError(
-                f"{bad} of {bad + good} images cannot be read, such as {name} ({error})."
+                f"{bad} of {bad + good} {plural} cannot be read, such as {name} ({error})."
             )
         sets = [[self.places[label] for label in labels] for labels in self.label_sets]
         in_train = np.unique(records["label"][records["split"] == SPLITS.index("train")])
@@ -105,7 +105,10 @@ class Census:
         classes = [self.classes[place] for place in trained]
         if len(classes) < 2:
             found = f"only {classes[0]!r} has any" if classes else "there are none"
-            raise DataError(f"Training needs images of at least two classes, but {found}. {hint}")
+            raise DataError(
+                f"Training needs {plural} of at least two classes, but {found}. The formats that "
+                f"are read: {', '.join(formats)}."
+            )
         index = {place: new for new, place in enumerate(trained)}
         for label, places in enumerate(sets):
             for stray in set(places) - index.keys():
@@ -131,6 +134,6 @@ class Census:
 
 def _untrained(label: str, split: str, classes: Sequence[str]) -> DataError:
     return DataError(
-        f"The class {label!r} is in the {split} split but has no training images."
-        f"{suggest(label, classes)}"
+        f"The class {label!r} is in the {split} split but has no training samples."
+        f"{suggest(label, classes)} If those files have no labels, leave them out."
     )

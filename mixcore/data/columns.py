@@ -18,7 +18,13 @@ LABELS = (
     re.compile(r"(label|class|category|attribute)ids?|breed|species|diagnosis|dx|level"),
     re.compile(r"(fine|finding)labels?"),
 )
-SPLIT = re.compile(r"(data)?(split|set)|subset|partition|usage|phase|isvalid")
+SPLIT = re.compile(r"(data)?(split|set)|subset|partition|usage|phase")
+SPLIT_FLAGS: dict[str, tuple[Split, Split]] = {
+    "istrain": ("val", "train"),
+    "istest": ("train", "test"),
+    **dict.fromkeys(("isval", "isvalid"), ("train", "val")),
+}
+"""The split for a 0, and for a 1."""
 GROUPS = (re.compile(r"group(id)?"), re.compile(r"(patient|subject|speaker|lesion)(id)?"))
 BOOKKEEPING = re.compile(r"unnamed\d+|k?fold|width|height|url")
 MARKS = dict.fromkeys(("true", "yes", "y", "x"), True) | dict.fromkeys(("false", "no", "n"), False)
@@ -66,11 +72,14 @@ def interpret(table: Table, file: str, given: Columns, guess: bool = True) -> Re
     roles = {"splits": split, "groups": group}
     used = [f"files from {file!r}", f"labels from {_listed(labels)}"]
     used += [f"{role} from {name!r}" for role, name in roles.items() if name]
+    if unused := [name for name in spare if name not in labels]:
+        used.append(f"not used: {_listed(unused)}")
     rows = range(len(table.lines))
+    cells = table.columns[labels[0]] if len(labels) == 1 else _marked_classes(table, labels)
     return Reading(
         table,
         labels,
-        table.columns[labels[0]] if len(labels) == 1 else _marked_classes(table, labels),
+        [""] * len(cells) if set(cells) == {"-1"} else cells,  # As a test split is published.
         [_split(table, split, row) if split else None for row in rows],
         [str(table.columns[group][row]) if group else "" for row in rows],
         f"{table.name}: {'; '.join(used)}.",
@@ -137,7 +146,7 @@ def _marked_classes(table: Table, names: list[str]) -> list[Cell]:
 
 def _find_split(table: Table, spare: list[str]) -> str | None:
     for name in spare:
-        if key(name) in ("split", "isvalid"):
+        if key(name) in ("split", *SPLIT_FLAGS):
             return name
         values = {str(cell) for cell in table.columns[name]} if SPLIT.fullmatch(key(name)) else ()
         if any(map(split_named, values)):
@@ -147,8 +156,8 @@ def _find_split(table: Table, spare: list[str]) -> str | None:
 
 def _split(table: Table, column: str, row: int) -> Split | None:
     value = str(table.columns[column][row])
-    if key(column) == "isvalid" and _mark(value) is not None:
-        return "val" if _mark(value) else "train"
+    if key(column) in SPLIT_FLAGS and (mark := _mark(value)) is not None:
+        return SPLIT_FLAGS[key(column)][mark]
     if value and not split_named(value):
         raise DataError(
             f"{table.where(row)} has the split {value!r}. Use train, val or test, or rename the "

@@ -22,6 +22,7 @@ class ClassFolders:
                 "images in a folder named after it, such as cat/1.jpg and dog/2.jpg, or add a "
                 "label file."
             )
+        self._check_no_copy(class_folders["train"])
         self.places: dict[Path, tuple[Split, str]] = {}
         """The split and the class of each folder that holds samples."""
         for split, folders in class_folders.items():
@@ -79,11 +80,26 @@ class ClassFolders:
         inside = [{inner.name for inner in self.tree.listing(top).folders} for top in folders[:10]]
         if len(inside) > 1 and len(shared := sorted(set.intersection(*inside))) > 1:
             first, second = map(self.tree.name, folders[:2])
+            if all(map(split_named, shared)):
+                raise DataError(
+                    f"The splits lie inside the classes, as in {first}/{shared[0]}. Turn that "
+                    f"round, to {shared[0]}/{first}."
+                )
             raise DataError(
                 f"{first} and {second} both hold {shared[0]!r} and {shared[1]!r}. If they are "
                 "splits, name them train, val and test. If they are classes, move them into a "
                 "folder called train."
             )
+
+    def _check_no_copy(self, classes: list[Path]) -> None:
+        names = {folder.name for folder in classes}
+        for folder in classes:
+            inside = {inner.name for inner in self.tree.listing(folder).folders}
+            if len(inside) >= len(names) - 1 > 1 and names - {folder.name} <= inside:
+                raise DataError(
+                    f"{self.tree.name(folder)} holds all the classes again, so it looks like a "
+                    "copy of the dataset and not like a class. Move it out."
+                )
 
     def _holds_classes(self, folder: Path) -> bool:
         listing = self.tree.listing(folder)

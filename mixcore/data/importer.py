@@ -1,47 +1,32 @@
-"""Turns a source of images into a store, in one streaming pass."""
+"""Turns a source into a store, in one streaming pass."""
 
 import json
 import statistics
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from mixcore.data import sound
 from mixcore.data.builtin import read_builtin
-from mixcore.data.census import Census, Records, Register, digest
-from mixcore.data.decode import FORMATS, SUFFIXES, Pixels, decode, longer_side
-from mixcore.data.duplicates import find_copies, sketch
+from mixcore.data.census import Census, Records, digest
+from mixcore.data.decode import longer_side
+from mixcore.data.images import Images
 from mixcore.data.layouts import Request, open_source
+from mixcore.data.medium import Medium
 from mixcore.data.report import contact_sheet, describe
+from mixcore.data.sounds import Sounds
 from mixcore.data.source import SPLITS, Progress, Sample, Source
-from mixcore.data.store import (
-    KIN,
-    LABEL_SETS,
-    MANIFEST,
-    NAMES,
-    ORIGINALS,
-    SAMPLE,
-    SAMPLES,
-    Manifest,
-    cache_file,
-    chunk_size,
-    map_pixels,
-)
-from mixcore.errors import DataError
+from mixcore.data.store import KIN, LABEL_SETS, MANIFEST, NAMES, ORIGINALS, SAMPLE, SAMPLES, Store
 from mixcore.processes import map_chunks
-from mixcore.recipe import usual_size
 from mixcore.records import ImportProgress
 from mixcore.spec import Columns
 from mixcore.storage import CONTACT_SHEET, atomic_write
 
-DARKEST = 4 / 255
-"""Below this root mean square, 8 bits hold next to nothing of the images."""
 CHUNK_BYTES = 2**23
 
 
@@ -63,7 +48,7 @@ def import_dataset(
     try:
         if path is None:
             return _write_store(read_builtin(name, folder), folder, tell)
-        request = Request(roots, SUFFIXES, columns or Columns(), tell)
+        request = Request(roots, columns or Columns(), tell)
         with open_source(path, folder, request) as source:
             return _write_store(source, folder, tell)
     except BaseException:
@@ -75,22 +60,18 @@ def import_dataset(
 
 def _write_store(source: Source, folder: Path, progress: Progress) -> dict[str, Any]:
     census = Census(source.classes, source.multilabel)
-    images = _copy_images(source, census, folder, progress)
-    register = census.finish(f"The formats that are read: {', '.join(FORMATS)}.")
-    manifest = _manifest(source, register, images)
-    pixels = map_pixels(folder, images.size)
-    copy_of = find_copies(register.records["hash"], images.sketches, pixels, progress)
+    medium = _copy_files(source, census, folder, progress)
+    register = census.finish(medium.plural, medium.formats)
+    manifest = medium.manifest(source, register)
+    _write(folder / SAMPLES, register.records.tobytes())
+    _write(folder / MANIFEST, manifest.model_dump_json().encode())
+    if source.multilabel:
+        _write(folder / LABEL_SETS, json.dumps(register.label_sets).encode())
+    store = Store(folder)
+    copy_of = medium.copies(store, progress)
+    _write(folder / KIN, register.kin(copy_of).astype("<u8").tobytes())
+    _write(folder / CONTACT_SHEET, contact_sheet(register, partial(medium.picture, store)))
     report = describe(source, register, census.unreadable, copy_of, folder)
-    files = {
-        SAMPLES: register.records.tobytes(),
-        KIN: register.kin(copy_of).astype("<u8").tobytes(),
-        **({LABEL_SETS: json.dumps(register.label_sets).encode()} if source.multilabel else {}),
-        CONTACT_SHEET: contact_sheet(register, pixels),
-        MANIFEST: manifest.model_dump_json().encode(),
-    }
-    for name, data in files.items():
-        with atomic_write(folder / name) as file:
-            file.write(data)
     sizes = np.bincount(register.records["split"]).tolist()
     return {
         "task": manifest.task,
@@ -101,65 +82,48 @@ def _write_store(source: Source, folder: Path, progress: Progress) -> dict[str, 
     }
 
 
-class _Images(NamedTuple):
-    size: int
-    sides: Counter[int]
-    moments: NDArray[np.float64]
-    sketches: Pixels
+def _write(path: Path, data: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(data)
 
 
-def _copy_images(source: Source, census: Census, folder: Path, progress: Progress) -> _Images:
+def _copy_files(source: Source, census: Census, folder: Path, progress: Progress) -> Medium:
     stream = iter(source.samples)
     first = list(islice(stream, 32))
-    side, length = _typical(first)
-    # Each image is decoded to prove that it can be, so the likeliest cache comes for nothing.
-    size = usual_size(side)
-    per_chunk = min(chunk_size(size), CHUNK_BYTES // length + 1)
-    sides: Counter[int] = Counter()
-    moments, sketches, done = np.zeros((3, 3)), [sketch(np.zeros(0, np.uint8))], 0
+    medium, length = _medium_of(first)
+    read, done = partial(_read_chunk, medium.open, medium.pack), 0
+    per_chunk = min(medium.per_chunk, CHUNK_BYTES // length + 1)
     with (
         atomic_write(folder / ORIGINALS) as originals,
-        atomic_write(cache_file(folder, size)) as cache,
+        atomic_write(folder / medium.cache) if medium.cache else nullcontext() as cache,
         atomic_write(folder / NAMES) as names,
-        closing(map_chunks(partial(_read_chunk, size), chain(first, stream), per_chunk)) as chunks,
+        closing(map_chunks(read, chain(first, stream), per_chunk)) as chunks,
     ):
         for samples, chunk in chunks:
             kept = census.add(samples, chunk.records, chunk.errors)
             originals.write(chunk.originals)
-            cache.write(chunk.pixels)
+            medium.add(chunk.packed, cache)
             names.write("".join(f"{json.dumps(sample.name)}\n" for sample in kept).encode())
-            sides.update(chunk.sides)
-            moments += chunk.moments
-            sketches.append(chunk.sketches)
             progress("reading", done := done + len(samples), source.total)
-    return _Images(size, sides, moments, np.concatenate(sketches))
+    return medium
 
 
-def _manifest(source: Source, register: Register, images: _Images) -> Manifest:
-    mean, square = images.moments[1:] / images.moments[0]
-    if square.max() < DARKEST**2:
-        raise DataError(
-            "The images are all but black. If they are 16-bit files that use a small part of "
-            "their range, scale them to fill it."
-        )
-    return Manifest(
-        task="multilabel" if source.multilabel else "classification",
-        classes=register.classes,
-        side=statistics.median_low(images.sides.elements()),
-        mean=mean.round(4).tolist(),
-        std=np.sqrt((square - mean**2).clip(1e-4)).round(4).tolist(),
-        flippable=source.flippable,
-    )
-
-
-def _typical(samples: Iterable[Sample]) -> tuple[int, int]:
-    """The median longer side, and the median length of a file."""
-    sides, lengths = [], []
+def _medium_of(samples: Iterable[Sample]) -> tuple[Medium, int]:
+    """What most of `samples` are, and the median length of a file."""
+    sides, lengths, sounds = [], [], 0
     for sample in samples:
-        with suppress(Exception):  # The full pass names each unreadable image.
-            sides.append(longer_side(data := sample.read()))
-            lengths.append(len(data))
-    return statistics.median_low(sides or [0]), statistics.median_low(lengths or [1])
+        with suppress(Exception):  # The full pass names each unreadable file.
+            lengths.append(len(data := sample.read()))
+            try:
+                sides.append(longer_side(data))
+            except OSError:
+                sounds += Path(sample.name).suffix.lower() in sound.SUFFIXES or bool(
+                    sound.read(data)
+                )
+    medium: Medium = (
+        Sounds() if sounds > len(sides) else Images(statistics.median_low(sides or [0]))
+    )
+    return medium, max(1, statistics.median_low(lengths or [1]))
 
 
 class _Chunk(NamedTuple):
@@ -167,34 +131,23 @@ class _Chunk(NamedTuple):
     """By place in the chunk. The other fields leave these samples out."""
     records: Records
     originals: bytes
-    pixels: bytes
-    sides: list[int]
-    moments: NDArray[np.float64]
-    """For each channel of the training images, the sums of 1, x and x squared."""
-    sketches: Pixels
+    packed: Any
 
 
-def _read_chunk(size: int, samples: list[Sample]) -> _Chunk:
+def _read_chunk(
+    open: Callable[[bytes], Any], pack: Callable[..., Any], samples: list[Sample]
+) -> _Chunk:
     errors: dict[int, str] = {}
-    files, images, sides, training = [], [], [], []
+    files, opened, training = [], [], []
     for row, sample in enumerate(samples):
         try:
-            data = sample.read()
-            image, side = decode(data, size)
-        except Exception as error:  # Pillow raises many types on damaged files.
+            opened.append(open(data := sample.read()))
+        except Exception as error:  # Decoders raise many types on damaged files.
             errors[row] = getattr(error, "strerror", None) or str(error) or repr(error)
             continue
         files.append(data)
-        images.append(image)
-        sides.append(side)
         training.append(sample.split == "train")
     records = np.zeros(len(files), SAMPLE)
     records["length"] = [len(data) for data in files]
     records["hash"] = [digest(data) for data in files]
-    pixels = np.array(images, np.uint8).reshape(-1, size, size, 3)
-    stride = max(1, size // 10)
-    spots = pixels[np.array(training, bool), ::stride, ::stride].reshape(-1, 3).T
-    values = np.ascontiguousarray(spots) / 255  # Sums along a stride are slow.
-    moments = np.stack([np.full(3, values.shape[1]), values.sum(1), (values**2).sum(1)])
-    originals = b"".join(files)
-    return _Chunk(errors, records, originals, pixels.tobytes(), sides, moments, sketch(pixels))
+    return _Chunk(errors, records, b"".join(files), pack(opened, training))

@@ -102,13 +102,15 @@ def _open_all(
         refusals += [
             NoLabels(f"The labels in {file.reading.table.name} are empty.") for file in files
         ]
-        raise max(refusals, key=lambda refusal: isinstance(refusal, NoLabels))
+        raise max(refusals, key=lambda it: (isinstance(it, NoLabels), "Did you mean" in str(it)))
     return files
 
 
 def _open(tree: Tree, path: Path, finder: Finder, given: Columns, guess: bool) -> _LabelFile:
     heading = partial(is_heading, given=given)
     table = read_table(tree.confined(path), tree.name(path), heading, finder.knows)
+    if not given.label and "confidence" in table.columns and "error" in table.columns:
+        raise NotLabelFile(f"{table.name} holds predictions. To train on them, set columns.label.")
     column = _file_column(table, finder, given)
     return _LabelFile(
         path, list(map(str, table.columns[column])), interpret(table, column, given, guess)

@@ -14,6 +14,7 @@ from mixcore.data.tables import Cell, to_cell
 from mixcore.errors import DataError
 
 Labels = tuple[str, ...]
+RARE_SHARE = 0.02
 
 
 class Vocabulary:
@@ -29,6 +30,7 @@ class Vocabulary:
                     f"{self._where(cell)} has a label that runs over several lines. Look for a "
                     "quote that is never closed."
                 )
+        stated = separator
         separator = separator or self._find_separator(list(texts.values()))
         if separator and separator != "none":
             cells |= {cell: tuple(text.split(separator)) for cell, text in texts.items()}
@@ -44,6 +46,18 @@ class Vocabulary:
             for cell, names in parts.items()
         }
         """None for an empty cell, which is not the same as a list with nothing in it."""
+        if not stated:
+            self._check_exceptions(counts)
+
+    def _check_exceptions(self, counts: Counter[Cell]) -> None:
+        """A slip in a row or two must not turn one label for each sample into another task."""
+        odd = [cell for cell, names in self.labels.items() if names is not None and len(names) != 1]
+        if 0 < sum(counts[cell] for cell in odd) <= RARE_SHARE * counts.total():
+            raise DataError(
+                f"{self._where(odd[0])} has {len(self.labels[odd[0]] or ())} labels, and nearly "
+                "every other row has one. Correct it or, if samples can have any number, set "
+                "columns.separator to what stands between them (any mark, for one-hot columns)."
+            )
 
     def _where(self, cell: Cell) -> str:
         reading = next(reading for reading in self.readings if cell in reading.labels)
@@ -99,9 +113,10 @@ def _separates(mark: str, values: set[Labels]) -> bool | None:
     def share(tests: Iterable[bool]) -> float:
         return sum(tests) / len(several)
 
-    if mark == ",":
-        return share(any(uses[part] > 1 for part in value) for value in several) >= 0.5 or None
     varied = len(set(map(len, values))) > 1
+    if mark == ",":
+        recur = share(any(uses[part] > 1 for part in value) for value in several) >= 0.5
+        return (recur and varied) or None
     if (
         share(alone.issuperset(value) for value in several) >= 0.5
         or (varied and len(values) >= 2 * len(uses))

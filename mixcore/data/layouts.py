@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mixcore.data import tables
+from mixcore.data import decode, sound, tables
 from mixcore.data.archives import is_archive, unpack
 from mixcore.data.folders import ClassFolders
 from mixcore.data.idx import find_idx, read_idx
 from mixcore.data.label_files import NotLabelFile, read_label_files
 from mixcore.data.source import Progress, Source
-from mixcore.data.splits import SPLIT_WORDS
+from mixcore.data.split_lists import read_split_lists
+from mixcore.data.splits import SPLIT_WORDS, split_named
 from mixcore.data.tree import Tree, text
 from mixcore.errors import DataError
 from mixcore.spec import Columns
@@ -21,6 +23,9 @@ from mixcore.spec import Columns
 MAX_LABEL_FILES = 20
 """More tables than this are notes on single samples."""
 LABEL_FILE = re.compile(r"label|train|val|test|meta|annot|class|truth|data|index|manifest", re.I)
+GUESSES = re.compile(r"submission|sample.?sub|prediction|^preds?[^a-z]")
+"""Such a file has the shape of a label file, and made-up labels."""
+UNREAD = (".xlsx", ".xls", ".ods", ".json", ".txt", ".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 CONTAINER = re.compile(
     rf"(({'|'.join(SPLIT_WORDS)})[-_ ]?)?(images|imgs)|train[-_ ]?(set|data|jpe?g|png|v\d+)"
     r"|(.*[-_ ])?(images?|imgs?|part|batch|shard|fold)[-_ ]?\d+",
@@ -32,13 +37,14 @@ CONTAINER = re.compile(
 @dataclass(frozen=True)
 class Request:
     roots: Sequence[Path]
-    suffixes: Collection[str]
-    """Those of the files that can be samples."""
     columns: Columns
     progress: Progress
 
     def tree(self, top: Path, roots: Sequence[Path]) -> Tree:
-        return Tree(top, roots, self.suffixes, lambda found: self.progress("listing", found, None))
+        suffixes = decode.SUFFIXES | sound.SUFFIXES
+        tree = Tree(top, roots, suffixes, lambda found: self.progress("listing", found, None))
+        tree.narrow(_sample_suffixes(tree))
+        return tree
 
     def allows(self, path: Path) -> bool:
         return any(map(path.resolve().is_relative_to, self.roots))
@@ -69,6 +75,18 @@ def open_source(path: Path, scratch: Path, request: Request) -> Iterator[Source]
     else:
         tree = _around(path, head, request)
         yield read_label_files(tree, [path], request.columns, request.progress)
+
+
+def _sample_suffixes(tree: Tree) -> Collection[str]:
+    """Those of images or those of sounds, whichever are commoner. The others are then clutter."""
+    lead = 0
+    with suppress(DataError):  # Raised again by a reader that needs the folder.
+        for _, listing in islice(tree.walk(tree.top), 50):
+            names = listing.media[:: len(listing.media) // 200 + 1]
+            lead += sum(1 if Path(name).suffix.lower() in sound.SUFFIXES else -1 for name in names)
+            if abs(lead) > 250:
+                break
+    return sound.SUFFIXES if lead > 0 else decode.SUFFIXES
 
 
 def _head(path: Path, name: str) -> bytes:
@@ -105,10 +123,13 @@ def _read_tree(tree: Tree, request: Request) -> Source:
                 return source
         except NotLabelFile as refusal:
             raise DataError(f"{refusal} {error}") from refusal
-        raise
+        raise DataError(f"{error}{_unread(tree)}") from None
     classes = {label for split, label in folders.places.values() if split == "train"}
     asked = request.columns != Columns()
-    containers = {"train", "test"} <= classes or any(map(CONTAINER.fullmatch, classes))
+    if not asked and (listed := read_split_lists(folders)):
+        return listed
+    splits = all(map(split_named, classes)) and any(name.lower() in SPLIT_WORDS for name in classes)
+    containers = splits or {"train", "test"} <= classes or any(map(CONTAINER.fullmatch, classes))
     if asked or containers or len(classes) < 2:
         try:
             source = _read_described(tree, request)
@@ -119,6 +140,11 @@ def _read_tree(tree: Tree, request: Request) -> Source:
             folders.source.notes.append(f"The classes are the folders' names. {refusal}")
         if asked and not source:
             raise DataError("columns was given, but the dataset has no label file or parquet file.")
+        if not source and classes and (splits or (len(classes) == 1 and _unread(tree))):
+            raise DataError(
+                f"The files lie in {' and '.join(map(repr, sorted(classes)))}, so nothing tells "
+                f"their classes. Make a folder for each class, or add a label file.{_unread(tree)}"
+            )
         return source or folders.source
     if idx := find_idx(tree, tree.top):
         return read_idx(idx)
@@ -136,11 +162,16 @@ def _read_described(tree: Tree, request: Request) -> Source | None:
 
 
 def _label_files(tree: Tree) -> list[Path]:
-    # A competition's sample submission has the shape of a label file, and made-up labels.
-    paths = tree.near_top(lambda name: name.endswith(tables.SUFFIXES) and "submission" not in name)
+    paths = tree.near_top(lambda name: name.endswith(tables.SUFFIXES) and not GUESSES.search(name))
     if len(paths) > MAX_LABEL_FILES:
         paths = [path for path in paths if LABEL_FILE.search(path.name)]
     return paths if len(paths) <= MAX_LABEL_FILES else []
+
+
+def _unread(tree: Tree) -> str:
+    found = tree.near_top(lambda name: name.endswith(UNREAD) and not re.match("licen|readme", name))
+    advice = "was not read: save labels as CSV or JSON Lines, and unpack an inner archive."
+    return f" {tree.name(found[0])} {advice}" if found else ""
 
 
 def _better_labelled(folders: ClassFolders, request: Request) -> Source | None:

@@ -1,7 +1,9 @@
 """Parquet files that hold the samples themselves, as Hugging Face publishes them."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
@@ -17,6 +19,7 @@ from mixcore.data.tables import Cell, Table, to_cell
 from mixcore.errors import DataError
 from mixcore.spec import Columns
 
+SHARD = re.compile(r"(.*-)(\d{1,9})-of-(\d{1,9})")
 BATCH_BYTES = 2**24
 
 
@@ -75,7 +78,20 @@ def _splits(names: Sequence[str], source: Source) -> dict[str, Split]:
             raise DataError(
                 f"{other} and {name} belong to two versions of the dataset. Import just one."
             )
+    _check_shards(splits, source)
     return dict(sorted(splits.items(), key=lambda item: SPLITS.index(item[1])))
+
+
+def _check_shards(names: Iterable[str], source: Source) -> None:
+    """The first few shards are a sample that someone chose. A gap is a broken download."""
+    found = defaultdict(set)
+    for match in filter(None, map(SHARD.search, names)):
+        found[match[1], int(match[3])].add(int(match[2]))
+    for (stem, total), numbers in found.items():
+        if gap := next((n + 1 for n in sorted(numbers)[:-1] if n + 1 not in numbers), None):
+            raise DataError(f"Shard {gap} of {stem}*-of-{total:05} is missing. Download it again.")
+        if len(numbers) < total:
+            source.notes.append(f"Only {len(numbers)} of the {total} shards {stem}* are here.")
 
 
 @contextmanager
@@ -114,8 +130,6 @@ def _describe(name: str, path: Path, split: Split, given: Columns) -> _Shard:
     if classes:
         cells = [_named(table, row, cell, classes) for row, cell in enumerate(reading.labels)]
         reading = reading._replace(labels=cells)
-    elif set(reading.labels) == {"-1"}:
-        reading = reading._replace(labels=[""] * len(reading.labels))
     return _Shard(path, media[0], [own or split for own in reading.splits], reading, classes)
 
 

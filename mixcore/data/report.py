@@ -1,5 +1,7 @@
 """What an import tells its user."""
 
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +27,9 @@ def describe(
         group_of = np.unique(register.groups[grouped], return_inverse=True)[1]
         if crossing := _varies(group_of, register.records["split"][grouped]).sum():
             notes.append(f"Groups with samples in more than one split: {crossing}.")
+    counts = register.counts()
     return ImportReport(
-        counts=register.counts(),
+        counts=counts,
         skipped=source.skipped.count,
         skipped_names=source.skipped.names,
         unreadable=unreadable,
@@ -35,8 +38,19 @@ def describe(
         unlabelled=source.unlabelled.count,
         unlabelled_names=source.unlabelled.names,
         duplicates=_duplicates(register, copy_of, folder),
-        notes=notes,
+        notes=[*notes, *_doubts(counts["train"])],
     )
+
+
+def _doubts(counts: dict[str, int]) -> Iterator[str]:
+    """Labels are text, so what a spreadsheet did to them is pointed out and not undone."""
+    first: dict[str, str] = {}
+    for name in counts:
+        if (twin := first.setdefault(re.sub(r"\.0+$", "", name.casefold()), name)) != name:
+            yield f"{twin!r} and {name!r} are two classes. If they are one, spell them alike."
+            break
+    if lone := [repr(name) for name, count in counts.items() if count == 1]:
+        yield f"Classes with one training sample: {len(lone)}, such as {', '.join(lone[:5])}."
 
 
 def _duplicates(register: Register, copy_of: Rows, folder: Path) -> Duplicates:
@@ -89,7 +103,7 @@ def _examples(records: NDArray[np.void], rows: Rows) -> list[int]:
     return list(dict.fromkeys(ordered))[:NAMED_COPIES]
 
 
-def contact_sheet(register: Register, pixels: Pixels) -> bytes:
+def contact_sheet(register: Register, picture: Callable[[int], Pixels]) -> bytes:
     """A row of each class or, where there are many, fewer of each."""
     records, count = register.records, len(register.classes)
     order = records["hash"].argsort(kind="stable")
@@ -100,7 +114,7 @@ def contact_sheet(register: Register, pixels: Pixels) -> bytes:
         members = order[by_class.indices[by_class.indptr[place] : by_class.indptr[place + 1]]]
         rows |= dict.fromkeys([row for row in members[:SHEET_TILES] if row not in rows][:each])
     tiles = [
-        (pixels[row], [", ".join(register.labels(row)), SPLITS[records["split"][row]]])
+        (picture(row), [", ".join(register.labels(row)), SPLITS[records["split"][row]]])
         for row in rows
     ]
     return to_bytes(draw_sheet(tiles, SHEET_COLUMNS), "JPEG")

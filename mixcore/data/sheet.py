@@ -4,6 +4,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from io import BytesIO
 
+from anyascii import anyascii
 from PIL import Image, ImageDraw, ImageFont
 
 from mixcore.data.decode import Pixels
@@ -25,7 +26,7 @@ def draw_sheet(tiles: Sequence[Tile], columns: int = 8) -> Image.Image:
         left, top = GAP + place % columns * width, GAP + place // columns * height
         sheet.paste(thumbnail(pixels), (left, top))
         for line, text in enumerate(caption):
-            text = " ".join(text[:40].split())
+            text = " ".join(anyascii(text[:40]).split())  # The font has no other letters.
             while pen.textlength(text, font) > TILE:
                 text = text[:-2] + "…"
             pen.text((left, top + TILE + line * LINE), text, "black", font)

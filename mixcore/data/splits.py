@@ -9,7 +9,7 @@ from mixcore.data.source import Split
 SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "eval", "evaluation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
 }
 SPLIT_NAME = re.compile(
     rf"(?:.*[-_ ])?({'|'.join(SPLIT_WORDS)})(?:[-_ ]?(?:set|data|images|split|\d+))?"

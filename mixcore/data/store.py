@@ -7,11 +7,13 @@ names.jsonl       what each was called
 kin.bin           a key for each, shared by copies and by a group's members (not in format 1)
 label-sets.json   multi-label only: the lists of classes that a record's label indexes
 pixels-224.bin    a cache: every image as 224 x 224 x 3 bytes
+waves-R-N.bin     a cache: every sound as N int16 values at R Hz
 """
 
 import json
+import math
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -25,6 +27,7 @@ from scipy import sparse
 
 from mixcore.data.decode import Pixels, decode
 from mixcore.data.holdout import hold_out, hold_out_format_1
+from mixcore.data.sound import Clip, Wave, decode_sound
 from mixcore.data.source import SPLITS, Split
 from mixcore.errors import DataError
 from mixcore.processes import map_chunks
@@ -42,26 +45,25 @@ Rows = NDArray[np.intp]
 
 class Manifest(BaseModel):
     version: int = VERSION
-    task: Literal["classification", "multilabel"] = "classification"
+    task: Literal["classification", "multilabel", "speech"] = "classification"
+    multilabel: bool = False
     classes: list[str]
     side: int
-    """The median of the images' longer sides."""
+    """The median of the images' longer sides, or the side that suits the sounds' spectrograms."""
     mean: list[float]
     std: list[float]
     flippable: bool
+    clip: Clip | None = None
+    """For sounds: the rate and the length that suit them."""
 
 
-def cache_file(folder: Path, size: int) -> Path:
-    return folder / f"pixels-{size}.bin"
+def pixel_cache(size: int) -> str:
+    return f"pixels-{size}.bin"
 
 
-def map_pixels(folder: Path, size: int) -> Pixels:
-    return np.asarray(np.memmap(cache_file(folder, size), np.uint8, "r")).reshape(-1, size, size, 3)
-
-
-def chunk_size(size: int) -> int:
-    """Enough images to outweigh the cost of passing them to another process."""
-    return min(max(2**20 // size**2, 1), 512)
+def chunk_size(bytes_each: int) -> int:
+    """Enough samples to outweigh the cost of passing them to another process."""
+    return min(max(3 * 2**20 // bytes_each, 1), 512)
 
 
 def membership(label_sets: Sequence[Sequence[int]], classes: int) -> sparse.csr_array:
@@ -97,7 +99,7 @@ class Store:
     def labels(self) -> NDArray[Any]:
         """Class indices as (N,) int64 or, for a multi-label dataset, (N, classes) booleans."""
         labels = np.array(self.samples["label"], np.int64)
-        if self.manifest.task == "classification":
+        if not self.manifest.multilabel:
             return labels
         table: NDArray[np.bool_] = self._label_sets.astype(bool)[labels, :-1].toarray()
         return table
@@ -141,36 +143,60 @@ class Store:
     @cached_property
     def _label_sets(self) -> sparse.csr_array:
         classes = len(self.manifest.classes)
-        if self.manifest.task == "classification":
+        if not self.manifest.multilabel:
             return membership([[place] for place in range(classes)], classes)
         return membership(json.loads((self.folder / LABEL_SETS).read_bytes()), classes)
 
+    def picture(self, row: int, size: int) -> Pixels:
+        """A sample as it is shown to a person."""
+        if not self.manifest.clip:
+            return decode(self.original(row), size)[0]
+        from mixcore.data.spectrogram import picture  # Images need no torch.
+
+        return picture(self.original(row), self.manifest.clip, size)
+
     def pixels(self, size: int) -> Pixels:
         """Every image, memory-mapped as (N, size, size, 3). The first call decodes them."""
-        path = cache_file(self.folder, size)
+        return self.cached(pixel_cache(size), partial(_pixels, size), (size, size, 3), np.uint8)
+
+    def waves(self, clip: Clip) -> Wave:
+        name = f"waves-{clip.rate}-{clip.length}.bin"
+        return self.cached(name, partial(decode_sound, clip=clip), (clip.length,), np.int16)
+
+    def cached(
+        self, name: str, read: Callable[[bytes], NDArray[Any]], shape: tuple[int, ...], dtype: type
+    ) -> NDArray[Any]:
+        """What `read` gives for every sample's file, kept on disk and memory-mapped."""
+        path = self.folder / name
         if not path.exists():
             with FileLock(path.with_suffix(".lock")):
                 if not path.exists():
-                    self._decode_all(path, size)
-        return map_pixels(self.folder, size)
+                    self._decode_all(path, read, math.prod(shape) * np.dtype(dtype).itemsize)
+        return np.asarray(np.memmap(path, dtype, "r")).reshape(-1, *shape)
 
-    def _decode_all(self, path: Path, size: int) -> None:
+    def _decode_all(self, path: Path, read: Callable[[bytes], NDArray[Any]], each: int) -> None:
         for leftover in self.folder.glob(f".{path.name}.*"):
             leftover.unlink()
-        needed, free = len(self.samples) * size * size * 3, shutil.disk_usage(self.folder).free
+        needed, free = len(self.samples) * each, shutil.disk_usage(self.folder).free
         if needed > free:
             raise DataError(
-                f"At {size} px this dataset's cache takes {needed / 1e9:.1f} GB, and the storage "
-                f"disk has {free / 1e9:.1f} GB free. Lower image_size, or free some space."
+                f"This dataset's cache takes {needed / 1e9:.1f} GB, and the storage disk has "
+                f"{free / 1e9:.1f} GB free. Lower image_size or clip_seconds, or free some space."
             )
-        work = partial(_decode_originals, self.folder / ORIGINALS, size)
+        work = partial(_decode_originals, self.folder / ORIGINALS, read)
         spans = zip(self.samples["offset"], self.samples["length"], strict=True)
         with atomic_write(path) as file:
-            for _, pixels in map_chunks(work, spans, chunk_size(size)):
-                file.write(pixels)
+            for _, decoded in map_chunks(work, spans, chunk_size(each)):
+                file.write(decoded)
 
 
-def _decode_originals(path: Path, size: int, spans: list[tuple[int, int]]) -> bytes:
+def _pixels(size: int, data: bytes) -> Pixels:
+    return decode(data, size)[0]
+
+
+def _decode_originals(
+    path: Path, read: Callable[[bytes], NDArray[Any]], spans: list[tuple[int, int]]
+) -> bytes:
     with path.open("rb") as file:
         file.seek(spans[0][0])
-        return b"".join(decode(file.read(length), size)[0].tobytes() for _, length in spans)
+        return b"".join(read(file.read(length)).tobytes() for _, length in spans)

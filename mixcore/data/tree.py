@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mixcore.errors import DataError
 from mixcore.storage import confine
 
-SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "_background_noise_")
 
 
 class Listing(NamedTuple):
@@ -43,6 +43,14 @@ class Tree:
             self._found += len(self._listings[folder].media)
             self._on_listed(self._found)
         return self._listings[folder]
+
+    def narrow(self, suffixes: Collection[str]) -> None:
+        """Count fewer kinds of file as samples, in the folders listed so far too."""
+        self.suffixes = suffixes
+        for folder, (folders, media, others) in self._listings.items():
+            if dropped := {name for name in media if not self._is_media(name)}:
+                kept = [name for name in media if name not in dropped]
+                self._listings[folder] = Listing(folders, kept, sorted([*others, *dropped]))
 
     def walk(self, folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, Listing]]:
         if (real := folder.resolve()) in above:
@@ -81,7 +89,7 @@ class Tree:
                         others.append(name)
                     elif entry.is_dir():
                         folders.append(folder / self._follow(entry))
-                    elif name[name.rfind(".") :].lower() in self.suffixes and entry.is_file():
+                    elif self._is_media(name) and entry.is_file():
                         media.append(self._follow(entry))
                     else:
                         others.append(name)
@@ -89,6 +97,9 @@ class Tree:
             message = f"The {self.title(folder)} cannot be read: {error.strerror}."
             raise DataError(message) from error
         return Listing(sorted(folders), sorted(media), sorted(others))
+
+    def _is_media(self, name: str) -> bool:
+        return name[name.rfind(".") :].lower() in self.suffixes
 
     def _follow(self, entry: os.DirEntry[str]) -> str:
         if entry.is_symlink():

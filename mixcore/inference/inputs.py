@@ -1,7 +1,7 @@
 """Whatever a user predicts from, as named files. Imports no torch."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from mixcore.data import sound
 from mixcore.data.decode import FORMATS, SUFFIXES
 from mixcore.errors import InvalidInput
 from mixcore.local_files import walk
@@ -24,8 +25,8 @@ class File(NamedTuple):
     read: Callable[[], bytes]
 
 
-def files(inputs: Inputs) -> Iterator[File]:
-    """A folder's images are named from it, and what has no name is named by its place."""
+def files(inputs: Inputs, suffixes: Collection[str] = SUFFIXES | sound.SUFFIXES) -> Iterator[File]:
+    """A folder's samples are named from it, and what has no name is named by its place."""
     several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
     for place, given in enumerate(inputs if several else [inputs]):  # type: ignore[arg-type]
         match given:
@@ -36,7 +37,7 @@ def files(inputs: Inputs) -> Iterator[File]:
                 yield File(_text(name), partial(_as_file, given))
             case str() | os.PathLike() if Path(given).is_dir():
                 # Among other inputs, two folders could hold the same names.
-                yield from _images_in(Path(given), Path(given) if several else Path())
+                yield from _samples_in(Path(given), Path(given) if several else Path(), suffixes)
             case str() | os.PathLike():
                 yield File(_text(given), Path(given).read_bytes)
             case _:
@@ -46,9 +47,9 @@ def files(inputs: Inputs) -> Iterator[File]:
                 )
 
 
-def _images_in(folder: Path, prefix: Path) -> Iterator[File]:
+def _samples_in(folder: Path, prefix: Path, suffixes: Collection[str]) -> Iterator[File]:
     for path in walk(folder):
-        if path.suffix.lower() in SUFFIXES or (not path.suffix and _is_image(path)):
+        if path.suffix.lower() in suffixes or (not path.suffix and _is_image(path)):
             yield File(_text(prefix / path.relative_to(folder)), path.read_bytes)
 
 

@@ -61,7 +61,7 @@ class Model(ABC):
 
     def stream(self, inputs: Inputs) -> Iterator[Prediction]:
         """The rows of `predict`, with one batch in memory at a time."""
-        return self.rows(files(inputs))
+        return self.rows(files(inputs, self.task.suffixes))
 
     def rows(self, files: Iterable[File]) -> Iterator[Prediction]:
         remaining = iter(files)

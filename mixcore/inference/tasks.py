@@ -1,5 +1,6 @@
 """What prediction does differently for each task: bytes to an input, and outputs to a row."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -7,19 +8,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from mixcore.data import decode, sound
 from mixcore.data.augment import Normalise
-from mixcore.data.decode import decode
+from mixcore.data.spectrogram import LogMel
 from mixcore.errors import StorageError
 from mixcore.models.file import ModelCard
-from mixcore.predictions import Prediction
+from mixcore.predictions import THRESHOLD, Prediction
 
 Array = NDArray[Any]
-
-THRESHOLD = 0.5
 
 
 class Classification:
     input_name, output_name = "pixels", "scores"
+    suffixes: Collection[str] = decode.SUFFIXES
+    """Of the files in a folder that are predicted."""
 
     def __init__(self, card: ModelCard) -> None:
         self.card, side = card, card.image_size
@@ -31,7 +33,7 @@ class Classification:
         )
 
     def read(self, data: bytes) -> Array:
-        return decode(data, self.card.image_size)[0]
+        return decode.decode(data, self.card.image_size)[0]
 
     def examples(self, count: int) -> Array:
         """Inputs to trace and check an export with."""
@@ -62,7 +64,40 @@ class Multilabel(Classification):
         return row
 
 
-TASKS = {"classification": Classification, "multilabel": Multilabel}
+class Speech(Classification):
+    input_name, suffixes = "wave", sound.SUFFIXES
+
+    def __init__(self, card: ModelCard) -> None:
+        super().__init__(card)
+        self.clip = clip = sound.Clip.of(card.spec)
+        self.size = max(self.size, clip.length)
+        self.preprocessing = (
+            f"int16 of shape (batch, {clip.length}): the mean of the channels at {clip.rate} Hz, "
+            "less its offset, centred in silence or cut to its loudest part, and scaled to a peak "
+            f"of 32767 by a gain of {sound.MAX_GAIN} at most. The graph makes the spectrogram."
+        )
+
+    def read(self, data: bytes) -> Array:
+        return sound.decode_sound(data, self.clip)
+
+    def examples(self, count: int) -> Array:
+        return np.random.default_rng(0).integers(-999, 999, (count, self.clip.length), np.int16)
+
+    def graph(self, network: nn.Module, device: torch.device) -> nn.Module:
+        pictures = LogMel(self.clip, self.card.image_size).to(device)
+        return nn.Sequential(pictures, super().graph(network, device))
+
+
+class SpeechMultilabel(Speech, Multilabel):
+    pass
+
+
+TASKS: dict[str, type[Classification]] = {
+    "classification": Classification,
+    "multilabel": Multilabel,
+    "speech": Speech,
+    "speech_multilabel": SpeechMultilabel,
+}
 
 
 def task_of(card: ModelCard) -> Classification:

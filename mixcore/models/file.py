@@ -20,7 +20,7 @@ class ModelCard(BaseModel):
 
     version: int = VERSION
     task: str = "classification"
-    """Or `multilabel`, whose scores are sigmoids."""
+    """Or `multilabel`, whose scores are sigmoids; `speech` or `speech_multilabel`."""
     model: str
     classes: list[str]
     image_size: int

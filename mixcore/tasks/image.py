@@ -15,7 +15,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from mixcore.data.augment import Normalise, augment
-from mixcore.data.feed import Feed
+from mixcore.data.decode import decode
+from mixcore.data.feed import Feed, Undecoded
+from mixcore.data.sound import Clip
 from mixcore.data.source import Split
 from mixcore.data.store import Rows, Store
 from mixcore.errors import TrainingError
@@ -30,12 +32,12 @@ from mixcore.models.file import ModelCard, read_card
 from mixcore.models.head import fit_head, start_at_priors
 from mixcore.models.stages import STAGES, early_stages
 from mixcore.models.transfer import classifier_of, load_matching
-from mixcore.recipe import FASTNETS, DataFacts, Devices, choose_model, resolve
+from mixcore.recipe import FASTNETS, Augmentation, DataFacts, Devices, choose_model, resolve
 from mixcore.seeds import Stream, generator
 from mixcore.spec import JobSpec
 from mixcore.tasks.objectives import MultiLabel, Objective, SingleLabel
 from mixcore.tasks.probes import Change, Probes
-from mixcore.tasks.task import Position, Scores
+from mixcore.tasks.task import Position, Scores, Shown
 from mixcore.training.ranks import Ranks
 
 CALIBRATION_SAMPLES = 1000
@@ -51,7 +53,7 @@ class ImageClassification:
     def __init__(self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None) -> None:
         self.store, self.ranks, self.init_from = store, ranks, init_from
         manifest, seed = store.manifest, spec.seed
-        self.objective: Objective = MultiLabel() if manifest.task == "multilabel" else SingleLabel()
+        self.objective: Objective = MultiLabel() if manifest.multilabel else SingleLabel()
         self.metrics, self.score = self.objective.metrics, self.objective.score
         self.rows = store.split(spec.val_fraction, spec.test_fraction)
         if spec.train_limit:
@@ -70,7 +72,8 @@ class ImageClassification:
             if architecture.name in FASTNETS and spec.image_size not in (None, size):
                 raise TrainingError(f"init_from was built for {size} px. Leave image_size out.")
             architecture = replace(architecture, inherited=True, size=size, width=width)
-        facts = DataFacts(len(self.rows["train"]), manifest.side, manifest.flippable)
+        clip = self._inherited_clip() or manifest.clip
+        facts = DataFacts(len(self.rows["train"]), manifest.side, manifest.flippable, clip)
         precision = ranks.best_precision() if spec.precision == "auto" else spec.precision
         devices = Devices(ranks.size, precision, gpu=ranks.device.type == "cuda")
         self.recipe = recipe = resolve(spec, architecture, facts, devices)
@@ -80,7 +83,7 @@ class ImageClassification:
         if recipe.pretrained:
             mean, std = registry.published_statistics(recipe.model)
         self.card = ModelCard(
-            task=manifest.task,
+            task="speech_multilabel" if clip and manifest.multilabel else manifest.task,
             model=recipe.model,
             classes=manifest.classes,
             image_size=recipe.image_size,
@@ -102,7 +105,20 @@ class ImageClassification:
 
     @cached_property
     def feed(self) -> Feed:
-        return Feed(self.store.pixels(self.recipe.image_size), self.ranks.device)
+        return Feed(self.cache(), self.ranks.device)
+
+    def cache(self) -> NDArray[Any]:
+        return self.store.pixels(self.recipe.image_size)
+
+    def decode(self, data: bytes) -> NDArray[Any]:
+        return decode(data, self.recipe.image_size)[0]
+
+    def pictures(self, rows: Rows) -> Tensor:
+        return self.feed.get(rows)
+
+    def to_augment(self, rows: Rows, rng: np.random.Generator) -> tuple[Tensor, Augmentation]:
+        """The pictures, and what is left to do to them."""
+        return self.pictures(rows), self.recipe.augment
 
     def build_model(self, initialise: bool) -> nn.Module:
         recipe = self.recipe
@@ -127,13 +143,12 @@ class ImageClassification:
         return model
 
     def batch(self, rows: Rows, at: Position, upcoming: Rows) -> ImageBatch:
-        recipe, key = self.recipe, (at.step, self.ranks.rank)
-        images = self.feed.get(rows)
+        rng = generator(self.recipe.seed, Stream.AUGMENT, at.step, self.ranks.rank)
+        images, settings = self.to_augment(rows, rng)
         self.feed.prefetch(upcoming)
         # An image is flipped in every other epoch, which wastes fewer views than a coin toss.
         flips = (self.flip_phases[rows] + at.epoch) % 2 == 1
-        rng = generator(recipe.seed, Stream.AUGMENT, *key)
-        x = augment(images, recipe.augment, flips, self._size(at), self.normalise, rng)
+        x = augment(images, settings, flips, self._size(at), self.normalise, rng)
         y = torch.from_numpy(self.labels[rows])
         x, target, hidden = self.mixer.prepare(x, y, self.plan(len(rows), at), STAGES)
         return (x, target, hidden) if hidden else (x, target)
@@ -141,7 +156,7 @@ class ImageClassification:
     def plan(self, samples: int, at: Position) -> Plan:
         """How this rank mixes its batch."""
         recipe, size = self.recipe, self._size(at)
-        if at.epoch >= recipe.epochs - recipe.mix_off_epochs:
+        if not recipe.mixes_in(at.epoch):
             return Plan(np.arange(samples), ())
         self.mixer.reseed(recipe.seed, at.step, self.ranks.rank)
         # Inside the model a sample can only meet those in its own pass, as the Learner cuts them.
@@ -175,6 +190,24 @@ class ImageClassification:
             outcomes.append(self.objective.outcomes(logits, upload(labels[part], x.device)))
         everyone = self.ranks.gather(outcomes, len(rows)).cpu().numpy()
         return self.objective.scores(everyone, labels[rows], self.store, rows)
+
+    def show(self, rows: Rows, at: Position, count: int) -> list[Shown]:
+        self.feed = Undecoded(self.store, self.decode)
+        x, target, *hidden = self.batch(rows, at, rows)
+        classes, smoothing = self.card.classes, self.recipe.label_smoothing
+        weights = ((target[:count] - smoothing / len(classes)) / (1 - smoothing)).numpy().round(4)
+        shown = [
+            Shown(picture, {classes[i]: round(float(row[i]), 4) for i in np.flatnonzero(row > 0)})
+            for picture, row in zip(self.normalise.undo(x[:count]).numpy(), weights, strict=True)
+        ]
+        # The pictures are what the model is given, so they cannot show mixing inside it.
+        for sample, share in zip(shown, hidden[0].shares.tolist() if hidden else (), strict=False):
+            sample.heading = f"at stage {hidden[0].place}:" if share else None
+        return shown
+
+    def _inherited_clip(self) -> Clip | None:
+        both = self.store.manifest.clip and self.earlier and self.earlier.spec.get("sample_rate")
+        return Clip.of(self.earlier.spec) if both and self.earlier else None
 
     def _model_name(self, spec: JobSpec, side: int) -> str:
         if not self.earlier:
@@ -213,7 +246,7 @@ class ImageClassification:
         return (first, (first + last) // 2, last)[min(5 * (at.step + 1) // at.steps, 2)]
 
     def plain(self, rows: Rows) -> Tensor:
-        return self.normalise(self.feed.get(rows))
+        return self.normalise(self.pictures(rows))
 
     def plain_batches(self, rows: Rows) -> Iterator[tuple[Rows, Tensor]]:
         size = math.ceil(self.recipe.batch_size / self.ranks.size / self.recipe.micro_batches)

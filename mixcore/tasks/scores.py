@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mixcore.data.decode import decode
 from mixcore.data.sheet import TILE, data_url, thumbnail
 from mixcore.data.store import Rows, Store
 from mixcore.evaluation import ClassScores, Confusion, Mistake, SplitReport, SplitTally
+from mixcore.predictions import THRESHOLD
 from mixcore.tasks.statistics import (
     Flags,
     Floats,
@@ -79,12 +79,10 @@ class SingleLabelScores:
 
 
 class MultiLabelScores:
-    """A class is predicted where its score reaches a half."""
-
     def __init__(self, outcomes: Floats, labels: NDArray[Any], store: Store, rows: Rows) -> None:
         self.store, self.rows, self.classes = store, rows, store.manifest.classes
         self.labels, self.scores = labels > 0, np.nan_to_num(outcomes[:, 1:])
-        self.predicted = self.scores >= 0.5
+        self.predicted = self.scores >= THRESHOLD
         self.ranking = Ranking(self.scores, self.labels)
         self.precisions = self.ranking.average_precisions(np.ones(len(rows), bool))
         self.bins = calibration(self.scores.ravel(), self.labels.ravel())
@@ -111,7 +109,9 @@ class MultiLabelScores:
         for scores, precision in zip(classes, self.precisions.tolist(), strict=True):
             scores.average_precision = precision if scores.samples else None
         errors = np.abs(self.scores - self.labels).max(1)
-        worst = np.argsort(-errors, kind="stable")[: min(MISTAKES, (errors > 0.5).sum())]
+        worst = np.argsort(-errors, kind="stable")[
+            : min(MISTAKES, (self.predicted != self.labels).any(1).sum())
+        ]
         said = [(self._spell(self.labels[i]), self._spell(self.predicted[i])) for i in worst]
         return SplitReport(
             samples=len(self.rows),
@@ -147,7 +147,7 @@ def _mistakes(
             label=label,
             predicted=predicted,
             confidence=confidence,
-            image=data_url(thumbnail(decode(store.original(row), size)[0]), "JPEG"),
+            image=data_url(thumbnail(store.picture(row, size)), "JPEG"),
         )
         for row, name, (label, predicted), confidence in zip(
             rows.tolist(), store.names(rows), said, confidences.tolist(), strict=True

@@ -5,9 +5,11 @@ from typing import Protocol, TypeVar
 
 from torch import Tensor, nn
 
+from mixcore.data.decode import Pixels
 from mixcore.data.source import Split
-from mixcore.data.store import Rows
+from mixcore.data.store import Rows, Store
 from mixcore.evaluation import SplitReport, SplitTally
+from mixcore.mixing.plan import Plan
 from mixcore.models.file import ModelCard
 from mixcore.recipe import Recipe
 
@@ -20,6 +22,15 @@ class Position:
     steps: int
     epoch: int
     """From 0."""
+
+
+@dataclass
+class Shown:
+    """One sample of a training batch, for a person."""
+
+    picture: Pixels
+    weights: dict[str, float]
+    heading: str | None = None
 
 
 class Scores(Protocol):
@@ -36,6 +47,7 @@ class Scores(Protocol):
 class Task(Protocol[Batch]):
     recipe: Recipe
     card: ModelCard
+    store: Store
     rows: dict[Split, Rows]
     metrics: tuple[str, ...]
     """What `loss` measures beside the loss."""
@@ -47,6 +59,12 @@ class Task(Protocol[Batch]):
 
     def batch(self, rows: Rows, at: Position, upcoming: Rows) -> Batch:
         """A function of the seed, the position and the rank. `upcoming` may be read ahead."""
+
+    def plan(self, samples: int, at: Position) -> Plan:
+        """How `batch` mixes so many samples."""
+
+    def show(self, rows: Rows, at: Position, count: int) -> list[Shown]:
+        """The first `count` samples of a batch. This builds no cache."""
 
     def loss(self, model: nn.Module, batch: Batch, part: slice) -> Tensor:
         """The mean loss over `part` of the batch, followed by the mean of each metric."""

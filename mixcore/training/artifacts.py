@@ -1,5 +1,6 @@
 """What a finished job leaves: its model, and the reports on it."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from mixcore.models.file import write_model
 from mixcore.storage import EVALUATION_FILE, MODEL_FILE, TALLY_FILE, atomic_write
 from mixcore.tasks.task import Scores, Task
 
-MISTAKES_FILE = "mistakes.png"
+MISTAKES_FILE, HELD_OUT_FILE = "mistakes.png", "held-out.json"
 
 
 def write_artifacts(
@@ -26,6 +27,7 @@ def write_artifacts(
     files = {
         EVALUATION_FILE: Evaluation(splits=reports).model_dump_json().encode(),
         TALLY_FILE: tally.model_dump_json().encode(),
+        HELD_OUT_FILE: json.dumps({it: task.store.names(task.rows[it]) for it in splits}).encode(),
     }
     if mistakes := next((report.mistakes for report in reports.values() if report.mistakes), None):
         files[MISTAKES_FILE] = to_bytes(draw_sheet([_tile(it) for it in mistakes]), "PNG")

@@ -7,7 +7,7 @@ from mixcore.data.store import Store
 from mixcore.records import MetricRow
 from mixcore.reports import Reporter
 from mixcore.spec import JobSpec
-from mixcore.tasks.image import ImageClassification
+from mixcore.tasks.catalogue import open_task
 from mixcore.training.loop import Trainer
 from mixcore.training.ranks import Ranks
 
@@ -29,5 +29,5 @@ def train(
     None, and a later call that is given the `checkpoints` (newest first) goes on from there.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    task = ImageClassification(spec, Store(dataset), ranks, init_from)
+    task = open_task(spec, Store(dataset), ranks, init_from)
     return Trainer(task, ranks, folder, report, should_stop, checkpoints).run()

@@ -6,7 +6,7 @@ from mixcore.data.augment import Normalise, augment, crop_all, crop_each, draw_b
 from mixcore.recipe import Augmentation
 
 CPU = torch.device("cpu")
-NOTHING = Augmentation(flip=False, shift=0, crop_scale=1, crop_ratio=1, erase=0)
+NOTHING = Augmentation(flip=False, shift=0, crop_scale=1, crop_ratio=1, erase=0, mask=0)
 
 
 def noise(rng, count, side):

@@ -60,7 +60,7 @@ def test_one_class_map_comes_from_train(tmp_path, top, load):
         ({"val/a": 1, "val/b": 1}, "no folder called train"),
         ({"train/a": 1, "val/a": 1, "valid/a": 1}, "Both .* look like the val split"),
         ({f"{s}/{c}": 1 for s in ("fit", "check") for c in "ab"}, "If they are splits, name them"),
-        ({f"{s}/{c}": 1 for s in ("train", "holdout") for c in "ab"}, "holdout both hold 'a'"),
+        ({f"{s}/{c}": 1 for s in ("train", "extra") for c in "ab"}, "extra both hold 'a'"),
         ({"train": 2, "test": 2}, "holds no class folders"),
         ({".": 3}, "holds no class folders"),
         ({}, "holds no class folders"),

@@ -147,7 +147,7 @@ def _conclude(tether: Tether, run: Callable[[], Ended]) -> None:
         ending = run()
     except Exception as error:
         outcome, reason = explain(error)
-        log.exception("%s", reason)
+        log.error("%s", reason, exc_info=not isinstance(error, MixcoreError))
         time.sleep(PEER_SECONDS if outcome == "fault" else 0)
         # A file's name need not be UTF-8, but JSON has to be.
         ending = Ended(outcome=outcome, error=reason.encode(errors="backslashreplace").decode())

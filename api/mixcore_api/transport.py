@@ -1,0 +1,21 @@
+"""Celery's filesystem transport, with messages that appear whole."""
+
+import json
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from kombu.transport import filesystem
+
+
+class Channel(filesystem.Channel):
+    def _put(self, queue: str, message: Any, **options: Any) -> None:
+        # kombu writes in place, and a reader that meets the empty file drops its connection.
+        partial = Path(self.data_folder_out, f"{time.monotonic_ns()}_{uuid.uuid4()}")
+        partial.write_text(json.dumps(message))
+        partial.rename(f"{partial}.{queue}.msg")
+
+
+class Transport(filesystem.Transport):
+    Channel = Channel

@@ -1,0 +1,30 @@
+"""What an import does with each file, which depends on what the files are."""
+
+from collections.abc import Callable
+from typing import Any, BinaryIO, Protocol
+
+from mixcore.data.census import Register
+from mixcore.data.decode import Pixels
+from mixcore.data.source import Progress, Source
+from mixcore.data.store import Manifest, Rows, Store
+
+
+class Medium(Protocol):
+    plural: str
+    formats: tuple[str, ...]
+    per_chunk: int
+    cache: str | None
+    """The name of a file that the import fills as it goes."""
+    open: Callable[[bytes], Any]
+    """Decodes a file, to prove that it can be. This and `pack` run in other processes."""
+    pack: Callable[[list[Any], list[bool]], Any]
+    """Sums up what `open` gave for a chunk, knowing which of its files are for training."""
+
+    def add(self, packed: Any, cache: BinaryIO | None) -> None: ...
+
+    def manifest(self, source: Source, register: Register) -> Manifest: ...
+
+    def copies(self, store: Store, progress: Progress) -> Rows:
+        """For each sample, the row that stands for all its copies."""
+
+    def picture(self, store: Store, row: int) -> Pixels: ...
