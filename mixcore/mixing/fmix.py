@@ -15,7 +15,7 @@ from torch import Tensor
 from mixcore.mixing.pairs import Pairs
 from mixcore.mixing.plan import Mix
 from mixcore.mixing.stencil import Stencil, overlay
-from mixcore.mixing.tensors import upload
+from mixcore.mixing.tensors import cells, upload
 
 AXES = 2
 DECAY = 3
@@ -44,42 +44,51 @@ class FMix(Mix):
     def masks(self) -> NDArray[np.bool_]:
         """True where the partner shows, which is where the noise is lowest."""
         noise = self._noise()
-        return noise < self._levels(self._sample() if self._large else noise)
+        return noise < self._levels(None if self._large else noise)
 
     def shares(self) -> NDArray[np.float64]:
         return np.array([np.count_nonzero(mask) for mask in self.masks]) / math.prod(self.size)
 
     def fit(self, x: Tensor, pairs: Pairs) -> Mix:
-        if x.is_cpu or not self._large:
-            return self
-        # The host would take longer over these masks than a GPU takes over the whole step.
+        # The host would take longer over large masks than a GPU takes over the whole step.
+        return self.stencil(x, pairs) if self._large and not x.is_cpu else self
+
+    def stencil(self, x: Tensor, pairs: Pairs) -> Stencil:
         down, across = (upload(_waves(length), x.device) for length in self.size)
         with torch.autocast("cuda", enabled=False):
             noise = down @ upload(self.spectra, x.device) @ across.T
-        mask = noise < upload(self._levels(self._sample()), x.device)
+        mask = noise < upload(self._levels(), x.device)
         return Stencil(mask, mask.flatten(1).mean(1, keepdim=True, dtype=torch.float32))
 
     def blend(self, x: Tensor, pairs: Pairs) -> Tensor:
         return overlay(upload(self.masks, x.device), x, pairs)
+
+    def edit(self, x: Tensor, source: Tensor, pairs: Pairs) -> None:
+        pixels, unmixed = cells(x, source)
+        for position, row, partner in pairs.walk(unmixed, np.copy):
+            np.copyto(pixels[row], partner, where=self.masks[position % len(self.masks)])
 
     @property
     def _large(self) -> bool:
         return len(self.lam) * math.prod(self.size) > RANKED_PIXELS
 
     def _noise(self, down: slice = slice(None), across: slice = slice(None)) -> Floats:
-        return _waves(self.size[0])[down] @ (self.spectra @ _waves(self.size[1])[across].T)
+        left, right = _waves(self.size[0])[down], _waves(self.size[1])[across].T.copy()
+        return np.asarray(left @ (self.spectra @ right))
 
     def _sample(self) -> Floats:
         strides = (max(length // SAMPLED_SIDE, 1) for length in self.size)
         return self._noise(*(slice(stride // 2, None, stride) for stride in strides))
 
-    def _levels(self, noise: Floats) -> Floats:
+    def _levels(self, noise: Floats | None = None) -> Floats:
         """For each draw, the value that `lam` of the noise reaches."""
+        if noise is None:
+            noise = self._sample() if self._large else self._noise()
         ranked = np.sort(noise.reshape(len(noise), -1))
         below = np.rint((1 - self.lam) * ranked.shape[1]).astype(np.int64)
         levels = ranked[np.arange(len(ranked)), np.minimum(below, ranked.shape[1] - 1)]
         levels[below == 0], levels[below == ranked.shape[1]] = -np.inf, np.inf
-        return levels.reshape(-1, 1, 1)
+        return np.reshape(levels, (-1, 1, 1))
 
 
 def _frequencies(length: int) -> NDArray[np.float64]:

@@ -14,6 +14,9 @@ from mixcore.errors import InvalidInput
 from mixcore.mixing.plan import Plan
 from mixcore.mixing.tensors import gather, upload
 
+PRODUCT_SAMPLES = 256
+"""A matrix product's arithmetic grows with the square of the batch."""
+
 
 class Hidden(NamedTuple):
     """Only `place` is a plain number, so one CUDA graph for each place serves every draw."""
@@ -31,8 +34,21 @@ class Hidden(NamedTuple):
         )
 
     def mix(self, values: Tensor) -> Tensor:
-        shares = self.shares.to(values.device, values.dtype).view(-1, *[1] * (values.ndim - 1))
-        return values.lerp(gather(values, self.partners.to(values.device)), shares)
+        partners, shares = self.partners.to(values.device), self.shares.to(values.device)
+        if not values.is_cpu and values.element_size() == 2 and len(values) <= PRODUCT_SAMPLES:
+            return mix_by_product(values, partners, shares)
+        column = shares.to(values.dtype).view(-1, *[1] * (values.ndim - 1))
+        return values.lerp(gather(values, partners), column)
+
+
+def mix_by_product(values: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
+    """Reads and writes the activations once in each direction, a quarter of what `lerp` needs."""
+    own = torch.eye(len(values), device=values.device)
+    weights = own.lerp(own.index_select(0, partners), shares[:, None]).to(values.dtype)
+    channels_last = values.ndim > 3 and values.stride(1) == 1
+    rows = values.movedim(1, -1) if channels_last else values
+    mixed = (weights @ rows.reshape(len(rows), -1)).view(rows.shape)
+    return mixed.movedim(-1, 1) if channels_last else mixed
 
 
 def split(plan: Plan, layers: int, device: torch.device) -> tuple[Plan, Hidden | None]:

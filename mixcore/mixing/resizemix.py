@@ -14,7 +14,7 @@ from torch import Tensor
 from mixcore.mixing.boxes import Boxes
 from mixcore.mixing.pairs import Indices, Pairs
 from mixcore.mixing.plan import Mix
-from mixcore.mixing.tensors import pick, upload
+from mixcore.mixing.tensors import cells, pick, upload
 
 AXES = 2
 SCALES = 0.1, 0.8
@@ -47,6 +47,15 @@ class ResizeMix(Mix):
         pixels = rows[:, :, None] + columns[:, None]
         inside = (pixels >= 0).view(len(pixels), *[1] * (x.ndim - 3), height, width)
         return torch.where(inside, pick(x, pixels.clamp_(min=0)), pairs.own(x))
+
+    def edit(self, x: Tensor, source: Tensor, pairs: Pairs) -> None:
+        pixels, unmixed = cells(x, source)
+        regions, rows, columns = self.boxes.regions(), self._lines(0), self._lines(1)
+        for position, row, partner in pairs.walk(unmixed, np.copy):
+            box = position % len(regions)
+            down, across = regions[box]
+            shrunk = partner.take(rows[box, down], -2).take(columns[box, across], -1)
+            pixels[row, ..., down, across] = shrunk
 
     def _lines(self, axis: int) -> Indices:
         """For each box, the partner's line nearest to each line of the image, or -1 outside."""

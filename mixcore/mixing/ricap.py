@@ -5,6 +5,7 @@ arXiv 1811.09030.
 """
 
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from mixcore.mixing.pairs import Indices, Pairs
 from mixcore.mixing.plan import Mix
-from mixcore.mixing.tensors import pick, upload
+from mixcore.mixing.tensors import cells, duplicate, pick, upload
 
 AXES = 2
 FAR = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
@@ -56,3 +57,13 @@ class Ricap(Mix):
         upper, lower, limit = table[:, None].split([width, width, 1], 2)
         rows = torch.arange(0, height * width, width, device=x.device)[:, None]
         return pick(x, torch.where(rows < limit, upper, lower).add_(rows))
+
+    def edit(self, x: Tensor, source: Tensor, pairs: Pairs) -> None:
+        pixels, unmixed = cells(x, duplicate(x) if source is x else source)
+        crops = np.concatenate([self.corners, self.sides, self.origins], 2).tolist()
+        samples = np.stack([pairs.sources(hops) for hops in range(4)], 1).tolist()
+        for shown, quarters in zip(samples, cycle(crops)):
+            for sample, (top, left, height, width, y0, x0) in zip(shown, quarters, strict=True):
+                if height and width:
+                    crop = unmixed[sample, ..., y0 : y0 + height, x0 : x0 + width]
+                    pixels[shown[0], ..., top : top + height, left : left + width] = crop

@@ -5,7 +5,7 @@ Regularization", arXiv 2006.01791.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 import torch
@@ -67,10 +67,16 @@ def peaks(x: Tensor) -> Tensor:
     (down, across), left, right, points = _filters(x.shape[-2], x.shape[-1], x.device)
     sampled = x.detach()[..., down, across]
     with torch.autocast("cpu" if x.is_cpu else "cuda", enabled=False):
-        grey = sampled.reshape(len(x), -1, *sampled.shape[-2:]).sum(1, dtype=torch.float32)
+        grey = _brightness(sampled.reshape(len(x), -1, *sampled.shape[-2:]))
         centre, surround = (grey @ right).chunk(2, 2)
         contrast = left @ torch.cat([centre, surround], 1)
     return points.index_select(0, contrast.abs_().flatten(1).argmax(1))
+
+
+def _brightness(images: Tensor) -> Tensor:
+    if images.is_cpu:  # Its `sum` is several times slower over a few interleaved channels.
+        return reduce(torch.add, images.float().unbind(1))
+    return images.sum(1, dtype=torch.float32)
 
 
 @lru_cache

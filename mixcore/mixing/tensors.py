@@ -66,6 +66,14 @@ def bits(x: Tensor) -> NDArray[Any]:
     return x.view(_INTEGERS[x.element_size()]).numpy()
 
 
+def cells(*batches: Tensor) -> list[NDArray[Any]]:
+    """`bits`, with each pixel of channels-last batches as one element that numpy moves whole."""
+    if any(x.ndim != 4 or x.stride(1) != 1 or not x.numel() for x in batches):
+        return [bits(x) for x in batches]
+    pixel = f"V{batches[0].shape[1] * batches[0].element_size()}"
+    return [bits(x.movedim(1, -1)).view(pixel)[..., 0] for x in batches]
+
+
 def can_overwrite(x: Tensor) -> bool:
     """False if autograd needs the values, or if they share memory, as after `expand`."""
     repeats = any(step == 0 and size > 1 for step, size in zip(x.stride(), x.shape, strict=True))
