@@ -16,11 +16,14 @@ CPU_ROWS = {
     "loop": "loop",  # After the mixer's row, since it changes how this process allocates.
     "predict": "predict",
     "importing": "importing",
+    "methods": "methods",
+    "speech": "speech",
     "startup": "startup",
     "history": "history",
     "growth": "growth",
 }
 GPU_ROWS = dict.fromkeys(("gpu_same32", "gpu_loop", "gpu_cifar94", "scaling"), "gpu")
+GPU_ROWS["gpu_methods"] = "methods"
 
 
 def main() -> None:
@@ -33,6 +36,7 @@ def main() -> None:
     parser.add_argument("--airbench", type=Path, help="airbench94_muon.py")
     parser.add_argument("--cifar", type=Path, help="CIFAR-10 as class folders in train and test")
     parser.add_argument("--flowers", type=Path, help="TensorFlow's flower_photos, all 3,670")
+    parser.add_argument("--sounds", type=Path, help="spoken digits in train and test folders")
     given = parser.parse_args()
     if unknown := set(given.rows) - set(modules):
         parser.error(f"unknown rows: {', '.join(unknown)}")

@@ -8,7 +8,7 @@ from typing import Any
 from mixcore.methods import METHODS, default_prob, resolve_alpha
 from mixcore.spec import JobSpec
 
-MIXING = ("mix_method", "alpha", "prob", "mix_mode", "mix_off_epochs")
+MIXING = ("mix_method", "alpha", "prob", "mix_mode", "mix_after_epochs", "mix_off_epochs")
 _IGNORED = {"name", "tags", "priority", "checkpoint_every_steps", "dataset", "dataset_id"}
 _RELEASE = version("mixcore")
 
