@@ -13,6 +13,8 @@ class ClassScores(Record):
     recall: float | None
     """Null for a class with no samples."""
     average_precision: float | None = None
+    average_precision50: float | None = None
+    """For detection: at IoU 0.5, where `average_precision` is the mean from 0.5 to 0.95."""
 
 
 class Confusion(Record):
@@ -32,6 +34,10 @@ class Mistake(Record):
     label: str
     predicted: str
     confidence: float
+    spurious: int | None = None
+    """For detection: predicted boxes that match no true one."""
+    missed: int | None = None
+    """For detection: true boxes that were not found."""
     image: str
     """A thumbnail, as a `data:` URL."""
 
@@ -49,7 +55,7 @@ class SplitReport(Record):
     calibration_error: float | None = None
     calibration: list[CalibrationBin] = []
     mistakes: list[Mistake] = []
-    """The most confident first."""
+    """The most confident first or, for detection, the images with the most."""
 
 
 class Evaluation(Record):
@@ -86,7 +92,8 @@ class Preview(Record):
     image: str
     """A PNG of the batch's first samples, as a `data:` URL."""
     weights: list[dict[str, float]]
-    """For each of those samples, the weight of each label in its target, before smoothing."""
+    """For each of those samples, the weight of each label in its target, before smoothing.
+    For detection, the sum of the weights of its boxes."""
 
     def png(self) -> bytes:
         return _content(self.image)

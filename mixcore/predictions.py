@@ -1,13 +1,29 @@
 """What a model says about a file, through the library and over HTTP alike. Imports no torch."""
 
+from typing import TYPE_CHECKING
+
 from pydantic import Field
 
 from mixcore.records import Record
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from mixcore.inference.inputs import Input
 
 THRESHOLD = 0.5
 """The score from which a multi-label model's class counts as present."""
 ONNX_FILE = "model.onnx"
 """The artifact that is made when it is first asked for."""
+MIN_SCORE = 0.5
+"""The score from which a box is drawn, listed in CSV, or counted in a report."""
+
+
+class Box(Record):
+    label: str
+    score: float
+    box: tuple[float, float, float, float]
+    """Left, top, right and bottom, in pixels of the upright image as it was given."""
 
 
 class Prediction(Record):
@@ -18,8 +34,20 @@ class Prediction(Record):
     """From a multi-label model: each class that scores at least 0.5, the likeliest first."""
     scores: dict[str, float] = Field(default_factory=dict)
     """The probability of each class, in the model's order."""
+    boxes: list[Box] | None = Field(None, exclude_if=lambda boxes: boxes is None)
+    """From a detector: all the boxes that mAP would count, the best first. `label` is then that
+    of the best, and `scores` has each class's best."""
     error: str | None = Field(None, exclude_if=lambda error: error is None)
     """Why the file could not be read."""
+
+    def sure_boxes(self, min_score: float = MIN_SCORE) -> list[Box]:
+        return [box for box in self.boxes or () if box.score >= min_score]
+
+    def draw(self, image: "Input", min_score: float = MIN_SCORE) -> "Image":
+        """`image`, which this row is about, with its boxes."""
+        from mixcore.inference.drawing import draw  # The API needs no Pillow.
+
+        return draw(self, image, min_score)
 
     @classmethod
     def unreadable(cls, file: str, error: Exception) -> "Prediction":

@@ -106,6 +106,24 @@ class Duplicates(Record):
     """Up to 100: first those across splits, then those with conflicting labels."""
 
 
+class BoxReport(Record):
+    counts: dict[str, dict[str, int]]
+    """Boxes by split, then by class."""
+    crowds: int
+    """Those of them that are a crowd or marked difficult, which training and scoring ignore."""
+    images_without: int
+    """Samples that have no box."""
+    no_area: int
+    """Boxes that were left out because they have no width or no height."""
+    no_area_names: list[str]
+    outside: int
+    """Boxes that were left out because they lie wholly outside their image."""
+    outside_names: list[str]
+    clipped: int
+    """Boxes that were cut at their image's border."""
+    clipped_names: list[str]
+
+
 class ImportReport(Record):
     counts: dict[str, dict[str, int]]
     """Samples by split, then by class."""
@@ -116,13 +134,15 @@ class ImportReport(Record):
     unreadable: dict[str, str]
     """Each image that was left out, with the reason."""
     missing: int = 0
-    """Rows of a label file whose image was not found."""
+    """Rows of a label file, or annotations, whose image was not found."""
     missing_names: list[str] = []
     unlabelled: int = 0
     """Images that were left out because nothing gives their label."""
     unlabelled_names: list[str] = []
     duplicates: Duplicates | None = None
     """Null for a dataset that was imported before they were looked for."""
+    boxes: BoxReport | None = None
+    """For detection."""
     notes: list[str] = []
     """What the import decided, such as which column holds the labels."""
 

@@ -6,9 +6,10 @@ from sqlalchemy.orm import Session
 from mixcore.errors import suggest
 from mixcore.records import Model
 from mixcore.spec import JobSpec
+from mixcore.tasks.detection.refusals import refusal
 from mixcore_api.database import Transaction
 from mixcore_api.refusals import Invalid
-from mixcore_api.tables import ModelRow
+from mixcore_api.tables import DatasetRow, ModelRow
 
 
 def store(tx: Transaction, models: list[Model]) -> None:
@@ -24,6 +25,21 @@ def search(session: Session, text: str = "") -> list[Model]:
 
 
 def check(session: Session, spec: JobSpec) -> None:
+    _check_model(session, spec)
+    if _task_of(session, spec) == "detection" and (refused := refusal(spec)):
+        raise Invalid(*refused)
+
+
+def _task_of(session: Session, spec: JobSpec) -> object:
+    """None until the import is done. A job that was queued before then is refused as it starts."""
+    imports = select(DatasetRow).where(DatasetRow.name == spec.dataset)
+    if spec.dataset_id:
+        imports = imports.where(DatasetRow.id == spec.dataset_id)
+    dataset = session.scalar(imports.order_by(DatasetRow.number.desc()).limit(1))
+    return dataset.contents.get("task") if dataset else None
+
+
+def _check_model(session: Session, spec: JobSpec) -> None:
     """Refuse a model that no worker can build. Until one has said what it can, any name passes."""
     if spec.model == "auto":
         return

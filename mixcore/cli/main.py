@@ -78,6 +78,12 @@ def predict(
         Path | None, typer.Option("--output", "-o", dir_okay=False, help="[default: print it]")
     ] = None,
     device: Annotated[str | None, typer.Option(help="Such as cuda. [default: cpu]")] = None,
+    draw: Annotated[
+        Path | None, typer.Option(file_okay=False, help="Save images with their boxes here.")
+    ] = None,
+    min_score: Annotated[
+        float | None, typer.Option(min=0, max=1, help="The lowest score of a box. [default: 0.5]")
+    ] = None,
 ) -> None:
     """Label every image in a folder, as CSV.
 
@@ -85,7 +91,7 @@ def predict(
     """
     from mixcore.cli.predict import run_predict
 
-    run_predict(folder, model, job, device, output)
+    run_predict(folder, model, job, device, output, draw, min_score)
 
 
 @app.command()

@@ -3,17 +3,19 @@
 import csv
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from io import TextIOWrapper
 from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
 import mixcore
+from mixcore.cli import boxes
 from mixcore.client import Client
 from mixcore.errors import DataError, InvalidInput
-from mixcore.predictions import ONNX_FILE, Prediction
+from mixcore.predictions import MIN_SCORE, ONNX_FILE, Prediction
 from mixcore.storage import MODEL_FILE, atomic_write
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -21,16 +23,22 @@ _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
 
 def run_predict(
-    path: Path, model: Path | None, job: str | None, device: str | None, output: Path | None
+    path: Path,
+    model: Path | None,
+    job: str | None,
+    device: str | None,
+    output: Path | None,
+    draw: Path | None = None,
+    min_score: float | None = None,
 ) -> None:
     source = _choose(model, job)
     if isinstance(source, Path):
-        _write(mixcore.load(source, device or "cpu").stream(path), path, output)
+        _write(mixcore.load(source, device or "cpu").stream(path), path, output, draw, min_score)
     elif device:
         raise InvalidInput("The service predicts on its CPU. --device goes with --model.")
     else:
         with Client() as client:
-            _write(client.stream_predictions(source, path), path, output)
+            _write(client.stream_predictions(source, path), path, output, draw, min_score)
 
 
 def run_export(model: Path | None, job: str | None, output: Path) -> None:
@@ -65,7 +73,13 @@ def _choose(model: Path | None, job: str | None) -> Path | str:
     return newest.id
 
 
-def _write(rows: Iterator[Prediction], path: Path, output: Path | None) -> None:
+def _write(
+    rows: Iterator[Prediction],
+    path: Path,
+    output: Path | None,
+    draw: Path | None,
+    min_score: float | None,
+) -> None:
     # The first answer tells the classes, and so the columns.
     head = []
     for row in rows:
@@ -75,8 +89,17 @@ def _write(rows: Iterator[Prediction], path: Path, output: Path | None) -> None:
     else:
         why = f" that can be read. {head[0].file}: {head[0].error}" if head else ""
         raise DataError(f"{path} has no images or sounds{why.rstrip('.')}.")
+    rows, example = chain(head, rows), head[-1]
+    if example.boxes is not None:
+        least = MIN_SCORE if min_score is None else min_score
+        columns, lines = boxes.COLUMNS, partial(boxes.box_lines, min_score=least)
+        rows = boxes.drawn(rows, path, draw, least) if draw else rows
+    elif draw or min_score is not None:
+        raise InvalidInput("--draw and --min-score are for a detector, and this is a classifier.")
+    else:
+        columns, lines = _label_columns(example), partial(_label_lines, example=example)
     with _opened(output) as out:
-        count, unreadable = _write_csv(out, chain(head, rows), head[-1])
+        count, unreadable = _write_csv(out, rows, columns, lines)
     for row in unreadable[:10]:
         _note(f"Cannot read {row.file}: {row.error}")
     left = f" {len(unreadable)} could not be read: see the error column." if unreadable else ""
@@ -84,22 +107,33 @@ def _write(rows: Iterator[Prediction], path: Path, output: Path | None) -> None:
 
 
 def _write_csv(
-    out: TextIO, rows: Iterable[Prediction], example: Prediction
+    out: TextIO,
+    rows: Iterable[Prediction],
+    columns: list[str],
+    lines: Callable[[Prediction], list[list[str]]],
 ) -> tuple[int, list[Prediction]]:
     """Returns the number of rows, and those with an error."""
     writer, count, unreadable = csv.writer(out), 0, []
-    labels = ["labels"] if example.labels is not None else []
-    scores = [f"score:{label}" for label in example.scores]
-    writer.writerow(["file", "label", *labels, "confidence", "error", *scores])
+    writer.writerow(columns)
     for row in rows:
-        texts = [row.file, row.label or "", *(";".join(row.labels or ()) for _ in labels)]
-        numbers = [f"{row.scores[label]:.6f}" if row.scores else "" for label in example.scores]
-        confidence = f"{max(row.scores.values()):.6f}" if row.scores else ""
-        writer.writerow([*map(_inert, texts), confidence, _inert(row.error or ""), *numbers])
+        writer.writerows(map(_inert, line) for line in lines(row))
         count += 1
         if row.error:
             unreadable.append(row)
     return count, unreadable
+
+
+def _label_columns(example: Prediction) -> list[str]:
+    labels = ["labels"] if example.labels is not None else []
+    scores = [f"score:{label}" for label in example.scores]
+    return ["file", "label", *labels, "confidence", "error", *scores]
+
+
+def _label_lines(row: Prediction, example: Prediction) -> list[list[str]]:
+    labels = [";".join(row.labels or ())] if example.labels is not None else []
+    scores = [f"{row.scores[label]:.6f}" if row.scores else "" for label in example.scores]
+    confidence = f"{max(row.scores.values()):.6f}" if row.scores else ""
+    return [[row.file, row.label or "", *labels, confidence, row.error or "", *scores]]
 
 
 def _inert(text: str) -> str:

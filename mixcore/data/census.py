@@ -46,11 +46,13 @@ class Register:
                 counts[split] = dict(zip(self.classes, totals[:-1].tolist(), strict=True))
         return {str(split): row for split, row in counts.items()}
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, details: NDArray[np.uint64] | int = 0) -> str:
+        """`details` is a hash of whatever else each sample is labelled with."""
         names = (sorted(self.classes[place] for place in places) for places in self.label_sets)
         labels = np.array([digest(json.dumps(each).encode()) for each in names], np.uint64)
         records = self.records
-        facts = np.stack([records["hash"], labels[records["label"]], records["split"], self.groups])
+        labelled = labels[records["label"]] ^ details
+        facts = np.stack([records["hash"], labelled, records["split"], self.groups])
         return sha256(facts[:, np.lexsort(facts)].astype("<u8").tobytes()).hexdigest()
 
     def kin(self, copy_of: Rows) -> NDArray[np.uint64]:
@@ -90,7 +92,7 @@ class Census:
         self.groups.append(np.array(groups, np.uint64))
         return kept
 
-    def finish(self, plural: str, formats: Sequence[str]) -> Register:
+    def finish(self, plural: str, formats: Sequence[str], one_will_do: bool = False) -> Register:
         """`plural` is what the files are called."""
         records = np.concatenate(self.records)
         bad, good = len(self.unreadable), len(records)
@@ -103,10 +105,11 @@ class Census:
         in_train = np.unique(records["label"][records["split"] == SPLITS.index("train")])
         trained = sorted({place for label in in_train for place in sets[label]})
         classes = [self.classes[place] for place in trained]
-        if len(classes) < 2:
+        if len(classes) < (1 if one_will_do else 2):
             found = f"only {classes[0]!r} has any" if classes else "there are none"
+            needed = "with boxes" if one_will_do else "of at least two classes"
             raise DataError(
-                f"Training needs {plural} of at least two classes, but {found}. The formats that "
+                f"Training needs {plural} {needed}, but {found}. The formats that "
                 f"are read: {', '.join(formats)}."
             )
         index = {place: new for new, place in enumerate(trained)}

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mixcore.data import sound
+from mixcore.data.boxes.medium import BoxedImages, box_digests, describe_boxes, write_boxes
 from mixcore.data.builtin import read_builtin
 from mixcore.data.census import Census, Records, digest
 from mixcore.data.decode import longer_side
@@ -61,23 +62,27 @@ def import_dataset(
 def _write_store(source: Source, folder: Path, progress: Progress) -> dict[str, Any]:
     census = Census(source.classes, source.multilabel)
     medium = _copy_files(source, census, folder, progress)
-    register = census.finish(medium.plural, medium.formats)
+    register = census.finish(medium.plural, medium.formats, one_will_do=bool(source.annotations))
     manifest = medium.manifest(source, register)
     _write(folder / SAMPLES, register.records.tobytes())
     _write(folder / MANIFEST, manifest.model_dump_json().encode())
     if source.multilabel:
         _write(folder / LABEL_SETS, json.dumps(register.label_sets).encode())
     store = Store(folder)
+    if source.annotations:
+        write_boxes(store, source.annotations)
     copy_of = medium.copies(store, progress)
     _write(folder / KIN, register.kin(copy_of).astype("<u8").tobytes())
     _write(folder / CONTACT_SHEET, contact_sheet(register, partial(medium.picture, store)))
     report = describe(source, register, census.unreadable, copy_of, folder)
+    if source.annotations:
+        report.boxes = describe_boxes(store, source.annotations)
     sizes = np.bincount(register.records["split"]).tolist()
     return {
         "task": manifest.task,
         "classes": register.classes,
         "splits": {split: size for split, size in zip(SPLITS, sizes, strict=False) if size},
-        "fingerprint": register.fingerprint(),
+        "fingerprint": register.fingerprint(box_digests(store) if source.annotations else 0),
         "report": report.model_dump(),
     }
 
@@ -90,7 +95,7 @@ def _write(path: Path, data: bytes) -> None:
 def _copy_files(source: Source, census: Census, folder: Path, progress: Progress) -> Medium:
     stream = iter(source.samples)
     first = list(islice(stream, 32))
-    medium, length = _medium_of(first)
+    medium, length = _medium_of(first, BoxedImages if source.annotations else Images)
     read, done = partial(_read_chunk, medium.open, medium.pack), 0
     per_chunk = min(medium.per_chunk, CHUNK_BYTES // length + 1)
     with (
@@ -108,7 +113,7 @@ def _copy_files(source: Source, census: Census, folder: Path, progress: Progress
     return medium
 
 
-def _medium_of(samples: Iterable[Sample]) -> tuple[Medium, int]:
+def _medium_of(samples: Iterable[Sample], images: type[Images]) -> tuple[Medium, int]:
     """What most of `samples` are, and the median length of a file."""
     sides, lengths, sounds = [], [], 0
     for sample in samples:
@@ -121,7 +126,7 @@ def _medium_of(samples: Iterable[Sample]) -> tuple[Medium, int]:
                     sound.read(data)
                 )
     medium: Medium = (
-        Sounds() if sounds > len(sides) else Images(statistics.median_low(sides or [0]))
+        Sounds() if sounds > len(sides) else images(statistics.median_low(sides or [0]))
     )
     return medium, max(1, statistics.median_low(lengths or [1]))
 

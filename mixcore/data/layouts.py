@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from mixcore.data import decode, sound, tables
 from mixcore.data.archives import is_archive, unpack
+from mixcore.data.boxes.formats import read_boxes, read_coco_file
 from mixcore.data.folders import ClassFolders
 from mixcore.data.idx import find_idx, read_idx
 from mixcore.data.label_files import NotLabelFile, read_label_files
@@ -74,7 +75,8 @@ def open_source(path: Path, scratch: Path, request: Request) -> Iterator[Source]
         raise DataError(f"{name} is not a folder, a zip, a tar, a parquet file or a label file.")
     else:
         tree = _around(path, head, request)
-        yield read_label_files(tree, [path], request.columns, request.progress)
+        boxes = path.suffix.lower() == ".json" and read_coco_file(tree, path, request.progress)
+        yield boxes or read_label_files(tree, [path], request.columns, request.progress)
 
 
 def _sample_suffixes(tree: Tree) -> Collection[str]:
@@ -115,6 +117,9 @@ def _read_parquet(files: dict[str, Path], request: Request) -> Source:
 
 
 def _read_tree(tree: Tree, request: Request) -> Source:
+    asked = request.columns != Columns()
+    if not asked and (boxes := read_boxes(tree, lambda: _has_classes(tree), request.progress)):
+        return boxes
     try:
         folders = ClassFolders(tree)
     except DataError as error:
@@ -125,7 +130,6 @@ def _read_tree(tree: Tree, request: Request) -> Source:
             raise DataError(f"{refusal} {error}") from refusal
         raise DataError(f"{error}{_unread(tree)}") from None
     classes = {label for split, label in folders.places.values() if split == "train"}
-    asked = request.columns != Columns()
     if not asked and (listed := read_split_lists(folders)):
         return listed
     splits = all(map(split_named, classes)) and any(name.lower() in SPLIT_WORDS for name in classes)
@@ -149,6 +153,17 @@ def _read_tree(tree: Tree, request: Request) -> Source:
     if idx := find_idx(tree, tree.top):
         return read_idx(idx)
     return _better_labelled(folders, request) or folders.source
+
+
+def _has_classes(tree: Tree) -> bool:
+    """Whether it could be imported as a dataset without boxes."""
+    with suppress(DataError):
+        names = {label for _, label in ClassFolders(tree).places.values()}
+        stores = {name for name in names if CONTAINER.fullmatch(name) or split_named(name)}
+        if len(names) > 1 and names - stores:
+            return True
+    shards = tree.near_top(lambda name: name.endswith(".parquet"))
+    return bool(shards or _label_files(tree) or find_idx(tree))
 
 
 def _read_described(tree: Tree, request: Request) -> Source | None:

@@ -50,6 +50,19 @@ class Listed:
 
 
 @dataclass
+class Annotations:
+    """A detection dataset's boxes."""
+
+    places: dict[str, int]
+    """The label that each class has in them."""
+    images: dict[str, tuple[tuple[int, int], NDArray[Any]]] = field(default_factory=dict)
+    """The size and the boxes of each sample, by its name."""
+    empty: Listed = field(default_factory=Listed)
+    outside: Listed = field(default_factory=Listed)
+    clipped: Listed = field(default_factory=Listed)
+
+
+@dataclass
 class Source:
     classes: Sequence[str]
     """In the order of their indices. Those with no training sample are dropped."""
@@ -58,6 +71,7 @@ class Source:
     """Whether mirroring an image is known to keep its label."""
     total: int = 0
     multilabel: bool = False
+    annotations: Annotations | None = None
     skipped: Listed = field(default_factory=Listed)
     missing: Listed = field(default_factory=Listed)
     unlabelled: Listed = field(default_factory=Listed)

@@ -5,7 +5,9 @@ samples.bin       one SAMPLE record for each image
 originals.bin     the image files, unchanged, one after another
 names.jsonl       what each was called
 kin.bin           a key for each, shared by copies and by a group's members (not in format 1)
-label-sets.json   multi-label only: the lists of classes that a record's label indexes
+label-sets.json   multi-label and detection: the lists of classes that a record's label indexes
+boxes.bin         detection only: every box, image by image
+extents.bin       detection only: each image's size and number of boxes
 pixels-224.bin    a cache: every image as 224 x 224 x 3 bytes
 waves-R-N.bin     a cache: every sound as N int16 values at R Hz
 """
@@ -25,6 +27,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy import sparse
 
+from mixcore.data.boxes.table import BoxTable
 from mixcore.data.decode import Pixels, decode
 from mixcore.data.holdout import hold_out, hold_out_format_1
 from mixcore.data.sound import Clip, Wave, decode_sound
@@ -45,7 +48,7 @@ Rows = NDArray[np.intp]
 
 class Manifest(BaseModel):
     version: int = VERSION
-    task: Literal["classification", "multilabel", "speech"] = "classification"
+    task: Literal["classification", "multilabel", "speech", "detection"] = "classification"
     multilabel: bool = False
     classes: list[str]
     side: int
@@ -103,6 +106,10 @@ class Store:
             return labels
         table: NDArray[np.bool_] = self._label_sets.astype(bool)[labels, :-1].toarray()
         return table
+
+    @cached_property
+    def boxes(self) -> BoxTable:
+        return BoxTable(self.folder)
 
     def kin(self) -> NDArray[np.uint64]:
         """A key for each sample, shared by its copies and its group."""

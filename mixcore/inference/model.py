@@ -6,19 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
 from pydantic import ValidationError
 from safetensors.torch import load_file
 from torch import nn
 
 from mixcore.errors import InvalidInput, StorageError, TrainingError
+from mixcore.inference.catalogue import task_of
 from mixcore.inference.inputs import File, Inputs, files
 from mixcore.inference.onnx_file import open_onnx, write_onnx
 from mixcore.inference.packing import packed
-from mixcore.inference.tasks import Array, task_of
-from mixcore.models import registry
+from mixcore.inference.tasks import Array, Classification
 from mixcore.models.file import ModelCard, read_card
 from mixcore.predictions import Prediction
 from mixcore.processes import cores
@@ -70,14 +70,15 @@ class Model(ABC):
             while batch := list(islice(remaining, self.batch_size)):
                 read = list((pool.map if len(batch) > 1 else map)(self._read, batch))
                 decoded = [it for it in read if not isinstance(it, Prediction)]
-                outputs = iter(self.run(np.stack(decoded)) if decoded else ())
+                outputs = iter(self.run(self.task.batch(decoded)) if decoded else ())
                 for file, it in zip(batch, read, strict=True):
                     if isinstance(it, Prediction):
                         yield it
                     else:
-                        yield self.task.row(file.name, next(outputs))
+                        yield self.task.row(file.name, next(outputs), it)
 
-    def _read(self, file: File) -> Array | Prediction:
+    def _read(self, file: File) -> Any:
+        """The decoded input, or else the row that says why there is none."""
         try:
             return self.task.read(file.read())
         except Exception as error:  # Decoders raise many types on damaged files.
@@ -88,7 +89,7 @@ class TorchModel(Model):
     def __init__(self, path: Path, device: torch.device) -> None:
         super().__init__(read_card(path))
         self.device = device
-        self.network = _network(path, self.card)
+        self.network = _network(path, self.task)
         """From a normalised batch to logits."""
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         quickest = packed(self.network) if device.type == "cpu" else self.network
@@ -118,7 +119,8 @@ class OnnxModel(Model):
         raise InvalidInput("This model is ONNX already. Export from its model.safetensors.")
 
 
-def _network(path: Path, card: ModelCard) -> nn.Module:
+def _network(path: Path, task: Classification) -> nn.Module:
+    card = task.card
     shape = {name: card.spec[name] for name in ("width", "dropout") if name in card.spec}
     size = card.image_size
     try:
@@ -126,7 +128,7 @@ def _network(path: Path, card: ModelCard) -> nn.Module:
         # spec is left out: it may come from another release, and does not shape the network.
         spec = JobSpec(dataset="any", model=card.model, image_size=size, start_size=size, **shape)
         with torch.random.fork_rng(devices=[]):
-            network = registry.build(Recipe.model_construct(**dict(spec)), len(card.classes), False)
+            network = task.network(Recipe.model_construct(**dict(spec)))
         network.load_state_dict(load_file(path))
     except (ValidationError, TrainingError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:300]

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from mixcore.data import decode, sound
 from mixcore.data.augment import Normalise
 from mixcore.data.spectrogram import LogMel
-from mixcore.errors import StorageError
+from mixcore.models import registry
 from mixcore.models.file import ModelCard
 from mixcore.predictions import THRESHOLD, Prediction
+from mixcore.recipe import Recipe
 
 Array = NDArray[Any]
 
@@ -32,8 +33,14 @@ class Classification:
             "to that square with Pillow's bicubic filter and no crop. The graph normalises it."
         )
 
-    def read(self, data: bytes) -> Array:
+    def network(self, recipe: Recipe) -> nn.Module:
+        return registry.build(recipe, len(self.card.classes), False)
+
+    def read(self, data: bytes) -> Any:
         return decode.decode(data, self.card.image_size)[0]
+
+    def batch(self, inputs: list[Any]) -> Array:
+        return np.stack(inputs)
 
     def examples(self, count: int) -> Array:
         """Inputs to trace and check an export with."""
@@ -47,7 +54,8 @@ class Classification:
     def activation(self) -> nn.Module:
         return nn.Softmax(1)
 
-    def row(self, file: str, scores: Array) -> Prediction:
+    def row(self, file: str, scores: Array, given: Any) -> Prediction:
+        """`given` is what `read` made of the file."""
         classes = self.card.classes
         by_class = dict(zip(classes, scores.tolist(), strict=True))
         return Prediction(file=file, label=classes[scores.argmax()], scores=by_class)
@@ -57,8 +65,8 @@ class Multilabel(Classification):
     def activation(self) -> nn.Module:
         return nn.Sigmoid()
 
-    def row(self, file: str, scores: Array) -> Prediction:
-        row = super().row(file, scores)
+    def row(self, file: str, scores: Array, given: Any) -> Prediction:
+        row = super().row(file, scores, given)
         found = (label for label, score in row.scores.items() if score >= THRESHOLD)
         row.labels = sorted(found, key=row.scores.__getitem__, reverse=True)
         return row
@@ -90,20 +98,6 @@ class Speech(Classification):
 
 class SpeechMultilabel(Speech, Multilabel):
     pass
-
-
-TASKS: dict[str, type[Classification]] = {
-    "classification": Classification,
-    "multilabel": Multilabel,
-    "speech": Speech,
-    "speech_multilabel": SpeechMultilabel,
-}
-
-
-def task_of(card: ModelCard) -> Classification:
-    if card.task not in TASKS:
-        raise StorageError(f"This release cannot run a {card.task[:100]!r} model. Upgrade mixcore.")
-    return TASKS[card.task](card)
 
 
 class _Scorer(nn.Module):

@@ -24,6 +24,8 @@ class ModelCard(BaseModel):
     model: str
     classes: list[str]
     image_size: int
+    canvas: tuple[int, int] | None = None
+    """For `detection`: the width and height that an image is placed on, keeping its shape."""
     mean: list[float]
     std: list[float]
     spec: dict[str, Any]

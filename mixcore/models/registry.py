@@ -1,6 +1,7 @@
 """The models that a job can name: our own, and everything in timm's registry."""
 
 from collections import defaultdict
+from typing import Any
 
 import timm
 import torch
@@ -62,21 +63,25 @@ def build(recipe: Recipe, classes: int, download: bool) -> nn.Module:
         return PreActResNet18(classes, recipe.dropout)
     architecture = describe(name)
     resized = architecture.fixed_size and size != architecture.size
+    model = create(
+        name,
+        download,
+        num_classes=classes,
+        drop_rate=recipe.dropout or None,
+        img_size=size if resized else None,
+    )
+    if recipe.start_size < architecture.size:
+        _try_size(model, name, recipe.start_size)
+    return model
+
+
+def create(name: str, download: bool, **options: Any) -> nn.Module:
     try:
-        model = timm.create_model(
-            name,
-            pretrained=download,
-            num_classes=classes,
-            drop_rate=recipe.dropout or None,
-            img_size=size if resized else None,
-        )
+        return timm.create_model(name, pretrained=download, **options)
     except Exception as error:  # The hub's client has many error types, and timm asserts.
         advice = "Check the worker's network, or set pretrained to false." if download else ""
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise TrainingError(f"{name} could not be loaded: {reason}. {advice}".strip()) from error
-    if recipe.start_size < architecture.size:
-        _try_size(model, name, recipe.start_size)
-    return model
 
 
 def _try_size(model: nn.Module, name: str, size: int) -> None:

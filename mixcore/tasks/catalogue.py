@@ -5,7 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from mixcore.data.store import Store
+from mixcore.errors import TrainingError
+from mixcore.models.file import read_card
 from mixcore.spec import JobSpec
+from mixcore.tasks.detection.task import Detection
 from mixcore.tasks.image import ImageClassification
 from mixcore.tasks.speech import SpeechClassification
 from mixcore.tasks.task import Task
@@ -15,8 +18,12 @@ TASKS: dict[str, Callable[[JobSpec, Store, Ranks, Path | None], Task[Any]]] = {
     "classification": ImageClassification,
     "multilabel": ImageClassification,
     "speech": SpeechClassification,
+    "detection": Detection,
 }
 
 
 def open_task(spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None) -> Task[Any]:
+    detects = store.manifest.task == "detection"
+    if init_from and not detects and read_card(init_from).task == "detection":
+        raise TrainingError("init_from holds a detector, which only another detector starts from.")
     return TASKS[store.manifest.task](spec, store, ranks, init_from)

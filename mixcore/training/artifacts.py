@@ -38,4 +38,6 @@ def write_artifacts(
 
 def _tile(mistake: Mistake) -> Tile:
     said = f"{mistake.confidence:.2f} {mistake.predicted}"
+    if mistake.missed is not None:
+        said = f"{mistake.spurious} spurious, {mistake.missed} missed"
     return decode(mistake.jpeg(), TILE)[0], [said, f"is {mistake.label}", Path(mistake.file).name]

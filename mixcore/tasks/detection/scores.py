@@ -1,0 +1,98 @@
+"""How a detector did on a split."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from mixcore.data.boxes.drawing import Outline, draw_tile
+from mixcore.data.sheet import data_url
+from mixcore.data.store import Rows, Store
+from mixcore.evaluation import ClassScores, Mistake, SplitReport, SplitTally
+from mixcore.predictions import MIN_SCORE
+from mixcore.tasks.detection.coco import Evaluator, Matches
+from mixcore.tasks.statistics import Flags, Floats, jackknife, mean_of_known, units_of
+
+MISTAKES, PICTURE = 16, 256
+RIGHT, SPURIOUS, MISSED = "green", "red", "blue"
+
+
+class DetectionScores:
+    def __init__(self, losses: Floats, found: list[Floats], store: Store, rows: Rows) -> None:
+        self.store, self.rows, self.classes = store, rows, store.manifest.classes
+        self.found, self.truth = found, [store.boxes[row] for row in rows.tolist()]
+        self.evaluator = Evaluator(self.truth, found, len(self.classes))
+        self.precisions = self.evaluator.average_precisions(np.ones(len(rows), bool))
+        self.measures = {
+            "loss": float(losses.mean(dtype=float)),
+            "map": mean_of_known(self.precisions),
+            "map50": mean_of_known(self.precisions[0]),
+        }
+
+    def tally(self) -> SplitTally:
+        def score(kept: Flags) -> float:
+            return mean_of_known(self.evaluator.average_precisions(kept))
+
+        return SplitTally(
+            samples=len(self.rows),
+            parts=jackknife(score, units_of(self.store, self.rows)),
+            classes=_known(self.precisions.mean(0)),
+        )
+
+    def report(self) -> SplitReport:
+        counts = np.zeros((3, len(self.classes)), int)
+        for truth, found, matches in zip(self.truth, self.found, self._matches, strict=True):
+            labels = found[:, 5].astype(int)
+            parts = labels[matches.right], labels[matches.spurious], truth["label"][matches.missed]
+            counts += [np.bincount(part, minlength=len(self.classes)) for part in parts]
+        averages = _known(self.precisions.mean(0)), _known(self.precisions[0])
+        classes = [
+            ClassScores(
+                label=label,
+                samples=right + missed,
+                precision=right / (right + spurious) if right + spurious else None,
+                recall=right / (right + missed) if right + missed else None,
+                average_precision=overall,
+                average_precision50=at_half,
+            )
+            for label, right, spurious, missed, overall, at_half in zip(
+                self.classes, *counts.tolist(), *averages, strict=True
+            )
+        ]
+        errors = np.array([len(it.spurious) + len(it.missed) for it in self._matches])
+        worst = np.argsort(-errors, kind="stable")[: min(MISTAKES, np.count_nonzero(errors))]
+        mistakes = map(self._mistake, worst.tolist(), self.store.names(self.rows[worst]))
+        return SplitReport(samples=len(self.rows), classes=classes, mistakes=list(mistakes))
+
+    @cached_property
+    def _matches(self) -> list[Matches]:
+        return [self.evaluator.matches(image, MIN_SCORE) for image in range(len(self.rows))]
+
+    def _mistake(self, image: int, name: str) -> Mistake:
+        row, truth, found = int(self.rows[image]), self.truth[image], self.found[image]
+        right, spurious, missed = self._matches[image]
+        outlines = [Outline(found[place, :4].tolist(), RIGHT) for place in right]
+        for box in truth[missed]:
+            outlines.append(Outline(box["corners"], MISSED, self.classes[box["label"]]))
+        for *corners, _, label in found[spurious].tolist():
+            outlines.append(Outline(corners, SPURIOUS, self.classes[int(label)]))
+        pixels, size = self.store.picture(row, PICTURE), self.store.boxes.sizes[row]
+        return Mistake(
+            file=name,
+            label=self._spell(truth["label"][~truth["crowd"]]),
+            predicted=self._spell(found[right + spurious, 5]),
+            confidence=found[spurious, 4].max(initial=0),
+            spurious=len(spurious),
+            missed=len(missed),
+            image=data_url(Image.fromarray(draw_tile(pixels, size, outlines, PICTURE)), "JPEG"),
+        )
+
+    def _spell(self, labels: Any) -> str:
+        counts = sorted(Counter(map(int, labels)).items())
+        return ", ".join(f"{count} {self.classes[label]}" for label, count in counts) or "nothing"
+
+
+def _known(values: Floats) -> list[float | None]:
+    return [None if np.isnan(value) else value for value in values.tolist()]

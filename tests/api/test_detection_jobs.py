@@ -1,0 +1,13 @@
+import pytest
+
+BOXES = {"task": "detection", "classes": ["cell"], "splits": {"train": 10}}
+
+
+@pytest.mark.parametrize("field", [{"mix_method": "fmix"}, {"model": "fastnet"}, {"probes": "all"}])
+def test_what_detection_cannot_use_is_refused_at_submission(api, field):
+    worker = api.worker()
+    worker.take(api.start_import()).end(result=BOXES)
+    response = api.http.post("/v1/jobs", json={"dataset": "digits"} | field)
+    assert response.status_code == 422
+    assert next(iter(field)) in response.text
+    api.submit(mix_method=["mixup", "cutmix"], model="resnet50")
