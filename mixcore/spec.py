@@ -110,7 +110,7 @@ class JobSpec(Input):
     seed: Annotated[int, Field(ge=0, lt=2**53)] = 0
     """Decides the initial weights, data order, augmentation and mixing."""
     image_size: ImageSize | None = None
-    """The side of the square that images are resized to."""
+    """The side of the square that images are resized to. For detection, their longer side."""
     start_size: ImageSize | None = None
     """The side that training starts at. It grows to `image_size`."""
     sample_rate: Annotated[int, Field(ge=1000, le=48_000)] | None = None

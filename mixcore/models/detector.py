@@ -7,7 +7,6 @@ own `FCOS` class cannot weight a box, and waits for the device at every image.
 from typing import Any
 
 import numpy as np
-import timm
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -58,22 +57,24 @@ class Detector(nn.Module):
         return torch.cat([corners, out["bbox_ctrness"], out["cls_logits"]], 2)
 
 
+def check_backbone(name: str) -> None:
+    """A blank one must give channels-first feature maps of the sizes that `cells` counts on."""
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            maps = build_backbone(name).eval()(torch.zeros(1, 3, 64, 96))
+    except (AssertionError, RuntimeError, TrainingError, ValueError):
+        maps = []
+    if not {(64 // it, 96 // it) for it in STRIDES} <= {tuple(it.shape[2:]) for it in maps}:
+        raise TrainingError(
+            f"{name} cannot be a detector's backbone, which takes images of any size and gives "
+            "feature maps at strides 8, 16 and 32. Choose one like resnet18 or convnext_tiny."
+        )
+
+
 def build_backbone(
     name: str, download: bool = False, weights: dict[str, Tensor] | None = None
 ) -> nn.Module:
     """`weights` are those of a whole classifier."""
-    unfit = f"{name} cannot be a detector's backbone"
-    needs = "Choose a convolutional timm model, such as resnet18 or convnext_tiny."
-    if name in registry.OWN or registry.describe(name).fixed_size:
-        raise TrainingError(f"{unfit}. {needs}")
-    try:
-        with torch.device("meta"):
-            trial: Any = timm.create_model(name, features_only=True)
-        strides = trial.feature_info.reduction()
-    except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
-        raise TrainingError(f"{unfit}: timm gives no feature maps for it. {needs}") from error
-    if not set(STRIDES) <= set(strides):
-        raise TrainingError(f"{unfit}: it lacks features at strides 8, 16 and 32. {needs}")
     # timm renames some layers when it cuts a classifier down, so it has to do the loading.
     source = {"state_dict": dict(weights), "custom_load": False} if weights else None
     return registry.create(

@@ -187,6 +187,7 @@ def test_a_detector_lends_all_but_its_classes(store, trained):
         ({"mix_method": ["mixup", "cutout"]}, "cutout cannot move boxes"),
         ({"model": "fastnet"}, "fastnet cannot be a detector's backbone"),
         ({"model": "test_vit"}, "test_vit cannot be a detector's backbone"),
+        ({"model": "test_mambaout"}, "test_mambaout cannot be a detector's backbone"),
         ({"probes": "all"}, "probes does not apply"),
         ({"label_noise": 0.1}, "label_noise does not apply"),
         ({"augment": {"erase": 0.1}}, "augment.erase does not apply"),

@@ -31,6 +31,7 @@ from mixcore.models.detector import (
     MOST_BOXES,
     Detector,
     build_backbone,
+    check_backbone,
     detections,
     scored,
 )
@@ -115,6 +116,7 @@ class Detection:
 
     def build_model(self, initialise: bool) -> nn.Module:
         recipe, earlier = self.recipe, self.earlier
+        check_backbone(recipe.model)
         weights = load_file(self.init_from) if initialise and self.init_from else {}
         whole = bool(earlier and earlier.task == self.card.task)
         download = initialise and recipe.pretrained
