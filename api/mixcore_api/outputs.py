@@ -1,8 +1,10 @@
 """The files that a job leaves: its ranks' logs and its artifacts."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from mixcore.predictions import ONNX_FILE
 from mixcore.storage import ARTIFACTS, Storage
@@ -28,15 +30,43 @@ def artifact(files: Storage, job: JobRow, name: str) -> Path:
     raise NotFound(f"{job} has no artifact {name[:100]!r}. {why}")
 
 
-def logs(files: Storage, job: JobRow) -> Iterator[bytes]:
-    for attempt in range(1, job.attempt + 1):
-        found = files.attempt(job.id, attempt).glob("rank-*.log")
-        for rank in sorted(int(file.stem.removeprefix("rank-")) for file in found):
-            # The job can be deleted while its log is being sent.
-            with suppress(FileNotFoundError), files.log(job.id, attempt, rank).open("rb") as log:
-                last = f"==> attempt {attempt}, rank {rank} <==\n".encode()
-                yield last
-                while chunk := log.read(_CHUNK_BYTES):
-                    yield (last := chunk)
-                if not last.endswith(b"\n"):
-                    yield b"\n"
+class LogReader:
+    """The output of a job's ranks, with a header line wherever the source changes."""
+
+    def __init__(self, files: Storage) -> None:
+        self._files = files
+        self._offsets: dict[tuple[int, int], int] = {}
+        self._source: tuple[int, int] | None = None
+
+    def read(self, job: JobRow, final: bool = True) -> Iterator[bytes]:
+        """What is new since the last call. A line waits for its end, unless this is `final`."""
+        for attempt in range(1, job.attempt + 1):
+            found = self._files.attempt(job.id, attempt).glob("rank-*.log")
+            for rank in sorted(int(file.stem.removeprefix("rank-")) for file in found):
+                path, source = self._files.log(job.id, attempt, rank), (attempt, rank)
+                # The job can be deleted while its log is being sent.
+                with suppress(FileNotFoundError), path.open("rb") as log:
+                    if final and source not in self._offsets:
+                        yield self._header(source)
+                    log.seek(self._offsets.get(source, 0))
+                    for chunk in _lines(log, final):
+                        self._offsets[source] = log.tell()
+                        yield self._header(source) + chunk
+
+    def _header(self, source: tuple[int, int]) -> bytes:
+        changed, self._source = source != self._source, source
+        return b"==> attempt %d, rank %d <==\n" % source if changed else b""
+
+
+def _lines(log: BinaryIO, final: bool) -> Iterator[bytes]:
+    """Chunks that end with a line, each leaving `log` just after it."""
+    while chunk := log.read(_CHUNK_BYTES):
+        if end := chunk.rfind(b"\n") + 1:
+            log.seek(end - len(chunk), os.SEEK_CUR)
+            yield chunk[:end]
+        elif len(chunk) == _CHUNK_BYTES:
+            yield chunk
+        else:
+            if final:
+                yield chunk + b"\n"
+            return

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from contextlib import nullcontext, suppress
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, Header
-from fastapi.concurrency import run_in_threadpool
+from fastapi import APIRouter, Depends, Header, Query
+from fastapi.concurrency import iterate_in_threadpool, run_in_threadpool
 from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
@@ -21,6 +22,8 @@ from mixcore_api.tables import EventRow, JobRow
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"])
 
 _EVENTS_PER_READ = 500
+_LOG_POLL_SECONDS = 0.5
+_UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 
 def _job(api: Api, id: str) -> JobRow:
@@ -39,6 +42,15 @@ class Artifacts(Page[Artifact]):
 async def _changed(api: Api, job: StoredJob) -> AsyncIterator[asyncio.Event]:
     # As a dependency, this can still refuse with a status: the stream has not begun.
     with api.changes.watching(changes.job_events(job.id)) as changed:
+        yield changed
+
+
+async def _following(
+    api: Api,
+    job: StoredJob,
+    follow: Annotated[bool, Query(description="Keep sending until the job has ended.")] = False,
+) -> AsyncIterator[asyncio.Event | None]:
+    with api.changes.watching(changes.job_state(job.id)) if follow else nullcontext() as changed:
         yield changed
 
 
@@ -82,9 +94,31 @@ async def stream_events(
 
 
 @router.get("/logs", response_class=PlainTextResponse)
-def get_logs(api: Api, job: StoredJob) -> StreamingResponse:
-    """The output so far of every rank in every attempt."""
-    return StreamingResponse(outputs.logs(api.settings.files, job), media_type="text/plain")
+async def get_logs(
+    api: Api, job: StoredJob, changed: Annotated[asyncio.Event | None, Depends(_following)]
+) -> StreamingResponse:
+    """The output so far of every rank in every attempt. With `follow`, until the job has ended."""
+    reader = outputs.LogReader(api.settings.files)
+
+    def find() -> JobRow | None:
+        with api.database.read() as session:
+            return jobs.find(session, job.id)
+
+    async def follow(changed: asyncio.Event) -> AsyncIterator[bytes]:
+        while not api.changes.closed:
+            changed.clear()
+            if (now := await run_in_threadpool(find)) is None:
+                return
+            async for chunk in iterate_in_threadpool(reader.read(now, final=now.state in ENDED)):
+                yield chunk
+            if now.state in ENDED:
+                return
+            # Ranks write straight to storage, so nothing announces a new line.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), _LOG_POLL_SECONDS)
+
+    chunks = follow(changed) if changed else reader.read(job)
+    return StreamingResponse(chunks, headers=_UNBUFFERED, media_type="text/plain")
 
 
 @router.get("/artifacts")
