@@ -50,6 +50,11 @@ class Recipe(JobSpec):
     freeze_bn: bool
     fit_head: bool
 
+    def passes(self, samples: int) -> int:
+        """`micro_batches`, as far as every rank can fill them, of so many training samples."""
+        # The same on every rank, since synchronised BatchNorm communicates in each pass.
+        return max(1, min(self.micro_batches, min(self.batch_size, samples) // self.devices))
+
     def mixes_in(self, epoch: int) -> bool:
         """`epoch` counts from 0."""
         return self.mix_after_epochs <= epoch < self.epochs - self.mix_off_epochs

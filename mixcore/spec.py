@@ -23,6 +23,10 @@ Probe = Literal["adversarial", "occlusion", "between", "gap"]
 Precision = Literal["fp32", "bf16", "fp16"]
 
 
+def _is_number(annotation: Any) -> bool:
+    return annotation in (int, float) or any(map(_is_number, get_args(annotation)))
+
+
 def _possible(mix_method: str | list[str]) -> str | list[str]:
     return ["cutmix", "mixup"] if mix_method == "auto" else mix_method
 
@@ -34,9 +38,11 @@ class Input(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_fields(cls, given: Any) -> Any:
+    def _refuse_slips(cls, given: Any) -> Any:
         known = cls.model_fields
-        for name in given if isinstance(given, dict) else ():
+        for name, value in given.items() if isinstance(given, dict) else ():
+            if name in known and isinstance(value, bool) and _is_number(known[name].annotation):
+                raise ValueError(f"{name} takes a number, not {str(value).lower()}.")
             if name not in known:
                 meant = OTHER_NAMES.get(name, str(name))
                 hint = suggest(meant, known) or f" The fields are {', '.join(known)}."

@@ -6,7 +6,11 @@ import pytest
 import torch
 from PIL import Image
 
+from mixcore import JobSpec
+from mixcore.study import StudySpec
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
+STUDIES = EXAMPLES / "studies"
 
 
 @pytest.mark.parametrize("name", ["decision_boundary", "gan_ring"])
@@ -18,3 +22,11 @@ def test_an_example_draws_its_figure(name, tmp_path, monkeypatch, capsys):
     assert [line[:4] for line in capsys.readouterr().out.splitlines()] == ["none", "mixu"]
     with Image.open(out) as figure:
         assert len(figure.convert("L").getcolors()) > 10
+
+
+@pytest.mark.parametrize("path", sorted(STUDIES.glob("*.json")), ids=lambda path: path.stem)
+def test_each_arm_of_a_committed_study_is_a_valid_job(path):
+    study = StudySpec.model_validate_json(path.read_text())
+    base = study.base.model_dump(exclude_unset=True)
+    methods = [JobSpec(**base | arm).mix_method for arm in study.arms]
+    assert "mixup" in methods

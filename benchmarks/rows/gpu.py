@@ -3,13 +3,13 @@
 import json
 import re
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
+from subprocess import PIPE, STDOUT, Popen
 from tempfile import mkdtemp
 from typing import Any
 from unittest.mock import patch
@@ -31,7 +31,7 @@ TO_94: dict[str, Any] = {
     "epochs": 14,
     "label_smoothing": 0.2,
     "mix_method": "none",
-    "augment": {"flip": True},
+    "augment": {"flip": True, "shift": 0.125},
     "val_fraction": 0,
 }
 WARM_RUNS = 5
@@ -141,7 +141,7 @@ def _once_warm(runs: Iterator[tuple[float, float]]) -> Sample:
 def _airbench(script: Path) -> Iterator[tuple[float, float]]:
     """The seconds by its own clock, and the accuracy, of each run."""
     command = [sys.executable, "-u", str(script)]
-    with subprocess.Popen(command, cwd=script.parent, stdout=subprocess.PIPE, text=True) as run:
+    with Popen(command, cwd=script.parent, stdout=PIPE, stderr=STDOUT, text=True) as run:
         try:
             for line in run.stdout or ():
                 if re.search(r"\|\s+eval\s+\|", line):

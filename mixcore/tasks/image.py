@@ -1,10 +1,8 @@
 """Image classification."""
 
-import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +12,24 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from mixcore.data.augment import Normalise, augment
-from mixcore.data.decode import decode
-from mixcore.data.feed import Feed, Undecoded
+from mixcore.data.augment import augment
 from mixcore.data.sound import Clip
 from mixcore.data.source import Split
 from mixcore.data.store import Rows, Store
 from mixcore.errors import TrainingError
 from mixcore.mixing.hidden import Taps
-from mixcore.mixing.mixer import Mixer
 from mixcore.mixing.plan import Plan
 from mixcore.mixing.tensors import upload
 from mixcore.models import registry
-from mixcore.models.convolution import tune_for_cpu
 from mixcore.models.fastnet import WhitenedNet
-from mixcore.models.file import ModelCard, read_card
 from mixcore.models.head import fit_head, start_at_priors
 from mixcore.models.stages import STAGES, early_stages
 from mixcore.models.transfer import classifier_of, load_matching
-from mixcore.recipe import FASTNETS, Augmentation, DataFacts, Devices, choose_model, resolve
+from mixcore.recipe import FASTNETS, Augmentation, DataFacts, choose_model, resolve
 from mixcore.seeds import Stream, generator
 from mixcore.spec import JobSpec
 from mixcore.tasks.objectives import MultiLabel, Objective, SingleLabel
+from mixcore.tasks.pictures import PictureTask
 from mixcore.tasks.probes import Change, Probes
 from mixcore.tasks.task import Position, Scores, Shown
 from mixcore.training.ranks import Ranks
@@ -49,69 +43,31 @@ ImageBatch = tuple[Any, ...]
 """Images and targets, followed by a `Hidden` if mixing is left to do inside the model."""
 
 
-class ImageClassification:
+class ImageClassification(PictureTask):
     def __init__(self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None) -> None:
-        self.store, self.ranks, self.init_from = store, ranks, init_from
-        manifest, seed = store.manifest, spec.seed
+        super().__init__(spec, store, ranks, init_from)
+        manifest = store.manifest
         self.objective: Objective = MultiLabel() if manifest.multilabel else SingleLabel()
         self.metrics, self.score = self.objective.metrics, self.objective.score
-        self.rows = store.split(spec.val_fraction, spec.test_fraction)
-        if spec.train_limit:
-            chosen = generator(seed, Stream.SUBSET).permutation(self.rows["train"])
-            self.rows["train"] = np.sort(chosen[: spec.train_limit])
         self.true_labels = store.labels()
         self.labels = self.true_labels.copy()
         """What training sees."""
         self.corrupted = self._corrupt_labels(spec, len(manifest.classes))
-        self.flip_phases = generator(seed, Stream.FLIP).integers(2, size=len(self.labels))
 
-        self.earlier = read_card(init_from) if init_from else None
-        architecture = registry.describe(self._model_name(spec, manifest.side))
-        if self.earlier:
-            size, width = self.earlier.image_size, self.earlier.spec.get("width")
+        architecture = registry.describe(self.model_name(spec, choose_model(spec, manifest.side)))
+        clip = manifest.clip
+        if earlier := self.earlier:
+            if earlier.canvas:
+                raise TrainingError("init_from holds a detector, which cannot start a classifier.")
+            size, width = earlier.image_size, earlier.spec.get("width")
             if architecture.name in FASTNETS and spec.image_size not in (None, size):
                 raise TrainingError(f"init_from was built for {size} px. Leave image_size out.")
             architecture = replace(architecture, inherited=True, size=size, width=width)
-        clip = self._inherited_clip() or manifest.clip
+            clip = Clip.of(earlier.spec) if clip and earlier.spec.get("sample_rate") else clip
         facts = DataFacts(len(self.rows["train"]), manifest.side, manifest.flippable, clip)
-        precision = ranks.best_precision() if spec.precision == "auto" else spec.precision
-        devices = Devices(ranks.size, precision, gpu=ranks.device.type == "cuda")
-        self.recipe = recipe = resolve(spec, architecture, facts, devices)
-
-        known = self.earlier or manifest
-        mean, std = known.mean, known.std
-        if recipe.pretrained:
-            mean, std = registry.published_statistics(recipe.model)
-        self.card = ModelCard(
-            task="speech_multilabel" if clip and manifest.multilabel else manifest.task,
-            model=recipe.model,
-            classes=manifest.classes,
-            image_size=recipe.image_size,
-            mean=mean,
-            std=std,
-            spec=recipe.model_dump(),
-        )
-        self.normalise = Normalise(mean, std, ranks.device)
-        self.mixer = Mixer(
-            recipe.mix_method,
-            len(manifest.classes),
-            alpha=recipe.alpha,
-            prob=0 if recipe.alpha == 0 else recipe.prob,
-            mode=recipe.mix_mode,
-            label_smoothing=recipe.label_smoothing,
-            inplace=True,
-        )
+        task = "speech_multilabel" if clip and manifest.multilabel else manifest.task
+        self.adopt(resolve(spec, architecture, facts, self.devices), task)
         self.taps = Taps() if "manifold_mixup" in self.mixer.methods else None
-
-    @cached_property
-    def feed(self) -> Feed:
-        return Feed(self.cache(), self.ranks.device)
-
-    def cache(self) -> NDArray[Any]:
-        return self.store.pixels(self.recipe.image_size)
-
-    def decode(self, data: bytes) -> NDArray[Any]:
-        return decode(data, self.recipe.image_size)[0]
 
     def pictures(self, rows: Rows) -> Tensor:
         return self.feed.get(rows)
@@ -123,9 +79,7 @@ class ImageClassification:
     def build_model(self, initialise: bool) -> nn.Module:
         recipe = self.recipe
         model = registry.build(recipe, len(self.card.classes), initialise and recipe.pretrained)
-        model.to(self.ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if self.ranks.device.type == "cpu":
-            tune_for_cpu(model)
+        self.install(model)
         if self.taps:
             self.taps.attach(early_stages(model, recipe.image_size))
         if not initialise:
@@ -146,23 +100,16 @@ class ImageClassification:
         rng = generator(self.recipe.seed, Stream.AUGMENT, at.step, self.ranks.rank)
         images, settings = self.to_augment(rows, rng)
         self.feed.prefetch(upcoming)
-        # An image is flipped in every other epoch, which wastes fewer views than a coin toss.
-        flips = (self.flip_phases[rows] + at.epoch) % 2 == 1
-        x = augment(images, settings, flips, self._size(at), self.normalise, rng)
+        x = augment(images, settings, self.flips(rows, at), self._size(at), self.normalise, rng)
         y = torch.from_numpy(self.labels[rows])
         x, target, hidden = self.mixer.prepare(x, y, self.plan(len(rows), at), STAGES)
         return (x, target, hidden) if hidden else (x, target)
 
     def plan(self, samples: int, at: Position) -> Plan:
         """How this rank mixes its batch."""
-        recipe, size = self.recipe, self._size(at)
-        if not recipe.mixes_in(at.epoch):
-            return Plan(np.arange(samples), ())
-        self.mixer.reseed(recipe.seed, at.step, self.ranks.rank)
-        # Inside the model a sample can only meet those in its own pass, as the Learner cuts them.
-        fewest = min(recipe.batch_size, len(self.rows["train"])) // self.ranks.size
-        passes = max(1, min(recipe.micro_batches, fewest)) if self.taps else 1
-        return self.mixer.draw((samples, 3, size, size), passes)
+        # Inside the model a sample can only meet those in its own pass.
+        passes = self.recipe.passes(len(self.rows["train"])) if self.taps else 1
+        return self.draw((samples, 3, self._size(at), self._size(at)), at, passes)
 
     def loss(self, model: nn.Module, batch: ImageBatch, part: slice) -> Tensor:
         x, target = batch[0][part], batch[1][part]
@@ -192,7 +139,7 @@ class ImageClassification:
         return self.objective.scores(everyone, labels[rows], self.store, rows)
 
     def show(self, rows: Rows, at: Position, count: int) -> list[Shown]:
-        self.feed = Undecoded(self.store, self.decode)
+        self.bypass_cache()
         x, target, *hidden = self.batch(rows, at, rows)
         classes, smoothing = self.card.classes, self.recipe.label_smoothing
         weights = ((target[:count] - smoothing / len(classes)) / (1 - smoothing)).numpy().round(4)
@@ -204,18 +151,6 @@ class ImageClassification:
         for sample, share in zip(shown, hidden[0].shares.tolist() if hidden else (), strict=False):
             sample.heading = f"at stage {hidden[0].place}:" if share else None
         return shown
-
-    def _inherited_clip(self) -> Clip | None:
-        both = self.store.manifest.clip and self.earlier and self.earlier.spec.get("sample_rate")
-        return Clip.of(self.earlier.spec) if both and self.earlier else None
-
-    def _model_name(self, spec: JobSpec, side: int) -> str:
-        if not self.earlier:
-            return choose_model(spec, side)
-        earlier = self.earlier.model
-        if spec.model.partition(".")[0] not in ("auto", earlier.partition(".")[0]):
-            raise TrainingError(f"init_from holds a {earlier}, but model is {spec.model}.")
-        return earlier if spec.model == "auto" else spec.model
 
     def _fit_head(self, model: nn.Module, rows: Rows) -> None:
         head = classifier_of(model)
@@ -249,9 +184,7 @@ class ImageClassification:
         return self.normalise(self.pictures(rows))
 
     def plain_batches(self, rows: Rows) -> Iterator[tuple[Rows, Tensor]]:
-        size = math.ceil(self.recipe.batch_size / self.ranks.size / self.recipe.micro_batches)
-        if self.ranks.device.type == "cuda":
-            size *= GPU_SCORING_BATCHES
+        size = self.pass_size * (GPU_SCORING_BATCHES if self.devices.gpu else 1)
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
             self.ranks.pulse()

@@ -37,9 +37,7 @@ class Learner(Generic[Batch]):
         self.peaks = [group["lr"] for group in self.optimizer.param_groups]
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=recipe.precision == "fp16")
         self.average = ModelEmaV3(model, recipe.ema, use_warmup=True) if recipe.ema else None
-        # The same on every rank, since synchronised BatchNorm communicates in each pass.
-        fewest = min(recipe.batch_size, len(task.rows["train"])) // ranks.size
-        self._passes = max(1, min(recipe.micro_batches, fewest))
+        self._passes = recipe.passes(len(task.rows["train"]))
         self._loss = torch.compile(task.loss, dynamic=False) if recipe.compile else task.loss
         # DDP decides on the host what to send, so it cannot be replayed.
         alone_on_gpu = ranks.device.type == "cuda" and not self.parallel

@@ -8,6 +8,7 @@ from mixcore.records import MetricRow
 from mixcore.reports import Reporter
 from mixcore.spec import JobSpec
 from mixcore.tasks.catalogue import open_task
+from mixcore.training.board import recording
 from mixcore.training.loop import Trainer
 from mixcore.training.ranks import Ranks
 
@@ -30,4 +31,5 @@ def train(
     """
     folder.mkdir(parents=True, exist_ok=True)
     task = open_task(spec, Store(dataset), ranks, init_from)
-    return Trainer(task, ranks, folder, report, should_stop, checkpoints).run()
+    with recording(report, folder, checkpoints) as record:
+        return Trainer(task, ranks, folder, record, should_stop, checkpoints).run()

@@ -29,7 +29,7 @@ USUAL: dict[str, tuple[ArmSettings, ...]] = {
     "classification": (_CUTMIX, _MIXUP, _STRONG_MIXUP, _CUTOUT),
     "multilabel": (_CUTMIX, _MIXUP, _CUTOUT),
     "speech": (_MIXUP, _STRONG_MIXUP, _CUTMIX),
-    "detection": (_MIXUP, _CUTMIX),
+    "detection": ({"mix_method": "mixup", "alpha": 1.5}, _CUTMIX),
 }
 """By task, starting with its default method."""
 SMALL_SAMPLES, SMALL_ARMS = 5000, 2

@@ -1,8 +1,6 @@
 """Detection, as a task of the training loop."""
 
-import math
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,21 +9,16 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from mixcore.data.augment import Normalise
 from mixcore.data.boxes.canvas import Size, blank, canvas_for, fitted
 from mixcore.data.boxes.drawing import Outline, colour_of, draw_tile
 from mixcore.data.boxes.table import Boxes, areas
-from mixcore.data.decode import decode
-from mixcore.data.feed import Feed, Undecoded
 from mixcore.data.sheet import TILE
 from mixcore.data.source import Split
 from mixcore.data.store import Rows, Store
 from mixcore.errors import TrainingError
-from mixcore.mixing.mixer import Mixer
 from mixcore.mixing.plan import Plan
 from mixcore.mixing.tensors import upload
 from mixcore.models import registry
-from mixcore.models.convolution import tune_for_cpu
 from mixcore.models.detector import (
     CLASS_LAYER,
     MOST_BOXES,
@@ -35,8 +28,7 @@ from mixcore.models.detector import (
     detections,
     scored,
 )
-from mixcore.models.file import ModelCard, read_card
-from mixcore.recipe import PHOTO_MODEL, Augmentation, DataFacts, Devices
+from mixcore.recipe import PHOTO_MODEL, Augmentation, DataFacts
 from mixcore.seeds import Stream, generator
 from mixcore.spec import NO_AUGMENT, JobSpec
 from mixcore.tasks.detection.defaults import resolve_detection
@@ -44,6 +36,7 @@ from mixcore.tasks.detection.loss import NEIGHBOURS, Assigner, losses
 from mixcore.tasks.detection.refusals import refusal
 from mixcore.tasks.detection.scenes import mix_boxes, place, weighted
 from mixcore.tasks.detection.scores import DetectionScores
+from mixcore.tasks.pictures import PictureTask
 from mixcore.tasks.task import Position, Scores, Shown
 from mixcore.training.ranks import Ranks
 
@@ -52,22 +45,15 @@ PLAIN = Augmentation(**NO_AUGMENT.model_dump())
 DetectionBatch = tuple[Tensor, Tensor]
 
 
-class Detection:
+class Detection(PictureTask):
     metrics: tuple[str, ...] = ("class_loss", "box_loss", "iou_loss")
     score = "map"
 
     def __init__(self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None) -> None:
-        self.store, self.ranks, self.init_from = store, ranks, init_from
-        manifest = store.manifest
         if refused := refusal(spec):
             raise TrainingError(refused[1])
-        self.rows = store.split(spec.val_fraction, spec.test_fraction)
-        if spec.train_limit:
-            chosen = generator(spec.seed, Stream.SUBSET).permutation(self.rows["train"])
-            self.rows["train"] = np.sort(chosen[: spec.train_limit])
-        self.flip_phases = generator(spec.seed, Stream.FLIP).integers(2, size=len(store.samples))
-        self.earlier = read_card(init_from) if init_from else None
-
+        super().__init__(spec, store, ranks, init_from)
+        manifest = store.manifest
         train, table = self.rows["train"], store.boxes
         sides = np.concatenate(
             [np.sqrt(areas(table[row]["corners"])) / table.sizes[row].max() for row in train]
@@ -75,44 +61,16 @@ class Detection:
         if not len(sides):
             raise TrainingError("No training image has a box. Raise train_limit.")
         self.cells_each = len(NEIGHBOURS) * max(len(sides) / len(train), 1)
-        architecture = replace(registry.describe(self._model_name(spec)), inherited=bool(init_from))
+        architecture = registry.describe(self.model_name(spec, PHOTO_MODEL))
+        architecture = replace(architecture, inherited=bool(init_from))
         facts = DataFacts(len(train), manifest.side, manifest.flippable)
-        precision = ranks.best_precision() if spec.precision == "auto" else spec.precision
-        devices = Devices(ranks.size, precision, gpu=ranks.device.type == "cuda")
         if self.earlier and self.earlier.canvas and not spec.image_size:
             spec = spec.model_copy(update={"image_size": self.earlier.image_size})
         small_box = float(np.quantile(sides, 0.1))
-        self.recipe = recipe = resolve_detection(spec, architecture, facts, small_box, devices)
-
-        known = self.earlier or manifest
-        mean, std = known.mean, known.std
-        if recipe.pretrained:
-            mean, std = registry.published_statistics(recipe.model)
+        recipe = resolve_detection(spec, architecture, facts, small_box, self.devices)
         self.canvas = canvas_for(table.sizes, recipe.image_size)
-        self.card = ModelCard(
-            task=manifest.task,
-            model=recipe.model,
-            classes=manifest.classes,
-            image_size=recipe.image_size,
-            canvas=self.canvas,
-            mean=mean,
-            std=std,
-            spec=recipe.model_dump(),
-        )
-        self.normalise = Normalise(mean, std, ranks.device)
         self.assign = Assigner(self.canvas)
-        self.mixer = Mixer(
-            recipe.mix_method,
-            1,
-            alpha=recipe.alpha,
-            prob=recipe.prob,
-            mode=recipe.mix_mode,
-            inplace=True,
-        )
-
-    @cached_property
-    def feed(self) -> Feed:
-        return Feed(self.store.pixels(self.recipe.image_size), self.ranks.device)
+        self.adopt(recipe, manifest.task, self.canvas)
 
     def build_model(self, initialise: bool) -> nn.Module:
         recipe, earlier = self.recipe, self.earlier
@@ -128,9 +86,7 @@ class Detection:
                     k: v for k, v in model.state_dict().items() if k.startswith(CLASS_LAYER)
                 }
             model.load_state_dict(weights)
-        model.to(self.ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if self.ranks.device.type == "cpu":
-            tune_for_cpu(model)
+        self.install(model)
         return model
 
     def batch(self, rows: Rows, at: Position, upcoming: Rows) -> DetectionBatch:
@@ -146,15 +102,11 @@ class Detection:
         return x, mix_boxes(scenes, plan)
 
     def plan(self, samples: int, at: Position) -> Plan:
-        recipe = self.recipe
-        if not recipe.mixes_in(at.epoch):
-            return Plan(np.arange(samples), ())
-        self.mixer.reseed(recipe.seed, at.step, self.ranks.rank)
-        return self.mixer.draw((samples, 3, *self.canvas[::-1]))
+        return self.draw((samples, 3, *self.canvas[::-1]), at)
 
     def show(self, rows: Rows, at: Position, count: int) -> list[Shown]:
         """A class's weight is the sum over its boxes."""
-        self.feed = Undecoded(self.store, lambda data: decode(data, self.recipe.image_size)[0])
+        self.bypass_cache()
         (x, scenes), shown = self.mixed(rows, at), []
         for picture, boxes in zip(self.normalise.undo(x[:count]).numpy(), scenes, strict=False):
             boxes = boxes[~boxes["crowd"]]
@@ -173,7 +125,7 @@ class Detection:
     def evaluate(self, model: nn.Module, split: Split) -> Scores:
         rows, outcomes = self.rows[split], []
         mine = self.ranks.share(rows)
-        size = math.ceil(self.recipe.batch_size / self.ranks.size / self.recipe.micro_batches)
+        size = self.pass_size
         for start in range(0, len(mine), size):
             self.ranks.pulse()
             x, scenes = self._staged(part := mine[start : start + size], Position(0, 1, 0), PLAIN)
@@ -191,12 +143,6 @@ class Detection:
     def probe(self, model: nn.Module, final: bool) -> dict[str, float]:
         return {}
 
-    def _model_name(self, spec: JobSpec) -> str:
-        usual = self.earlier.model if self.earlier else PHOTO_MODEL
-        if self.earlier and spec.model.partition(".")[0] not in ("auto", usual.partition(".")[0]):
-            raise TrainingError(f"init_from holds a {usual}, but model is {spec.model}.")
-        return usual if spec.model == "auto" else spec.model
-
     def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         # FCOS divides by the batch's own cells with objects. By their usual number instead, the
         # loss is a mean over images, which ranks and micro-batches can split any way.
@@ -206,7 +152,7 @@ class Detection:
         self, rows: Rows, at: Position, settings: Augmentation
     ) -> tuple[Tensor, list[Boxes]]:
         rng = generator(self.recipe.seed, Stream.AUGMENT, at.step, self.ranks.rank)
-        flips = ((self.flip_phases[rows] + at.epoch) % 2 == 1) & settings.flip
+        flips = self.flips(rows, at) & settings.flip
         canvases, scenes = blank(len(rows), self.canvas, self.card.mean, self.ranks.device), []
         images, table = self.feed.get(rows), self.store.boxes
         for row, canvas, image, flip in zip(rows.tolist(), canvases, images, flips, strict=True):
