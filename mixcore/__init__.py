@@ -9,8 +9,9 @@ if TYPE_CHECKING:
     from mixcore.inference.model import load
     from mixcore.mixing.mixer import Mixer
     from mixcore.spec import JobSpec
+    from mixcore.study import StudySpec
 
-__all__ = ["Client", "JobSpec", "MixcoreError", "Mixer", "load"]
+__all__ = ["Client", "JobSpec", "MixcoreError", "Mixer", "StudySpec", "load"]
 
 # Names load on first use, so that the API and the command line never pay for torch.
 _MODULES = {
@@ -18,6 +19,7 @@ _MODULES = {
     "JobSpec": "spec",
     "MixcoreError": "errors",
     "Mixer": "mixing.mixer",
+    "StudySpec": "study",
     "load": "inference.model",
 }
 

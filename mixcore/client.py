@@ -3,7 +3,7 @@
 import math
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -12,12 +12,14 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel
 
+from mixcore import streams
+from mixcore.connection import LONG_POLL_SECONDS, Connection
 from mixcore.errors import DataError, InvalidInput, ServiceError
 from mixcore.evaluation import Evaluation, Preview
-from mixcore.local_files import tar_stream
+from mixcore.local_files import file_stream, tar_stream
 from mixcore.predictions import Prediction, Predictions
-from mixcore.records import ENDED, Dataset, Job, Metrics, Page, Worker
-from mixcore.settings import Settings
+from mixcore.records import ENDED, Artifact, Dataset, Job, Metrics, Model, Page, Record, Worker
+from mixcore.settings import load_settings
 from mixcore.spec import JobSpec
 from mixcore.storage import MODEL_FILE, atomic_write
 from mixcore.study import Study, StudyPlan, StudyReport, StudySpec
@@ -25,15 +27,16 @@ from mixcore.study import Study, StudyPlan, StudyReport, StudySpec
 if TYPE_CHECKING:
     from mixcore.inference.inputs import Inputs
 
-RETRY_SECONDS = (0.1, 0.5, 1, 2, 4)
-LONG_POLL_SECONDS = 30
 SLOW_SECONDS = 900
 """For an answer that has to be computed first, such as an export."""
 PREDICT_FILES, PREDICT_BYTES = 128, 32_000_000
 """A request for predictions is sent once it holds this much."""
 
-Answer = TypeVar("Answer", bound=BaseModel)
 Ending = TypeVar("Ending", Job, Study)
+
+
+class _Link(Record):
+    url: str
 
 
 class Client:
@@ -45,14 +48,10 @@ class Client:
     """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        settings = Settings()
-        url = url or settings.url
-        self.http = httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {(token or settings.users_secret()).strip()}"},
-            trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),  # No proxy.
-            timeout=LONG_POLL_SECONDS + 30,
-        )
+        settings = load_settings()
+        self._connection = Connection(url or settings.url, token or settings.users_secret())
+        self._call, self._send = self._connection.call, self._connection.send
+        self.url, self.http = self._connection.url, self._connection.http
 
     def __enter__(self) -> Self:
         return self
@@ -70,17 +69,28 @@ class Client:
 
     def jobs(self, **filters: str) -> Iterator[Job]:
         """Newest first."""
-        return self._items(Page[Job], "/v1/jobs", filters)
+        return self._connection.items(Page[Job], "/v1/jobs", filters)
 
     def wait(self, id: str, timeout: float = math.inf) -> Job:
         """The job, once it has succeeded, failed or been cancelled, or once `timeout` is over."""
         return _ended(self.job, id, timeout)
+
+    def events(self, id: str, after: int = 0) -> Iterator[streams.Event]:
+        """The job's history, then each event as it comes, until the job ends.
+
+        After a dropped connection this goes on where it was, and repeats nothing.
+        """
+        return streams.events(self._connection, _job(id), after)
 
     def metrics(self, id: str) -> Metrics:
         return self._call(Metrics, "GET", f"{_job(id)}/metrics")
 
     def logs(self, id: str) -> str:
         return self._send("GET", f"{_job(id)}/logs").text
+
+    def follow_logs(self, id: str) -> Iterator[str]:
+        """The log in pieces, as it is written, until the job ends."""
+        return streams.log(self._connection, _job(id))
 
     def cancel(self, id: str) -> Job:
         return self._call(Job, "POST", f"{_job(id)}/cancel")
@@ -96,6 +106,9 @@ class Client:
 
     def evaluation(self, id: str) -> Evaluation:
         return self._call(Evaluation, "GET", f"{_job(id)}/evaluation")
+
+    def artifacts(self, id: str) -> list[Artifact]:
+        return self._call(Page[Artifact], "GET", f"{_job(id)}/artifacts").items
 
     def download(self, id: str, to: str | Path, artifact: str = MODEL_FILE) -> Path:
         """Save an artifact, such as `model.onnx`, as the file `to`, or in the folder `to`."""
@@ -126,7 +139,10 @@ class Client:
         self, spec: JobSpec | dict[str, Any] | None = None, /, step: int = 0, **fields: Any
     ) -> Preview:
         """The batch that a job with `spec` and `fields` would train on at `step`."""
-        request = {"params": {"step": step}, "headers": {"Accept": "application/json"}}
+        request: dict[str, Any] = {
+            "params": {"step": step},
+            "headers": {"Accept": "application/json"},
+        }
         body = _spec(spec, fields)
         return self._call(
             Preview, "POST", "/v1/preview", json=body, timeout=SLOW_SECONDS, **request
@@ -148,7 +164,7 @@ class Client:
 
     def studies(self) -> Iterator[Study]:
         """Newest first."""
-        return self._items(Page[Study], "/v1/studies", {})
+        return self._connection.items(Page[Study], "/v1/studies", {})
 
     def wait_study(self, id: str, timeout: float = math.inf) -> Study:
         """The study, once it has ended or `timeout` is over."""
@@ -167,41 +183,72 @@ class Client:
         """Save `report.html`, `report.csv` or `forest.svg` as `to`, or in the folder `to`."""
         return self._save(f"{_study(id)}/{quote(file, safe='')}", file, to)
 
-    def import_dataset(self, name: str, path: str | Path | None = None, **columns: Any) -> Dataset:
+    def import_dataset(
+        self, name: str, path: str | Path | None = None, *, wait: bool = True, **columns: Any
+    ) -> Dataset:
         """Import `path`, as the service sees it, and wait until it is ready.
 
         `columns` are those of a label file, where their names do not tell: `label="breed"`.
         """
         body = {"name": name, "path": path and str(path), "columns": columns or None}
-        return self._imported(self._call(Dataset, "POST", "/v1/datasets", json=body))
+        dataset = self._call(Dataset, "POST", "/v1/datasets", json=body)
+        return self._imported(dataset) if wait else dataset
 
-    def upload_dataset(self, name: str, path: str | Path, **columns: Any) -> Dataset:
-        """Send a folder, or a zip, tar or parquet file, and wait until it is imported."""
+    def upload_dataset(
+        self,
+        name: str,
+        path: str | Path,
+        *,
+        wait: bool = True,
+        without: Collection[Path] = (),
+        on_sent: Callable[[int], object] = lambda count: None,
+        **columns: Any,
+    ) -> Dataset:
+        """Send a folder, or a zip, tar or parquet file, and wait until it is imported.
+
+        `without` are files of the folder to leave out. `on_sent` is told the bytes sent so far.
+        """
         path, given = Path(path), {key: it for key, it in columns.items() if it is not None}
-        request = {"params": given, "timeout": SLOW_SECONDS}
+        request: dict[str, Any] = {"params": given, "timeout": SLOW_SECONDS}
         try:
-            with closing(tar_stream(path)) if path.is_dir() else path.open("rb") as body:
-                dataset = self._call(Dataset, "PUT", _dataset(name), content=body, **request)
+            if path.is_file():  # With its length, too large a file is refused before it is sent.
+                request["headers"] = {"Content-Length": str(path.stat().st_size)}
+            with closing(tar_stream(path, without) if path.is_dir() else file_stream(path)) as body:
+                content = _counted(body, on_sent)
+                dataset = self._call(Dataset, "PUT", _dataset(name), content=content, **request)
         except OSError as error:
             raise DataError(f"{error.filename} cannot be read: {error.strerror}.") from error
-        return self._imported(dataset)
+        return self._imported(dataset) if wait else dataset
 
     def dataset(self, name: str, wait: float = 0, id: str | None = None) -> Dataset:
         """The newest import under `name`, or the one with this `id`."""
         params = {"wait": wait, "id": id} if id else {"wait": wait}
         return self._call(Dataset, "GET", _dataset(name), params=params)
 
+    def datasets(self) -> Iterator[Dataset]:
+        """The newest import under each name, newest first."""
+        return self._connection.items(Page[Dataset], "/v1/datasets", {})
+
+    def delete_dataset(self, name: str) -> None:
+        self._send("DELETE", _dataset(name))
+
+    def models(self) -> list[Model]:
+        """Empty until a first worker has started."""
+        return self._call(Page[Model], "GET", "/v1/models").items
+
+    def sign_in_link(self) -> str:
+        """A link that opens the dashboard, signed in."""
+        return self._call(_Link, "POST", "/v1/sign-in-links").url
+
+    def is_up(self) -> bool:
+        return self._connection.answers("/healthz")
+
+    def is_ready(self) -> bool:
+        """Whether a worker is up too."""
+        return self._connection.answers("/readyz")
+
     def workers(self) -> list[Worker]:
         return self._call(Page[Worker], "GET", "/v1/workers").items
-
-    def _items(
-        self, answer: type[Page[Answer]], path: str, filters: dict[str, str]
-    ) -> Iterator[Answer]:
-        page = self._call(answer, "GET", path, params=filters)
-        yield from page.items
-        while page.next:
-            page = self._call(answer, "GET", path, params=filters | {"cursor": page.next})
-            yield from page.items
 
     def _save(self, url: str, name: str, to: str | Path) -> Path:
         path = Path(to, name) if Path(to).is_dir() else Path(to)
@@ -224,34 +271,11 @@ class Client:
     def _predict(self, id: str, batch: list[tuple[str, bytes]]) -> Iterator[Prediction]:
         if batch:
             # A form would escape the quotes and line breaks in a name, so names stay on this side.
-            request = {"files": [("files", ("file", data)) for _, data in batch]}
+            files = [("files", ("file", data)) for _, data in batch]
             path = f"{_job(id)}/predict"
-            answer = self._call(Predictions, "POST", path, timeout=SLOW_SECONDS, **request)
+            answer = self._call(Predictions, "POST", path, timeout=SLOW_SECONDS, files=files)
             for (name, _), row in zip(batch, answer.predictions, strict=True):
                 yield row.model_copy(update={"file": name})
-
-    def _call(self, answer: type[Answer], method: str, path: str, **request: Any) -> Answer:
-        return answer.model_validate_json(self._send(method, path, **request).content)
-
-    def _send(self, method: str, path: str, stream: bool = False, **request: Any) -> httpx.Response:
-        repeatable = method == "GET" or "Idempotency-Key" in request.get("headers", ())
-        delays = list(RETRY_SECONDS)
-        while True:
-            try:
-                response = self.http.send(
-                    self.http.build_request(method, path, **request), stream=stream
-                )
-                break
-            except httpx.TransportError as error:
-                if not delays or not (repeatable or isinstance(error, httpx.ConnectError)):
-                    raise ServiceError(f"No answer from {self.http.base_url}: {error}") from error
-                time.sleep(delays.pop(0))
-        if not response.is_success:
-            response.read()
-            problem = "json" in response.headers.get("Content-Type", "") and response.json()
-            detail = problem["detail"] if problem else response.reason_phrase
-            raise ServiceError(detail, response.status_code)
-        return response
 
 
 def _ended(read: Callable[[str, float], Ending], id: str, timeout: float) -> Ending:
@@ -260,6 +284,13 @@ def _ended(read: Callable[[str, float], Ending], id: str, timeout: float) -> End
         found = read(id, min(max(0, deadline - time.monotonic()), LONG_POLL_SECONDS))
         if found.state in ENDED or time.monotonic() >= deadline:
             return found
+
+
+def _counted(chunks: Iterator[bytes], tell: Callable[[int], object]) -> Iterator[bytes]:
+    count = 0
+    for chunk in chunks:
+        yield chunk
+        tell(count := count + len(chunk))
 
 
 def _spec(spec: BaseModel | dict[str, Any] | None, fields: dict[str, Any]) -> dict[str, Any]:

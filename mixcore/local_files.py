@@ -1,7 +1,9 @@
 """A folder on the user's machine, as a list of files or as a tar that is made while it is sent."""
 
+import hashlib
 import tarfile
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from mixcore.errors import DataError
@@ -22,10 +24,28 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield path
 
 
-def tar_stream(folder: Path) -> Generator[bytes]:
+def stamp(path: Path) -> str:
+    """Differs once a file in `path` is added, removed, renamed or written, without reading any."""
+    digest = hashlib.sha256()
+    for file in walk(path) if path.is_dir() else [path]:
+        with suppress(FileNotFoundError):
+            found = file.stat()
+            # A program can set mtime back, as `cp -p` does, but not ctime.
+            facts = (str(file), found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+            digest.update(ascii(facts).encode())
+    return digest.hexdigest()
+
+
+def file_stream(path: Path) -> Generator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            yield chunk
+
+
+def tar_stream(folder: Path, without: Collection[Path] = ()) -> Generator[bytes]:
     """`tarfile` only writes to a file, and so would need a thread or a copy of the folder."""
     pending = bytearray()
-    for piece in _tar_pieces(folder):
+    for piece in _tar_pieces(folder, without):
         pending += piece
         if len(pending) >= _CHUNK_BYTES:
             yield bytes(pending)
@@ -33,8 +53,10 @@ def tar_stream(folder: Path) -> Generator[bytes]:
     yield bytes(pending + bytes(2 * tarfile.BLOCKSIZE))
 
 
-def _tar_pieces(folder: Path) -> Iterator[bytes]:
+def _tar_pieces(folder: Path, without: Collection[Path]) -> Iterator[bytes]:
     for path in walk(folder):
+        if path in without:
+            continue
         member = tarfile.TarInfo(path.relative_to(folder).as_posix())
         member.size = path.stat().st_size
         yield member.tobuf()

@@ -1,21 +1,27 @@
 """The commands. Each imports what it needs, so that `--help` stays quick."""
 
 import os
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mixcore.errors import MixcoreError
+from mixcore.cli import commands
+from mixcore.cli.output import Exit, note
+from mixcore.errors import InvalidInput, MixcoreError, ServiceError
 
 app = typer.Typer(
-    help="Train image classifiers with mixup and CutMix, as a service.",
+    help="Train models with mixup and CutMix. Start with `mixcore train FOLDER`.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.registered_commands += commands.app.registered_commands
 
 Host = Annotated[str | None, typer.Option(help="The address to listen on. [default: 127.0.0.1]")]
 Port = Annotated[int | None, typer.Option(help="The port to listen on. [default: 8000]")]
@@ -91,7 +97,8 @@ def predict(
     """
     from mixcore.cli.predict import run_predict
 
-    run_predict(folder, model, job, device, output, draw, min_score)
+    with _model_source(model, job) as job:
+        run_predict(folder, model, job, device, output, draw, min_score)
 
 
 @app.command()
@@ -106,7 +113,22 @@ def export(
     """
     from mixcore.cli.predict import run_export
 
-    run_export(model, job, output)
+    with _model_source(model, job) as job:
+        run_export(model, job, output)
+
+
+@contextmanager
+def _model_source(model: Path | None, job: str | None) -> Iterator[str | None]:
+    """The job's whole id, with `Client()` set to reach its service. A file needs no service."""
+    from mixcore.cli.session import connect
+    from mixcore.storage import MODEL_FILE
+
+    if model or (not job and Path(MODEL_FILE).exists()):
+        yield job
+        return
+    with connect() as session:
+        _configure(url=session.client.url if session.token else None, token=session.token)
+        yield job and session.job(job).id
 
 
 def _configure(**options: object) -> None:
@@ -123,7 +145,20 @@ def _become(module: str) -> None:
 
 
 def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, signal.default_int_handler)
     try:
         app()
     except (MixcoreError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        note(f"Error: {error}")
+        sys.exit(_status(error))
+
+
+def _status(error: Exception) -> Exit:
+    match error:
+        case InvalidInput() | ServiceError(status=404 | 422):
+            return Exit.MISTAKE
+        case ServiceError(status=None | 401 | 502 | 503 | 504):
+            return Exit.NO_SERVICE
+    return Exit.FAILED

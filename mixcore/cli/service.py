@@ -2,35 +2,38 @@
 
 import os
 import secrets
-import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Self
-
-import httpx
 
 from mixcore.client import Client
 from mixcore.errors import ServiceError
 from mixcore.lifeline import LIFELINE
 
 API, WORKER = "mixcore_api", "mixcore_worker"
+LOG_FILE = "service.log"
 SETTLED_SECONDS = 30
 """A process that is killed is started again. So is one that fails after running this long."""
 
 
 class LocalService:
-    def __init__(self, env: Mapping[str, str] = os.environ, log: IO[bytes] | None = None) -> None:
-        self.env, self.log = env, log
+    def __init__(
+        self,
+        env: Mapping[str, str] = os.environ,
+        log: IO[bytes] | None = None,
+        modules: Sequence[str] = (API, WORKER),
+    ) -> None:
+        self.env, self.log, self.modules = env, log, modules
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._started: dict[str, float] = {}
 
     def __enter__(self) -> Self:
-        for module in (API, WORKER):
+        for module in self.modules:
             self._start(module)
         return self
 
@@ -44,30 +47,28 @@ class LocalService:
             if process.stdin:
                 process.stdin.close()
 
-    def wait_until_ready(self, url: str) -> None:
-        with httpx.Client(base_url=url, trust_env=False) as http:
-            while True:
-                with suppress(httpx.TransportError):
-                    if http.get("/readyz").is_success:
-                        return
-                self._check()
-                time.sleep(0.05)
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self.check()
+            time.sleep(0.03)
 
     def supervise(self) -> None:
         """Keep both running, until Ctrl-C or SIGTERM."""
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             while True:
-                self._check()
+                self.check()
                 time.sleep(0.2)
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """Start again what has died, or raise if it cannot start."""
         for module, process in self.processes.items():
             code = process.poll()
             if code is None:
                 continue
             if code > 0 and time.monotonic() - self._started[module] < SETTLED_SECONDS:
-                raise ServiceError(f"The {module.removeprefix('mixcore_')} could not start.")
+                said = self.log and Path(self.log.name).read_text(errors="replace")[-4000:].strip()
+                why = f" Its log:\n{said}" if said else ""
+                raise ServiceError(f"The {module.removeprefix('mixcore_')} could not start.{why}")
             self._start(module)
 
     def _start(self, module: str) -> None:
@@ -85,18 +86,26 @@ class LocalService:
 @contextmanager
 def private_service(home: Path, **settings: object) -> Iterator[Client]:
     """A service in `home` that is ready for jobs, and shares nothing with the user's own."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("MIXCORE_")}
+    with (
+        started(home, env, (API, WORKER), settings) as (service, url, token),
+        Client(url, token) as client,
+    ):
+        service.wait_until(client.is_ready)
+        yield client
+
+
+@contextmanager
+def started(
+    home: Path, env: Mapping[str, str], modules: Sequence[str], settings: Mapping[str, object]
+) -> Iterator[tuple[LocalService, str, str]]:
+    """A service that is starting on a free port of loopback, its URL, and a token of its own."""
     port, token = free_port(), secrets.token_hex(16)
     url = f"http://127.0.0.1:{port}"
-    settings |= {"home": home, "port": port, "token": token}
-    env = {name: value for name, value in os.environ.items() if not name.startswith("MIXCORE_")}
-    env |= {f"MIXCORE_{name.upper()}": str(value) for name, value in settings.items()}
-    with (home / "service.log").open("ab") as log, LocalService(env, log) as service:
-        try:
-            service.wait_until_ready(url)
-        except ServiceError as error:
-            raise ServiceError(f"{error} Its log:\n{Path(log.name).read_text()}") from None
-        with Client(url, token) as client:
-            yield client
+    settings = {**settings, "home": home, "host": "127.0.0.1", "port": port, "token": token}
+    env = {**env, **{f"MIXCORE_{name.upper()}": str(value) for name, value in settings.items()}}
+    with (home / LOG_FILE).open("wb") as log, LocalService(env, log, modules) as service:
+        yield service, url, token
 
 
 def free_port() -> int:

@@ -36,7 +36,7 @@ def test_tokens_are_made_once_and_kept_private(cluster):
 
 def test_a_bad_setting_is_one_line(cluster):
     done = command("serve", "--port", "0", env=cluster.env)
-    assert done.returncode == 1
+    assert done.returncode == 2
     assert re.fullmatch(r"Error: MIXCORE_PORT: .*\n", done.stderr)
 
 
@@ -58,7 +58,8 @@ def test_a_worker_with_the_wrong_token_says_how_to_get_the_right_one(cluster):
 
 def test_the_client_and_the_supervisor_load_no_torch():
     code = "import sys, mixcore.cli.demo, mixcore.cli.predict, mixcore.inference.inputs"
-    code += ", mixcore_worker.link; sys.exit('torch' in sys.modules)"
+    code += ", mixcore.cli.listings, mixcore.cli.doctor; mixcore.Client"
+    code += "; import mixcore_worker.link; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -68,5 +69,6 @@ def test_the_public_names():
         "JobSpec",
         "MixcoreError",
         "Mixer",
+        "StudySpec",
         "load",
     ]

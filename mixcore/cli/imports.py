@@ -1,0 +1,94 @@
+"""Turns a path on this machine into a dataset of the service, unless it is there already."""
+
+import hashlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+
+from mixcore.cli.findings import findings, outline
+from mixcore.cli.output import note
+from mixcore.cli.progress import Bar, follow_import
+from mixcore.cli.session import Session
+from mixcore.errors import DataError, ServiceError
+from mixcore.local_files import stamp, walk
+from mixcore.records import Dataset
+from mixcore.settings import load_settings
+from mixcore.spec import BUILTIN_DATASETS
+from mixcore.storage import atomic_write
+
+LABEL_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+
+
+def bring(session: Session, path: Path, columns: dict[str, Any]) -> Dataset:
+    title, path = Path(os.path.abspath(path)), path.resolve()  # noqa: PTH100  A link keeps its name.
+    key = hashlib.sha256(os.fsencode(path)).hexdigest()
+    # An import's id is random, so finding it on the service proves where its data came from.
+    record = load_settings().home / "imports" / f"{key}.json"
+    stamps: dict[str, str | None] = json.loads(record.read_bytes()) if record.exists() else {}
+    name = _name(title)
+    dataset = _newest(session, name)
+    if name in BUILTIN_DATASETS or (dataset and dataset.id not in stamps):
+        name = f"{name}-{key[:8]}"
+        dataset = _newest(session, name)
+    # A label file's stamp would say nothing of the files that it names.
+    now = None if _is_label_file(path) else f"{stamp(path)} {json.dumps(columns, sort_keys=True)}"
+    if now and dataset and dataset.state != "failed" and stamps.get(dataset.id) == now:
+        note(f"{title.name} has not changed since it was imported.")
+    else:
+        dataset = _start(session, name, path, columns)
+        record.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(record) as file:
+            file.write(json.dumps(stamps | {dataset.id: now}).encode())
+    dataset = follow_import(session, dataset)
+    if dataset.error:
+        raise DataError(f"{title.name} cannot be imported. {dataset.error}")
+    for line in (outline(dataset), *findings(dataset)):
+        note(line)
+    notes = dataset.report.notes if dataset.report else []
+    if _is_label_file(path) and any(f"{path.name} was not used" in line for line in notes):
+        raise DataError(f"The labels are not those of {path.name}. Give --columns.label COLUMN.")
+    return dataset
+
+
+def _start(session: Session, name: str, path: Path, columns: dict[str, Any]) -> Dataset:
+    if session.private:
+        return session.client.import_dataset(name, path, wait=False, **columns)
+    others = set()
+    if _is_label_file(path):
+        others = set(filter(_is_label_file, walk(path.parent))) - {path}
+        note(f"Sending {path.name} with the files of its folder, {path.parent}.")
+        path = path.parent
+    size = sum(it.stat().st_size for it in (walk(path) if path.is_dir() else [path]))
+    with Bar() as bar:
+        text = f"Uploading {decimal(size)}"
+        return session.client.upload_dataset(
+            name,
+            path,
+            wait=False,
+            without=others,
+            on_sent=lambda sent: bar.show(text, sent, size),
+            **columns,
+        )
+
+
+def _is_label_file(path: Path) -> bool:
+    return path.suffix.lower() in LABEL_SUFFIXES and path.is_file()
+
+
+def _name(path: Path) -> str:
+    name = path.parent.name if _is_label_file(path) else path.name
+    name = re.sub(r"(\.(zip|tar|t?gz|bz2|xz|zst|parquet))+$", "", name, flags=re.I)
+    return re.sub(r"[^\w.-]+", "-", name).strip(".-")[:80] or "data"
+
+
+def _newest(session: Session, name: str) -> Dataset | None:
+    try:
+        return session.client.dataset(name)
+    except ServiceError as error:
+        if error.status != 404:
+            raise
+        return None

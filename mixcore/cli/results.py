@@ -1,0 +1,63 @@
+"""A finished job or study, in words."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mixcore.cli.flags import as_flags
+from mixcore.cli.output import count, duration, say, say_table
+from mixcore.records import Job
+from mixcore.study import CONFIDENCE, Arm, Study
+
+SCORES = {"accuracy": "accuracy", "map": "mAP", "map50": "mAP at IoU 0.5"}
+SPLITS = {"val": "Validation", "test": "Test"}
+
+
+def scores(job: Job, split: str) -> list[str]:
+    result = job.result or {}
+    found = {title: result.get(f"{split}_{name}") for name, title in SCORES.items()}
+    return [f"{title} {value:.1%}" for title, value in found.items() if value is not None]
+
+
+def methods(spec: Mapping[str, Any]) -> str:
+    method = spec.get("mix_method", "auto")
+    return method if isinstance(method, str) else ",".join(method)
+
+
+def say_job(job: Job, model: Path) -> None:
+    spec, result = job.spec, job.result or {}
+    took = job.finished_at - job.started_at if job.finished_at and job.started_at else None
+    # The clock ran on while a resumed job was paused.
+    time = f" in {duration(took.total_seconds())}" if took and job.attempt == 1 else ""
+    mixing = "no mixing" if methods(spec) == "none" else methods(spec)
+    say(f"Trained {spec['model']} on {spec['dataset']} with {mixing}{time}.")
+    for split, title in SPLITS.items():
+        if found := scores(job, split):
+            samples = count(int(result.get(f"{split}_samples") or 0), "sample")
+            say(f"{title} {', '.join(found)}, on {samples}.")
+    say(f"Saved the model as {model}. To use it:")
+    say(f"  {shlex.join(['mixcore', 'predict', 'FOLDER', '--model', str(model)])}")
+
+
+def say_study(study: Study, report: Path) -> None:
+    score = SCORES.get(study.score or "", study.score or "score")
+    header = ["ARM", score.upper(), "CHANGE", f"{CONFIDENCE:.0%} INTERVAL", "VERDICT"]
+    say_table(header, map(_row, study.arms))
+    say(f"\n{study.summary}")
+    for text in (*(f"{it.label}: {it.advice}" for it in study.arms if it.advice), *study.notes):
+        say(f"- {text}")
+    say(f"\nSaved the report as {report}.")
+    if study.next_spec:
+        command = shlex.join(["mixcore", "train", *as_flags(study.next_spec)])
+        say(f"To train what it recommends:\n  {command}")
+
+
+def _row(arm: Arm) -> list[str]:
+    return [
+        arm.label,
+        "" if arm.mean is None else f"{arm.mean:.1%}",
+        "" if arm.delta is None else f"{100 * arm.delta:+.1f}",
+        " to ".join(f"{100 * end:+.1f}" for end in arm.interval or ()),
+        arm.verdict.replace("_", " "),
+    ]

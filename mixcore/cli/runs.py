@@ -1,0 +1,163 @@
+"""`mixcore train`, `study`, `watch` and `resume`: the commands that see work through."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from mixcore.cli.imports import bring
+from mixcore.cli.output import Exit, count, note, say, say_json
+from mixcore.cli.progress import POLL_SECONDS, follow_job, follow_study
+from mixcore.cli.results import say_job, say_study
+from mixcore.cli.saving import check_output, save
+from mixcore.cli.session import Session, connect, lasting_service
+from mixcore.cli.specs import Fields, Request
+from mixcore.errors import InvalidInput, ServiceError, suggest
+from mixcore.records import Job
+from mixcore.study import Study
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the user wants done with the result."""
+
+    output: Path | None
+    as_json: bool
+    detach: bool = False
+
+
+def run_train(request: Request, outcome: Outcome) -> None:
+    with _session(outcome) as session:
+        _check_models(session, [request.job])
+        job = session.client.submit(_with_data(session, request))
+        _see_through(session, job, outcome)
+
+
+def run_study(request: Request, fields: Fields, outcome: Outcome) -> None:
+    with _session(outcome) as session:
+        _check_models(session, [request.job, *fields["arms"]])
+        study = session.client.study(fields, base=_with_data(session, request))
+        resume(session, study)  # It shares the runs of an earlier study that was interrupted.
+        _see_through(session, study, outcome)
+
+
+def run_watch(id: str, outcome: Outcome) -> None:
+    with _session(outcome) as session:
+        _see_through(session, session.find(id), outcome)
+
+
+def run_resume(id: str, devices: int | None, outcome: Outcome) -> None:
+    check_output(outcome.output)
+    with connect(worker=True) as session:
+        found = session.find(id)
+        # A command that was killed leaves its job queued, and starting the service resumes that.
+        if not (
+            session.private and isinstance(found, Job) and found.state in ("queued", "running")
+        ):
+            found = resume(session, found, devices)
+        detach = not session.private and not outcome.output
+        _see_through(session, found, Outcome(outcome.output, outcome.as_json, detach))
+
+
+def resume(session: Session, found: Job | Study, devices: int | None = None) -> Job | Study:
+    if isinstance(found, Job):
+        return session.client.resume(found.id, devices)
+    if devices:
+        raise InvalidInput("--devices is for a job. A study's runs must stay alike.")
+    for job in _jobs(session, found, "paused"):
+        session.client.resume(job)
+    return session.client.get_study(found.id)
+
+
+def pause(session: Session, found: Job | Study) -> Job | Study:
+    """Returns once the checkpoints are saved."""
+    if isinstance(found, Job):
+        session.client.pause(found.id)
+    else:
+        # Those that wait go first, or they would take the devices that the others free.
+        for job in (*_jobs(session, found, "queued"), *_jobs(session, found, "running")):
+            with suppress(ServiceError):  # It has ended meanwhile.
+                session.client.pause(job)
+    while _jobs(session, found, "running"):
+        time.sleep(POLL_SECONDS / 2)
+    return _latest(session, found)
+
+
+def _session(outcome: Outcome) -> AbstractContextManager[Session]:
+    if outcome.detach:
+        return lasting_service("--detach")
+    check_output(outcome.output)
+    return connect(worker=True)
+
+
+def _check_models(session: Session, specs: Iterable[Fields]) -> None:
+    """Only workers know the names. The service checks them too, but after the upload."""
+    if wanted := {spec.get("model", "auto").partition(".")[0] for spec in specs} - {"auto"}:
+        known = {model.name for model in session.client.models()}
+        for name in wanted - known if known else ():
+            raise InvalidInput(f"Unknown model {name!r}.{suggest(name, known)}")
+
+
+def _with_data(session: Session, request: Request) -> Fields:
+    if not request.path:
+        return request.job
+    dataset = bring(session, request.path, request.columns)
+    return request.job | {"dataset": dataset.name, "dataset_id": dataset.id}
+
+
+def _see_through(session: Session, found: Job | Study, outcome: Outcome) -> None:
+    if outcome.detach:
+        say_json(found) if outcome.as_json else say(found.id)
+        note(f"To follow it and save its result: mixcore watch {found.id}")
+        return
+    with _interruptible(session, found):
+        if isinstance(found, Job):
+            note(f"Job {found.id}")
+            found = follow_job(session, found.id)
+        else:
+            runs, reused = count(found.estimate.jobs, "run"), found.estimate.reused
+            note(f"Study {found.id}" + (f": {runs}, {reused} reused" if found.arms else ""))
+            found = follow_study(session, found.id)
+    saved = save(session, found, outcome.output) if found.state == "succeeded" else None
+    if outcome.as_json:
+        say_json(found.model_dump() | {"saved_as": saved})
+    elif saved:
+        say_job(found, saved) if isinstance(found, Job) else say_study(found, saved)
+    if found.state == "failed":
+        log = f"\nFor its log: mixcore logs {found.id}" if isinstance(found, Job) else ""
+        note(f"Error: {found.error}{log}")
+        raise typer.Exit(Exit.FAILED)
+    if not saved:
+        paused = f"It was paused. To go on: mixcore resume {found.id}"
+        note("It was cancelled." if found.state == "cancelled" else paused)
+        raise typer.Exit(Exit.STOPPED)
+
+
+@contextmanager
+def _interruptible(session: Session, found: Job | Study) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if not session.private:
+            note(f"It goes on in the service. To follow it: mixcore watch {found.id}")
+            note(f"To stop it: mixcore cancel {found.id}")
+            raise
+        # Left queued, it would start again by itself, ahead of the next `mixcore train`.
+        note(f"Pausing. To go on: mixcore resume {found.id}")
+        with suppress(ServiceError):
+            pause(session, found)
+        raise
+
+
+def _latest(session: Session, found: Job | Study) -> Job | Study:
+    return (session.client.job if isinstance(found, Job) else session.client.get_study)(found.id)
+
+
+def _jobs(session: Session, found: Job | Study, state: str) -> list[str]:
+    now = _latest(session, found)
+    if isinstance(now, Job):
+        return [now.id] if now.state == state else []
+    return [run.job for arm in now.arms for run in arm.runs if run.state == state]

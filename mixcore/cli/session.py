@@ -1,0 +1,167 @@
+"""Finds the service for a command, or starts a private one on the user's own MIXCORE_HOME.
+
+So its jobs are there for the next command, and for `mixcore serve`. The command that starts it
+owns it. Others find it through a file, and the owner waits for them before stopping it.
+"""
+
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from mixcore.cli.output import note
+from mixcore.cli.service import API, WORKER, LocalService, started
+from mixcore.client import Client
+from mixcore.errors import InvalidInput, ServiceError
+from mixcore.records import Job
+from mixcore.settings import Settings, load_settings
+from mixcore.storage import atomic_write
+from mixcore.study import Study
+
+ADDRESS_FILE = "private.json"
+ID_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class Session:
+    client: Client
+    token: str | None = None
+    """Of a private service."""
+    owned: LocalService | None = None
+
+    @property
+    def private(self) -> bool:
+        return self.token is not None
+
+    def check(self) -> None:
+        if self.owned:
+            self.owned.check()
+
+    def job(self, start: str) -> Job:
+        found = self.find(start)
+        if isinstance(found, Study):
+            raise InvalidInput(
+                f"{found.id} is a study. `mixcore jobs --tag study:{found.id}` lists its jobs."
+            )
+        return found
+
+    def find(self, start: str) -> Job | Study:
+        """The one job or study whose id starts so."""
+        if len(start) == ID_LENGTH:
+            with suppress(ServiceError):
+                return self.client.job(start)
+        known: list[Job | Study] = [*self.client.jobs(limit="1000"), *self.client.studies()]
+        found = [it for it in known if start and it.id.startswith(start.lower())]
+        if not found:
+            raise InvalidInput(f"No job or study has the id {start!r}. `mixcore jobs` lists them.")
+        if len(found) > 1:
+            ids = ", ".join(it.id for it in found[:5])
+            raise InvalidInput(f"{len(found)} ids start with {start!r}, such as {ids}. Type more.")
+        return found[0]
+
+
+@contextmanager
+def connect(worker: bool = False) -> Iterator[Session]:
+    """Without `worker`, a private service is the API alone, so that looking trains nothing."""
+    settings = load_settings()
+    with Client() as client:
+        if is_running(client, settings):
+            yield Session(client)
+            return
+    with _private(settings, worker) as session:
+        yield session
+
+
+@contextmanager
+def lasting_service(purpose: str) -> Iterator[Session]:
+    """For what a private service, which ends with its command, cannot do."""
+    with Client() as client:
+        if not is_running(client, load_settings()):
+            raise ServiceError(
+                f"{purpose} needs a running service, and none answers at {client.url}. "
+                "Start one with `mixcore serve`."
+            )
+        yield Session(client)
+
+
+def is_running(client: Client, settings: Settings) -> bool:
+    if client.is_up():
+        return True
+    if "url" in settings.model_fields_set:
+        raise ServiceError(
+            f"No service answers at MIXCORE_URL, {client.url}. Start it, or unset MIXCORE_URL to "
+            "work on this machine."
+        )
+    return False
+
+
+@contextmanager
+def _private(settings: Settings, worker: bool) -> Iterator[Session]:
+    home = settings.home
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (home / "private.lock").open("a") as owner, (home / "guests.lock").open("a") as guests:
+        while not _take(owner):
+            fcntl.flock(guests, fcntl.LOCK_SH)
+            if address := _address(home, worker):
+                with Client(address["url"], address["token"]) as client:
+                    if client.is_up():  # The file of an owner that was killed may still be there.
+                        yield Session(client, address["token"])
+                        return
+            fcntl.flock(guests, fcntl.LOCK_UN)
+            time.sleep(0.1)
+        with _own(settings, worker) as session:
+            try:
+                yield session
+            except Exception:  # Not Ctrl-C, which asks to stop now.
+                _wait_for(guests)
+                raise
+            _wait_for(guests)
+
+
+@contextmanager
+def _own(settings: Settings, worker: bool) -> Iterator[Session]:
+    home = settings.home
+    with (home / "api.lock").open("a") as lock:
+        if not _take(lock):
+            raise ServiceError(
+                f"A service is using {home}, but none answers at {settings.url}. Set MIXCORE_URL "
+                "to its address, or try again if it is starting or stopping."
+            )
+    if worker:
+        note(f"No service is running, so starting a private one. Its jobs are kept in {home}.")
+    # Only this user can read its token, so it may import whatever this user can read.
+    own = {"import_roots": "/", "broker_url": ""}
+    with ExitStack() as stack:
+        modules = (API, WORKER) if worker else (API,)
+        service, url, token = stack.enter_context(started(home, os.environ, modules, own))
+        client = stack.enter_context(Client(url, token))
+        service.wait_until(client.is_up)
+        stack.callback((home / ADDRESS_FILE).unlink, missing_ok=True)
+        with atomic_write(home / ADDRESS_FILE, mode=0o600) as file:
+            file.write(json.dumps({"url": url, "token": token, "worker": worker}).encode())
+        yield Session(client, token, service)
+
+
+def _address(home: Path, worker: bool) -> dict[str, str] | None:
+    with suppress(FileNotFoundError):
+        address: dict[str, str] = json.loads((home / ADDRESS_FILE).read_bytes())
+        return address if address["worker"] or not worker else None
+    return None
+
+
+def _wait_for(guests: IO[str]) -> None:
+    if not _take(guests):
+        note("Another command is using this private service. Waiting for it; Ctrl-C stops both.")
+        fcntl.flock(guests, fcntl.LOCK_EX)
+
+
+def _take(lock: IO[str]) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
