@@ -14,6 +14,7 @@ from mixcore.lifeline import hold_lifeline
 from mixcore.logs import start_logging
 from mixcore.settings import Settings, load_settings
 from mixcore_api.app import create_app
+from mixcore_api.dashboard.sessions import FIRST_LINK_SECONDS
 from mixcore_api.service import Service
 
 log = logging.getLogger("mixcore_api")
@@ -53,6 +54,8 @@ def serve(settings: Settings) -> None:
         listener = listen(settings.host, settings.port)
         log.info("The API is at %s.", settings.url)
         log.info("Get its token with `mixcore token`, or `docker compose exec api mixcore token`.")
+        link = service.sessions.link(settings.url, FIRST_LINK_SECONDS)
+        log.info("Open the dashboard with this link, which works once: %s", link)
         with service.keeping_warm():
             server.run([listener])
 

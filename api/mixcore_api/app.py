@@ -12,6 +12,7 @@ from mixcore_api import problems
 from mixcore_api.gate import Gate
 from mixcore_api.routes import (
     cluster,
+    dashboard,
     datasets,
     health,
     inference,
@@ -34,6 +35,7 @@ def create_app(service: Service) -> FastAPI:
         summary="Train models with mixup and CutMix.",
         version=version("mixcore"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
@@ -43,6 +45,7 @@ def create_app(service: Service) -> FastAPI:
         Gate,
         users_secret=service.users_secret,
         workers_secret=service.workers_secret,
+        sessions=service.sessions,
         upload_limit=service.settings.upload_limit,
     )
     problems.install(app)
@@ -54,9 +57,10 @@ def create_app(service: Service) -> FastAPI:
         "content": {problems.MEDIA_TYPE: {"schema": problems.Problem.model_json_schema()}},
     }
     users = APIRouter(dependencies=[Depends(token)], responses={"4XX": refusal})
-    for routes in (jobs, outputs, inference, studies, datasets, cluster):
+    for routes in (jobs, outputs, inference, studies, datasets, cluster, dashboard):
         users.include_router(routes.router)
     app.include_router(users)
     app.include_router(health.router)
+    app.include_router(dashboard.public)
     app.include_router(internal.router, include_in_schema=False)
     return app

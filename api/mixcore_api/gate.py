@@ -8,20 +8,28 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mixcore_api import limits
+from mixcore_api.dashboard.sessions import Session, Sessions, from_elsewhere
 from mixcore_api.problems import problem
 
-PUBLIC = ("/", "/healthz", "/readyz", "/docs", "/openapi.json")
+PUBLIC = ("/", "/healthz", "/readyz", "/docs", "/openapi.json", "/session")
+_FOR_THE_TOKEN_ALONE = ("/internal/", "/v1/sign-in-links")
+"""A session that could make links could outlive its own end."""
 _UNLABELLED = ("", "application/x-www-form-urlencoded", "text/plain")
 """What curl, fetch and others call a body when they are not told that it is JSON."""
 
 
 class Gate:
-    """Every path needs the users' token, unless it is public or belongs to the workers."""
+    """Every path needs the users' token or a session, unless it is public or the workers' own."""
 
     def __init__(
-        self, app: ASGIApp, users_secret: str, workers_secret: str, upload_limit: int
+        self,
+        app: ASGIApp,
+        users_secret: str,
+        workers_secret: str,
+        sessions: Sessions,
+        upload_limit: int,
     ) -> None:
-        self._app, self._upload_limit = app, upload_limit
+        self._app, self._sessions, self._upload_limit = app, sessions, upload_limit
         self._users_secret, self._workers_secret = users_secret, workers_secret
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -35,7 +43,13 @@ class Gate:
         else:
             secret, limit = self._users_secret, self._users_limit(scope["method"], path)
             hint = "Send `Authorization: Bearer TOKEN`. `mixcore token` prints the token."
-        if path not in PUBLIC and (refusal := _authenticate(headers, secret, hint)):
+        if path in PUBLIC or path.startswith("/static/"):
+            refusal = None
+        elif sessions := self._sessions_of(path, headers):
+            refusal = _check_origin(scope["method"], headers, sessions)
+        else:
+            refusal = _authenticate(headers, secret, hint)
+        if refusal:
             return refusal
 
         # Starlette enforces the limit, but would refuse a declared length in plain text.
@@ -47,12 +61,30 @@ class Gate:
             headers["content-type"] = "application/json"
         return RequestBodyLimitMiddleware(self._app, limit)
 
+    def _sessions_of(self, path: str, headers: MutableHeaders) -> list[Session]:
+        # A proxy's own Basic authorization may come along with the cookie.
+        has_token = headers.get("authorization", "").lower().startswith("bearer")
+        if has_token or path.startswith(_FOR_THE_TOKEN_ALONE):
+            return []
+        return list(self._sessions.of(headers).values())
+
     def _users_limit(self, method: str, path: str) -> int:
         if method == "PUT" and path.startswith("/v1/datasets/"):
             return self._upload_limit
         if path.startswith("/v1/jobs/") and path.endswith("/predict"):
             return limits.PREDICT_BODY_BYTES
         return limits.BODY_BYTES
+
+
+def _check_origin(method: str, headers: MutableHeaders, sessions: list[Session]) -> Response | None:
+    """SameSite is not enough: a page on another port of this host is the same site.
+
+    The origin is compared with the one that signed in, since a proxy may change Host and scheme.
+    """
+    own = any(session.origin == headers.get("origin") for session in sessions)
+    if from_elsewhere(headers) or not (own or method in ("GET", "HEAD")):
+        return problem(403, "This request is not from the page that signed in. Sign in again.")
+    return None
 
 
 def _authenticate(headers: MutableHeaders, secret: str, hint: str) -> Response | None:

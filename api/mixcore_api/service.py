@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mixcore.settings import Settings
 from mixcore_api import changes, datasets, jobs
+from mixcore_api.dashboard.sessions import Sessions
 from mixcore_api.database import Database
 from mixcore_api.dispatcher import dispatch
 from mixcore_api.helpers import Helper
@@ -25,6 +26,7 @@ class Service:
         self.settings = settings
         self.users_secret = settings.users_secret()
         self.workers_secret = settings.workers_secret()
+        self.sessions = Sessions(settings.home / "sessions.json", self.users_secret)
         self.changes = changes.Changes()
         self.roster = Roster(settings.lease_seconds)
         self.database = Database(settings.home / "mixcore.db", settings.files, self.changes)

@@ -1,7 +1,6 @@
-"""The paths that need no token."""
+"""Whether the service is up. These need no token."""
 
 from fastapi import APIRouter, HTTPException
-from fastapi.responses import RedirectResponse
 
 from mixcore_api.routes.parameters import Api
 
@@ -20,8 +19,3 @@ async def ready(api: Api) -> dict[str, str]:
     if not api.roster.available():
         raise HTTPException(503, "No worker is up")
     return {"status": "ok"}
-
-
-@router.get("/", include_in_schema=False)
-async def home() -> RedirectResponse:
-    return RedirectResponse("docs")

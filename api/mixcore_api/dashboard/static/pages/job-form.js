@@ -1,0 +1,53 @@
+import { get, submitter } from "../api.js";
+import { fill, h } from "../dom.js";
+import { Form, jobFields } from "../parts/form.js";
+import { preview } from "../parts/preview.js";
+import { heading } from "../parts/widgets.js";
+
+const MAIN = ["dataset", "model", "mix_method", "alpha", "prob"];
+
+export default async function ({ root, query, signal, title }) {
+  title("New job");
+  const [form, submit] = [new Form(), submitter("v1/jobs")];
+  const { front, folds, methods, imported } = await jobFields(form, await start(query, signal), { main: MAIN, signal });
+  const batch = preview(form, imported, signal);
+  const field = (name) => form.fields.get(name);
+
+  function describeMethod() {
+    const method = methods.find(({ name }) => name === field("mix_method").input.value);
+    const other = field("mix_method").input.value ? "Each draw picks one of them." : "CutMix, or mixup for speech and detection.";
+    fill(field("mix_method").hint, method?.summary ?? other);
+    for (const name of ["alpha", "prob"]) field(name).input.placeholder = method ? (method[name] ?? "not used") : "default";
+  }
+
+  function oninput({ target }) {
+    // A copied spec names an import, which another dataset does not have.
+    if (target.name === "dataset") field("dataset_id").input.value = "";
+    describeMethod();
+    const spec = encodeURIComponent(JSON.stringify(form.value()));
+    history.replaceState(null, "", `#/jobs/new?spec=${spec}`);
+    batch.refresh();
+  }
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    try {
+      location.hash = `#/jobs/${(await submit(form.value())).id}`;
+    } catch (problem) {
+      form.explain(problem, true);
+    }
+  }
+
+  describeMethod();
+  fill(field("dataset").hint, h("a", { href: "#/datasets" }, "Add a dataset"));
+  fill(root,
+    heading("New job", { about: ["What you leave empty follows the data and the model."] }),
+    h("form.split", { oninput, onsubmit },
+      h("div.card.stack", h("div.fields.main", front), form.problem, h("button.primary", "Start training"), folds),
+      batch.element));
+}
+
+async function start(query, signal) {
+  if (query.has("from")) return (await get(`v1/jobs/${encodeURIComponent(query.get("from"))}`, signal)).spec;
+  return query.has("spec") ? JSON.parse(query.get("spec")) : { dataset: query.get("dataset") };
+}
