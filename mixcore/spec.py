@@ -128,7 +128,7 @@ class JobSpec(Input):
     """The number of ranks. `auto` is one, or for a `batch_size` that you give, up to a free GPU
     for each 64 samples."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
-    """CPU threads for each rank. Unset, the running ranks share the worker's cores."""
+    """CPU threads for each rank. Unset, ranks share the worker's cores; on GPUs, 2 at most."""
     micro_batches: Annotated[int, Field(ge=1, le=65_536)] = 1
     """Split each rank's batch into this many passes, to save memory."""
     precision: Precision | Literal["auto"] = "auto"

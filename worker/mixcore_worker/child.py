@@ -33,6 +33,8 @@ HANG_STALLS = 10
 """A live rank that finishes no batch in this many times `stall_seconds` counts as hung."""
 PROGRESS_SECONDS = 0.5
 """Between an import's reports, each of which costs the API a commit."""
+GPU_THREADS = 2
+"""More gain a GPU's rank nothing, and they spin against those of other workers on the host."""
 PEER_SECONDS = 2
 """A rank that loses a peer waits this long, so that the peer's own error is reported first."""
 
@@ -93,7 +95,10 @@ def run_rank(
     tether = Tether(connection, wishes)
 
     def follow_wishes() -> bool:
-        threads = work.spec.threads or tether.wishes.threads
+        usual = (
+            tether.wishes.threads if device == "cpu" else min(tether.wishes.threads, GPU_THREADS)
+        )
+        threads = work.spec.threads or usual
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
         return tether.wishes.stop
