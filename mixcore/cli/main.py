@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -69,7 +70,7 @@ def token(
 
 @app.command()
 def demo() -> None:
-    """Start a private service, and train on handwritten digits with CutMix on two ranks."""
+    """Train on handwritten digits with CutMix, on two ranks."""
     from mixcore.cli.demo import run_demo
 
     run_demo()
@@ -145,14 +146,22 @@ def _become(module: str) -> None:
 
 
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # It is, under nohup.
+        signal.signal(signal.SIGHUP, _hang_up)
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
         app()
     except (MixcoreError, OSError) as error:
         note(f"Error: {error}")
         sys.exit(_status(error))
+
+
+def _hang_up(*_: object) -> None:
+    # The shell and the kernel each send one, and the second would cut the pausing short.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _status(error: Exception) -> Exit:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from typing import Self
 
 from rich.console import Console
@@ -36,13 +37,14 @@ class Bar:
 
     def __exit__(self, *exception: object) -> None:
         if self._live:
-            self._bar.stop()
+            with suppress(OSError):  # The terminal was closed, and the job is yet to be paused.
+                self._bar.stop()
 
     def show(self, text: str, done: int = 0, total: int | None = None) -> None:
         self._bar.update(self._task, description=one_line(text), completed=done, total=total)
         if not self._live and text != self._said and time.monotonic() >= self._due:
             # What has no measure yet is a passing stage, and should not hold up the first figure.
-            self._said, self._due = text, time.monotonic() + (LINE_SECONDS if done else 0)
+            self._said, self._due = text, time.monotonic() + (LINE_SECONDS if total else 0)
             note(one_line(text))
 
 

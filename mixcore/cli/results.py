@@ -57,7 +57,7 @@ def _row(arm: Arm) -> list[str]:
     return [
         arm.label,
         "" if arm.mean is None else f"{arm.mean:.1%}",
-        "" if arm.delta is None else f"{100 * arm.delta:+.1f}",
+        "" if arm.delta is None or arm.verdict == "baseline" else f"{100 * arm.delta:+.1f}",
         " to ".join(f"{100 * end:+.1f}" for end in arm.interval or ()),
         arm.verdict.replace("_", " "),
     ]

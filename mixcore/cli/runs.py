@@ -104,7 +104,11 @@ def _check_models(session: Session, specs: Iterable[Fields]) -> None:
 def _with_data(session: Session, request: Request) -> Fields:
     if not request.path:
         return request.job
-    dataset = bring(session, request.path, request.columns)
+    try:
+        dataset = bring(session, request.path, request.columns)
+    except KeyboardInterrupt:
+        note("Stopped before any training. To go on, run the same command again.")
+        raise
     return request.job | {"dataset": dataset.name, "dataset_id": dataset.id}
 
 
@@ -140,6 +144,10 @@ def _see_through(session: Session, found: Job | Study, outcome: Outcome) -> None
 def _interruptible(session: Session, found: Job | Study) -> Iterator[None]:
     try:
         yield
+    except ServiceError as error:
+        if error.status is None:
+            note(f"Lost the service, but not the work. To go on: mixcore watch {found.id}")
+        raise
     except KeyboardInterrupt:
         if not session.private:
             note(f"It goes on in the service. To follow it: mixcore watch {found.id}")

@@ -133,14 +133,15 @@ def _own(settings: Settings, worker: bool) -> Iterator[Session]:
                 "to its address, or try again if it is starting or stopping."
             )
     if worker:
-        note(f"No service is running, so starting a private one. Its jobs are kept in {home}.")
+        note(f"No service is running. Starting a private one, which keeps its jobs in {home}.")
     # Only this user can read its token, so it may import whatever this user can read.
     own = {"import_roots": "/", "broker_url": ""}
     with ExitStack() as stack:
         modules = (API, WORKER) if worker else (API,)
         service, url, token = stack.enter_context(started(home, os.environ, modules, own))
         client = stack.enter_context(Client(url, token))
-        service.wait_until(client.is_up)
+        # A study chooses its kind of device, and so the runs to reuse, from the live workers.
+        service.wait_until(client.is_ready if worker else client.is_up)
         stack.callback((home / ADDRESS_FILE).unlink, missing_ok=True)
         with atomic_write(home / ADDRESS_FILE, mode=0o600) as file:
             file.write(json.dumps({"url": url, "token": token, "worker": worker}).encode())

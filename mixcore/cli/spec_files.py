@@ -38,14 +38,14 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("(true|false)
 def read_spec(file: Path) -> dict[str, Any]:
     """`-` is standard input."""
     data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
+    is_json = file.suffix.lower() == ".json"
     try:
-        if file.suffix.lower() == ".json":
-            spec = json.loads(data, object_pairs_hook=_object)
-        else:
-            spec = yaml.load(data, _Loader)
+        spec = json.loads(data, object_pairs_hook=_object) if is_json else yaml.load(data, _Loader)
     except (ValueError, RecursionError, yaml.YAMLError) as error:
-        reason = re.sub(r'"<byte string>", ', "", str(error)).rstrip(".")
-        raise InvalidInput(f"{file} cannot be read: {reason}") from None
+        reason = str(error).replace('"<byte string>", ', "")
+        raise InvalidInput(
+            f"{file} is not valid {'JSON' if is_json else 'YAML'}: {reason}"
+        ) from None
     if not isinstance(spec, dict):
         raise InvalidInput(f"{file} must hold fields and their values, such as `epochs: 10`.")
     return spec
@@ -59,4 +59,4 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _refuse_repeats(names: Iterable[str]) -> None:
     for name, times in Counter(names).items():
         if times > 1:
-            raise ValueError(f"{name!r} is given {times} times. Keep one")
+            raise ValueError(f"{name!r} is given {times} times. Keep one.")

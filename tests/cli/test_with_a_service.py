@@ -1,0 +1,94 @@
+import json
+import shlex
+import shutil
+import signal
+
+from support.cluster import until
+from support.images import write_classes
+
+QUICK = ["--epochs", "1"]
+ENDLESS = ["digits", "--epochs", "10000"]
+
+
+def test_a_folder_is_sent_once_and_never_taken_for_its_namesake(mixcore, service, pets, tmp_path):
+    (pets / "cat/[red]\x1b[2J.png").write_text("broken")
+    done = mixcore("train", pets, *QUICK, "--mix-method", "mixup", "-o", "first.safetensors")
+    assert r"1 unreadable file left out: cat/[red]\x1b[2J.png" in done.stderr
+    assert "with mixup" in done.stdout and "Validation accuracy" in done.stdout
+    first = service.client.dataset("pets")
+
+    again = mixcore.json("train", pets, *QUICK)
+    assert again["spec"]["dataset_id"] == first.id
+    assert (tmp_path / again["saved_as"]).stat().st_size > 1000
+
+    namesake = write_classes(tmp_path / "other/pets", {"eel": 9, "fox": 9})
+    other = mixcore.json("train", namesake, *QUICK, "--detach")["spec"]["dataset"]
+    assert service.client.dataset(other).classes == ["eel", "fox"]
+    assert service.client.dataset("pets").id == first.id
+
+    shutil.copy2(pets / "dog/0.png", pets / "cat/0.png")
+    assert "with different labels" in mixcore("train", pets, *QUICK, "--detach").stderr
+    assert service.client.dataset("pets").id != first.id
+    assert other in mixcore("datasets").stdout
+    assert ["dog", "20"] in map(str.split, mixcore("datasets", "pets").stdout.splitlines())
+
+
+def test_a_label_file_is_sent_without_its_rivals(mixcore, service, tmp_path):
+    folder = write_classes(tmp_path / "shelf", {"images": 12})
+    for name, labels in {"mine.csv": "ab", "labels.csv": "xy"}.items():
+        rows = [f"images/{row}.png,{labels[row % 2]},{row % 3}" for row in range(12)]
+        (folder / name).write_text("\n".join(["file,kind,other", *rows]))
+    mixcore("train", folder / "mine.csv", "--columns.label", "kind", *QUICK, "--detach")
+    assert service.client.dataset("shelf").classes == ["a", "b"]
+
+
+def test_no_file_is_replaced(mixcore, service, tmp_path):
+    id = service.client.wait(service.client.submit(dataset="digits", epochs=1).id).id
+    (mine := tmp_path / f"digits-{id[:8]}.safetensors").write_text("mine")
+    assert mixcore("download", id[:7]).stdout == f"{mine.stem}-2.safetensors\n"
+    assert "exists" in mixcore("train", "digits", "-o", mine, status=2).stderr
+    assert "model.safetensors" in mixcore("download", id, "nothing.txt", status=2).stderr
+    assert mine.read_text() == "mine" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_job_outlives_ctrl_c_and_is_controlled_by_the_start_of_its_id(mixcore, service):
+    train = mixcore.start("train", *ENDLESS, "--name", "[bold]a\x1b]0;b\nc")
+    id = train.stderr.readline().split()[1]
+    service.reach(id, 1)
+    train.send_signal(signal.SIGINT)
+    assert f"mixcore watch {id}" in train.communicate()[1] and train.returncode == 130
+
+    logs = mixcore.start("logs", "-f", id[:8])
+    assert "attempt 1" in logs.stdout.readline()
+    assert mixcore.json("pause", id[:8])["state"] == "paused"
+    assert r"[bold]a\x1b]0;b c" in mixcore("jobs", "--state", "paused").stdout
+    assert f"mixcore resume {id}" in mixcore("watch", id, status=4).stderr
+    mixcore("resume", id[:8])
+    until(lambda: "attempt 2" in logs.stdout.readline(), "the second attempt")
+    assert mixcore("cancel", id[:8]).stdout == f"Job {id}: cancelled.\n"
+    assert logs.wait(30) == 0
+    assert "it is cancelled" in mixcore("pause", id, status=1).stderr
+
+
+def test_exit_codes_tell_what_went_wrong(mixcore, service, pets):
+    failed = mixcore("train", "digits", *QUICK, "--lr", "1e30", "--json", status=1)
+    assert json.loads(failed.stdout)["state"] == "failed" and "mixcore logs" in failed.stderr
+    assert "Did you mean 'digits'" in mixcore("train", "digts", status=2).stderr
+    assert "'resnet18'" in mixcore("train", pets, "--model", "resnett18", status=2).stderr
+    mixcore("logs", "zz", status=2)
+    assert "token" in mixcore("jobs", status=3, MIXCORE_TOKEN="wrong").stderr
+
+
+def test_a_study_ends_in_a_table_a_report_and_a_command(mixcore, tmp_path):
+    folder = write_classes(tmp_path / "bands", {"top": 20, "low": 20})
+    out = mixcore("study", folder, *QUICK, "--seeds", "2", "--arm", "mixup,alpha=1").stdout
+    header, baseline, arm = out.splitlines()[:3]
+    assert "VERDICT" in header and baseline.endswith("baseline") and "mixup" in arm
+    [report] = tmp_path.glob("bands-*.html")
+    assert "<svg" in report.read_text()
+    assert mixcore.json(*shlex.split(out.splitlines()[-1])[1:])["state"] == "succeeded"
+    assert mixcore.json("studies")[0]["id"].startswith(report.stem[-8:])
+
+
+def test_the_dashboards_link(mixcore, service):
+    assert mixcore("dashboard").stdout.startswith(service.url)
