@@ -5,7 +5,7 @@ from secrets import compare_digest
 from starlette.datastructures import MutableHeaders
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mixcore_api import limits
 from mixcore_api.dashboard.sessions import Session, Sessions, from_elsewhere
@@ -43,10 +43,11 @@ class Gate:
         else:
             secret, limit = self._users_secret, self._users_limit(scope["method"], path)
             hint = "Send `Authorization: Bearer TOKEN`. `mixcore token` prints the token."
+        app = self._app
         if path in PUBLIC or path.startswith("/static/"):
             refusal = None
         elif sessions := self._sessions_of(path, headers):
-            refusal = _check_origin(scope["method"], headers, sessions)
+            app, refusal = _private(app), _check_origin(scope["method"], headers, sessions)
         else:
             refusal = _authenticate(headers, secret, hint)
         if refusal:
@@ -59,7 +60,7 @@ class Gate:
         media_type = headers.get("content-type", "").partition(";")[0]
         if scope["method"] == "POST" and media_type in _UNLABELLED:
             headers["content-type"] = "application/json"
-        return RequestBodyLimitMiddleware(self._app, limit)
+        return RequestBodyLimitMiddleware(app, limit)
 
     def _sessions_of(self, path: str, headers: MutableHeaders) -> list[Session]:
         # A proxy's own Basic authorization may come along with the cookie.
@@ -85,6 +86,20 @@ def _check_origin(method: str, headers: MutableHeaders, sessions: list[Session])
     if from_elsewhere(headers) or not (own or method in ("GET", "HEAD")):
         return problem(403, "This request is not from the page that signed in. Sign in again.")
     return None
+
+
+def _private(app: ASGIApp) -> ASGIApp:
+    """A shared cache keeps no answer to a token, but would keep one to a cookie."""
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        async def marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)["cache-control"] = "no-store"
+            await send(message)
+
+        await app(scope, receive, marked)
+
+    return answer
 
 
 def _authenticate(headers: MutableHeaders, secret: str, hint: str) -> Response | None:

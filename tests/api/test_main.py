@@ -43,5 +43,7 @@ def test_the_process_serves_alone_keeps_its_token_quiet_and_stops_cleanly(
             log = server.communicate(timeout=10)[1]
         finally:
             server.kill()
-    assert all(text in log for text in (url, "mixcore token", f"Job {id}: queued"))
+    assert all(
+        text in log for text in (f"{url}/#/sign-in?code=", "mixcore token", f"Job {id}: queued")
+    )
     assert not any(text in log for text in (token, "ERROR", "Traceback"))

@@ -37,7 +37,8 @@ def test_a_link_works_once_and_gives_a_cookie_that_is_not_the_token(api, setting
     cookie = sign_in(client, secret).headers["set-cookie"]
     assert all(part in cookie for part in ("mixcore-8000=", "HttpOnly", "SameSite=strict"))
     assert not any(part in cookie for part in ("users", secret, "Secure"))
-    assert client.get("/v1/jobs").status_code == 200
+    jobs = client.get("/v1/jobs")
+    assert (jobs.status_code, jobs.headers["cache-control"]) == (200, "no-store")
     assert client.cookies["mixcore-8000"] not in (settings.home / "sessions.json").read_text()
     assert sign_in(browser(api), secret).status_code == 401
 

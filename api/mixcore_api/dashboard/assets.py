@@ -1,6 +1,8 @@
 """The files that a browser loads: ours, and two libraries from the packages that ship them."""
 
 import gzip
+import re
+from base64 import b64encode
 from functools import cache, lru_cache
 from hashlib import sha256
 from importlib.util import find_spec
@@ -22,14 +24,7 @@ _MEDIA_TYPES = {
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
 }
-_EMPTY = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"
-"""plotly adds an empty <style>, and fills it from its script."""
 _HEADERS = {
-    "Content-Security-Policy": (
-        f"default-src 'none'; script-src 'self'; style-src 'self' {_EMPTY}; connect-src 'self'; "
-        "img-src 'self' data: blob:; media-src blob:; "
-        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-    ),
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     # The browser keeps each file and asks whether it has changed, so an upgrade shows at once.
@@ -43,11 +38,26 @@ def serve(name: str, asked: Headers) -> Response:
         raise HTTPException(404)
     packed, tag = _packed(file, file.stat().st_mtime_ns)
     headers, media_type = _HEADERS | {"ETag": f'W/"{tag}"'}, _MEDIA_TYPES[file.suffix]
+    if file.suffix == ".html":
+        headers["Content-Security-Policy"] = _policy()
     if tag in asked.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
     if "gzip" in asked.get("accept-encoding", ""):
         return Response(packed, 200, headers | {"Content-Encoding": "gzip"}, media_type)
     return Response(file.read_bytes(), 200, headers, media_type)
+
+
+@cache
+def _policy() -> str:
+    # plotly adds an empty <style> that it fills from its script, and one for maps.
+    script = _files()["vendor/plotly.js"].read_bytes()
+    styles = [b"", *re.findall(rb"textContent=`(\.maplibregl[^`]*)`", script)]
+    hashes = " ".join(f"'sha256-{b64encode(sha256(it).digest()).decode()}'" for it in styles)
+    return (
+        f"default-src 'none'; script-src 'self'; style-src 'self' {hashes}; connect-src 'self'; "
+        "img-src 'self' data: blob:; media-src blob:; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    )
 
 
 @cache

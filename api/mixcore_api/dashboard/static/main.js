@@ -2,20 +2,30 @@
 
 import { Problem, connection, get, pause, remove, request } from "./api.js";
 import { fill, h, update } from "./dom.js";
-import { signIn } from "./pages/sign-in.js";
+import compare from "./pages/compare.js";
+import dataset from "./pages/dataset.js";
+import datasets from "./pages/datasets.js";
+import job from "./pages/job.js";
+import jobForm from "./pages/job-form.js";
+import jobs from "./pages/jobs.js";
+import signIn from "./pages/sign-in.js";
+import studies from "./pages/studies.js";
+import study from "./pages/study.js";
+import studyForm from "./pages/study-form.js";
+import workers from "./pages/workers.js";
 import { attempt, empty, notice } from "./parts/widgets.js";
 
 const ROUTES = [
-  [/^\/(?:jobs)?$/, "jobs"],
-  [/^\/jobs\/new$/, "job-form"],
-  [/^\/jobs\/compare$/, "compare"],
-  [/^\/jobs\/(\w+)(?:\/(\w+))?$/, "job"],
-  [/^\/studies$/, "studies"],
-  [/^\/studies\/new$/, "study-form"],
-  [/^\/studies\/(\w+)$/, "study"],
-  [/^\/datasets$/, "datasets"],
-  [/^\/datasets\/([^/]+)$/, "dataset"],
-  [/^\/workers$/, "workers"],
+  [/^\/(?:jobs)?$/, jobs],
+  [/^\/jobs\/new$/, jobForm],
+  [/^\/jobs\/compare$/, compare],
+  [/^\/jobs\/(\w+)(?:\/(\w+))?$/, job],
+  [/^\/studies$/, studies],
+  [/^\/studies\/new$/, studyForm],
+  [/^\/studies\/(\w+)$/, study],
+  [/^\/datasets$/, datasets],
+  [/^\/datasets\/([^/]+)$/, dataset],
+  [/^\/workers$/, workers],
 ];
 
 const [main, nav, banner, signOut] = ["main", "nav", "#banner", "#sign-out"].map((it) => document.querySelector(it));
@@ -66,12 +76,12 @@ async function navigate() {
   try {
     if (path === "/sign-in") return await redeem(page.query.get("code"));
     if (status.signedIn === null) setStatus({ signedIn: (await get("session", signal)).signed_in });
-    const [pattern, name] = ROUTES.find(([pattern]) => pattern.test(path)) ?? [];
+    const [pattern, show] = ROUTES.find(([pattern]) => pattern.test(path)) ?? [];
     if (!status.signedIn) signIn(page, restart, history.state?.spent);
-    else if (!name) throw new Problem(404, { detail: "There is no page at this address." });
+    else if (!show) throw new Problem(404, { detail: "There is no page at this address." });
     else {
       const parts = path.match(pattern).slice(1).map((part) => part && decodeURIComponent(part));
-      await (await import(`./pages/${name}.js`)).default(page, ...parts);
+      await show(page, ...parts);
     }
   } catch (error) {
     page.fail(error);

@@ -42,7 +42,7 @@ function differences(runs) {
   const varies = (name) => new Set(runs.map(({ job }) => setting(job.spec[name]))).size > 1;
   const fields = [...new Set(runs.flatMap(({ job }) => Object.keys(job.spec)))].filter((name) => !BOOKKEEPING.includes(name) && varies(name));
   return table([
-    ["Job", ({ job }, place) => [swatch(colour(place)), jobLink(job.id, jobName(job))], "name"],
+    ["Job", ({ job }, place) => [swatch(colour(place)), jobLink(job.id, jobName(job))], "name whole"],
     ["State", ({ job }) => badge(job.state)],
     ...[...scores].map((name) => [words(name), (run) => percent(scored(run)?.[name]), "number"]),
     ...fields.map((name) => [name, ({ job }) => setting(job.spec[name]), "number"]),

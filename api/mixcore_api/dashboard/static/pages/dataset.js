@@ -81,7 +81,7 @@ function copies({ exact, near, total_sets, sets }) {
     set.size > set.files.length && h("div.soft", `and ${count(set.size - set.files.length)} more`),
   ];
   const hint = `${count(exact)} exact and ${count(near)} near, in ${counted(total_sets, "set")}. None was removed.`;
-  return card("Copies", hint, h("div.tall", table([["Files", files], ["Kind", kind]], sets)));
+  return card("Copies", hint, h("div.tall", table([["Files", files, "long"], ["Kind", kind]], sets)));
 }
 
 function leftOut(report) {

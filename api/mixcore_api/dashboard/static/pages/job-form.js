@@ -24,9 +24,8 @@ export default async function ({ root, query, signal, title }) {
     // A copied spec names an import, which another dataset does not have.
     if (target.name === "dataset") field("dataset_id").input.value = "";
     describeMethod();
-    const spec = encodeURIComponent(JSON.stringify(form.value()));
-    history.replaceState(null, "", `#/jobs/new?spec=${spec}`);
     batch.refresh();
+    history.replaceState(null, "", `#/jobs/new?spec=${encodeURIComponent(JSON.stringify(form.value()))}`);
   }
 
   async function onsubmit(event) {

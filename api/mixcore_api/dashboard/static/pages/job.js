@@ -56,7 +56,7 @@ function header(job, act, pausing) {
     state: pausing ? "pausing" : state,
     about: [h("a", { href: datasetHref(spec.dataset) }, spec.dataset), spec.model, mixing(spec), hardware && `${hardware.devices} × ${hardware.device}`, when(job.created_at)],
     actions: [
-      ["queued", "running"].includes(state) && h("button", { disabled: pausing, onclick: attempt(act("pause")) }, "Pause"),
+      ["queued", "running"].includes(state) && h("button", { "aria-disabled": pausing && "true", onclick: !pausing && attempt(act("pause")) }, "Pause"),
       ["paused", "failed"].includes(state) && h("button", { class: state === "paused" && "primary", onclick: attempt(act("resume")) }, "Resume"),
       h("a.button", { href: `#/jobs/new?from=${id}` }, "Copy"),
       ended(job)
@@ -93,12 +93,13 @@ function summary(job, { epochs, steps }) {
 function lines(job, { epochs, steps }) {
   const score = scoreOf(epochs.at(-1))?.replace("val_", "") ?? "accuracy";
   const training = job.spec.mix_method === "none" ? "Training" : "Training, mixed";
-  const both = (name, rows) => [
-    { name: training, color: colour(1), thin: true, legend: true, ...series(job, rows, `train_${name}`) },
+  const both = (name) => [
+    { name: training, color: colour(1), legend: true, ...series(job, epochs, `train_${name}`) },
     { name: "Validation", color: colour(0), legend: true, ...series(job, epochs, `val_${name}`) },
   ];
   const single = (name) => [{ name: words(name), color: colour(0), thin: true, ...series(job, steps, name) }];
-  return { [score]: both(score, epochs), loss: both("loss", steps), lr: single("lr"), samples_per_second: single("samples_per_second") };
+  const bySteps = { name: "By step", color: `${colour(1)}66`, thin: true, ...series(job, steps, "train_loss") };
+  return { [score]: both(score), loss: [bySteps, ...both("loss")], lr: single("lr"), samples_per_second: single("samples_per_second") };
 }
 
 function notYet(job, tab) {
@@ -118,7 +119,7 @@ async function details(job, { signal }) {
     h("div.columns",
       card("Files", null, files.length
         ? table([
-          ["Name", (it) => h("a", { href: it.url.slice(1), download: it.name }, it.name)],
+          ["Name", (it) => h("a", { href: it.url.slice(1), download: it.name }, it.name), "long"],
           ["Size", (it) => (it.bytes == null ? "made on request" : bytes(it.bytes)), "number soft"],
         ], files)
         : h("p.hint", "They appear when the job has succeeded.")),

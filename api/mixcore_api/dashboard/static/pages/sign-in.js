@@ -2,7 +2,7 @@ import { request } from "../api.js";
 import { fill, h } from "../dom.js";
 import { notice, prose } from "../parts/widgets.js";
 
-export function signIn({ root, title }, done, spentLink) {
+export default function ({ root, title }, done, spentLink) {
   title("Sign in");
   const token = h("input", { id: "token", type: "password", required: true, autofocus: true, autocomplete: "current-password" });
   const problem = h("div", { role: "alert" }, spentLink && notice("That link has been used, or has expired.", "warn"));

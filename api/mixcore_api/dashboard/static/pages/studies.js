@@ -5,6 +5,8 @@ import { badge, empty, heading, table, when } from "../parts/widgets.js";
 
 const PAGE = 25;
 
+const finished = ({ arms }) => arms.flatMap(({ runs }) => runs).filter(({ state }) => state === "succeeded").length;
+
 export default async function ({ root, signal, live, title }) {
   title("Studies");
   const body = h("div.stack");
@@ -19,7 +21,7 @@ export default async function ({ root, signal, live, title }) {
       h("div.card.flush", table([
         ["Study", (it) => [h("a", { href: `#/studies/${it.id}` }, studyName(it)), h("p.hint", it.summary)], "name roomy"],
         ["State", (it) => badge(it.state)],
-        ["Runs", ({ estimate }) => `${count(estimate.jobs - estimate.remaining)} of ${count(estimate.jobs)}`, "number wide"],
+        ["Runs", (it) => `${count(finished(it))} of ${count(it.estimate.jobs)}`, "number wide"],
         ["Created", (it) => when(it.created_at), "number soft wide"],
       ], items)),
       more && h("div.actions", h("button", { onclick: () => ((wanted += PAGE), refresh()) }, "Show more")));

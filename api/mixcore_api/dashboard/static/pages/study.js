@@ -1,6 +1,6 @@
 import { get, post, remove, submitter } from "../api.js";
 import { fill, h, update } from "../dom.js";
-import { count, counted, duration, ended, mixing, percent, points, studyName, words } from "../format.js";
+import { count, counted, duration, ended, percent, points, studyName, words } from "../format.js";
 import { GREY, colour, curves, swatch } from "../parts/charts.js";
 import { attempt, badge, card, datasetHref, destructive, heading, jobLink, notice, progress, table, when } from "../parts/widgets.js";
 
@@ -41,14 +41,14 @@ export default async function ({ root, signal, live, title }, id) {
 }
 
 function verdict(study, submit) {
-  const { next_spec, estimate: { jobs, remaining, seconds } } = study;
+  const { next_spec, winner, estimate: { jobs, remaining, seconds } } = study;
   const train = async () => (location.hash = `#/jobs/${(await submit(next_spec)).id}`);
   return h("section.card.stack",
     h("p.verdict", study.summary),
     !ended(study) && h("div.inline", progress(jobs - remaining, jobs, "Runs"),
       h("span.soft", `${count(jobs - remaining)} of ${counted(jobs, "run")}`, seconds != null && `, about ${duration(seconds)} left`)),
     next_spec && h("div.actions",
-      h("button.primary", { onclick: attempt(train) }, `Train with ${mixing(next_spec)}`),
+      h("button.primary", { onclick: attempt(train) }, winner && winner.test !== "contradicted" ? `Train with ${winner.label}` : "Train without mixing"),
       h("a.button", { href: `#/jobs/new?spec=${encodeURIComponent(JSON.stringify(next_spec))}` }, "Edit first")));
 }
 
@@ -68,7 +68,7 @@ function forest({ arms, winner, score, spec: { margin } }) {
   return card("Each arm against no mixing", `Points of ${words(`val_${score ?? "score"}`).replace("V", "v")}. The band is the margin, within which a difference counts as none.`,
     h("div.forest-table", table([
       ["Arm", (row) => [row.key, row.label], "name"],
-      ["Mean", (row) => percent(row.mean), "number"],
+      ["Mean", (row) => "mean" in row && percent(row.mean), "number"],
       [axis, plot, "plot"],
       ["Difference", (row) => row.verdict !== "baseline" && points(row.delta), "number"],
       ["95% interval", (row) => row.interval?.map(points).join(" to "), "number soft"],

@@ -20,10 +20,10 @@ export const literal = (text) => text.replace(/[&<>%]/g, (sign) => `&#${sign.cha
 function dress({ xaxis, yaxis, ...layout }) {
   const style = getComputedStyle(document.body);
   const [soft, rule, ink, paper] = ["--soft", "--faint", "--ink", "--paper"].map((name) => style.getPropertyValue(name));
-  const axis = { gridcolor: rule, zeroline: false, automargin: true, fixedrange: true, ticklabelstandoff: 6 };
+  const axis = { gridcolor: rule, zeroline: false, ticks: "", automargin: true, fixedrange: true, ticklabelstandoff: 6 };
   return {
     font: { family: style.fontFamily, size: 11, color: soft },
-    hoverlabel: { bgcolor: paper, bordercolor: rule, font: { color: ink, size: 12 }, namelength: 40 },
+    hoverlabel: { bgcolor: paper, bordercolor: rule, font: { color: ink, size: 12 }, namelength: -1 },
     margin: { l: 44, r: 8, t: 8, b: 36 },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
@@ -77,9 +77,10 @@ export function curves(signal) {
       const { plot, legend } = panels.get(name);
       fill(legend, lines.filter((line) => line.legend).map((line) => h("span", swatch(line.color), line.name)));
       const last = epochs ?? Math.max(...lines.map(({ x }) => x.at(-1)));
+      const first = epochs ? 0 : 1 - last * 0.02;
       plot.draw(lines.map(trace), {
         hovermode: "x unified",
-        xaxis: { title: { text: "Epoch", standoff: 6 }, range: [0, last * 1.02], dtick: last <= 10 ? 1 : undefined, hoverformat: ".4~g", spikethickness: 1, spikecolor: GREY, spikedash: "solid" },
+        xaxis: { title: { text: "Epoch", standoff: 6 }, range: [first, last * 1.02], dtick: last <= 10 ? 1 : undefined, hoverformat: ".4~g", spikethickness: 1, spikecolor: GREY, spikedash: "solid" },
         yaxis: isShare(name) ? { tickformat: ".1~%", hoverformat: ".1%" } : { hoverformat: ",.4~r", rangemode: /loss/.test(name) ? "normal" : "tozero" },
       });
     });
@@ -90,7 +91,7 @@ export function curves(signal) {
 const trace = ({ name, color, x, y, thin }) => ({
   x,
   y,
-  name: literal(name),
+  name: literal(name.length > 40 ? `${name.slice(0, 39)}…` : name),
   mode: x.length > 30 || (thin && x.length > 1) ? "lines" : "lines+markers",
   line: { color, width: thin ? 1.25 : 2 },
   marker: { size: 5 },

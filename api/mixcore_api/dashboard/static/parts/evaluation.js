@@ -17,7 +17,7 @@ export async function evaluation(job, { signal }) {
   const show = (name) => fill(body, report(splits[name], signal));
   const options = names.map((name) => [name, `${words(name)} · ${counted(splits[name].samples, "sample")}`]);
   show(names[0]);
-  return [h("div.toolbar", select("Split", options, names[0], show)), body];
+  return [names.length > 1 ? h("div.toolbar", select("Split", options, names[0], show)) : h("p.hint", options[0][1]), body];
 }
 
 function report(split, signal) {
@@ -32,7 +32,7 @@ function report(split, signal) {
   return [
     h("div.columns",
       split.confusion_matrix && card("Confusion matrix", `Rows are true classes, columns predicted.${small ? " Choose a cell for its mistakes." : ""}`, matrix),
-      card("Classes", null, classes(split.classes))),
+      card("Classes", split.classes.length > LISTED ? `The weakest ${LISTED}` : "The weakest first", classes(split.classes))),
     gallery,
     h("div.columns",
       split.calibration.length > 0 && card("Calibration", `Error ${percent(split.calibration_error)}. Above the diagonal, the model is too modest.`, calibration(split, signal)),
@@ -65,7 +65,8 @@ function heatmap({ classes, confusion_matrix }, signal) {
   const colorscale = [[0, `${colour(0)}00`], [0.001, `${colour(0)}40`], [1, colour(0)]];
   const hovertemplate = "%{z} of %{y} taken for %{x}<extra></extra>";
   plot.classList.add("square");
-  plot.draw([{ type: "heatmap", z: confusion_matrix, x: labels, y: labels, colorscale, showscale: false, hovertemplate }],
+  // Unsmoothed, plotly sets a style attribute, which the policy refuses. The stylesheet unsmooths it.
+  plot.draw([{ type: "heatmap", zsmooth: "fast", z: confusion_matrix, x: labels, y: labels, colorscale, showscale: false, hovertemplate }],
     { xaxis: { type: "category" }, yaxis: { type: "category", autorange: "reversed", showgrid: false } });
   return plot;
 }
@@ -75,7 +76,7 @@ function classes(all) {
   const score = (it) => (ranked ? it.average_precision : it.recall);
   const rows = all.toSorted((a, b) => (score(a) ?? 2) - (score(b) ?? 2)).slice(0, LISTED);
   return h("div.tall", table([
-    [all.length > LISTED ? `Class, the weakest ${LISTED}` : "Class, weakest first", (it) => it.label],
+    ["Class", (it) => it.label, "long"],
     [all.some((it) => it.average_precision50 != null) ? "Boxes" : "Samples", (it) => count(it.samples), "number"],
     ["Precision", (it) => percent(it.precision), "number"],
     ["Recall", (it) => percent(it.recall), "number"],

@@ -13,7 +13,7 @@ export function predict(job, { signal }) {
   const sounds = job.spec.sample_rate != null;
   const shownScore = h("output", "0.50");
   const threshold = h("input", { type: "range", min: 0.2, max: 0.95, step: 0.05, value: 0.5, oninput: filter });
-  const toolbar = h("label.toolbar", { hidden: true }, "Show boxes that score at least", threshold, shownScore);
+  const toolbar = h("label.toolbar", { hidden: true }, "Lowest score shown", threshold, shownScore);
 
   function filter() {
     fill(shownScore, threshold.valueAsNumber.toFixed(2));
