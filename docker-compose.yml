@@ -18,6 +18,7 @@ services:
     environment:
       <<: *environment
       MIXCORE_TOKEN: ${MIXCORE_TOKEN:-}
+      MIXCORE_PUBLIC_URL: ${MIXCORE_PUBLIC_URL:-http://127.0.0.1:${MIXCORE_PORT:-8000}}
     ports:
       - 127.0.0.1:${MIXCORE_PORT:-8000}:8000
     volumes:

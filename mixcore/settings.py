@@ -23,6 +23,7 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=1, le=65_535)
     url: str = Field(default_factory=lambda given: _own_url(given["host"], given["port"]))
+    public_url: str | None = None
     token: SecretStr | None = None
     worker_token: SecretStr | None = None
     worker_token_file: Path = Field(default_factory=lambda given: given["home"] / "worker-token")

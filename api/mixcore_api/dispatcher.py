@@ -5,13 +5,13 @@ from collections import Counter
 from pydantic import ValidationError
 from sqlalchemy import select
 
+from mixcore.validation import explain, summary
 from mixcore_api import assignments, attempts, cluster, heartbeats, leases, states
 from mixcore_api.database import Database, Transaction
 from mixcore_api.placement import Request, Shares, capacity, place, useful_gpus
 from mixcore_api.roster import Roster
 from mixcore_api.studies import lifecycle, runs
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
-from mixcore_api.validation import explain, summary
 
 IMPORTS_PER_WORKER = 2
 LOOKAHEAD = 100

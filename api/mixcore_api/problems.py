@@ -13,8 +13,8 @@ from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from mixcore.validation import explain, summary
 from mixcore_api.refusals import Busy, Invalid, Refusal
-from mixcore_api.validation import explain, summary
 
 log = logging.getLogger(__name__)
 

@@ -26,7 +26,9 @@ class Service:
         self.settings = settings
         self.users_secret = settings.users_secret()
         self.workers_secret = settings.workers_secret()
-        self.sessions = Sessions(settings.home / "sessions.json", self.users_secret)
+        self.sessions = Sessions(
+            settings.home / "sessions.json", self.users_secret, settings.public_url
+        )
         self.changes = changes.Changes()
         self.roster = Roster(settings.lease_seconds)
         self.database = Database(settings.home / "mixcore.db", settings.files, self.changes)

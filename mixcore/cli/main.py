@@ -3,8 +3,6 @@
 import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
@@ -78,7 +76,7 @@ def demo() -> None:
 
 @app.command()
 def predict(
-    folder: Annotated[Path, typer.Argument(exists=True, help="A folder of images, or one image.")],
+    folder: Annotated[Path, typer.Argument(exists=True, help="A folder of samples, or one file.")],
     model: ModelFile = None,
     job: JobId = None,
     output: Annotated[
@@ -92,14 +90,13 @@ def predict(
         float | None, typer.Option(min=0, max=1, help="The lowest score of a box. [default: 0.5]")
     ] = None,
 ) -> None:
-    """Label every image in a folder, as CSV.
+    """Label every image or sound in a folder, as CSV.
 
     Without --model or --job, this uses ./model.safetensors, or else the newest finished job.
     """
     from mixcore.cli.predict import run_predict
 
-    with _model_source(model, job) as job:
-        run_predict(folder, model, job, device, output, draw, min_score)
+    run_predict(folder, model, job, device, output, draw, min_score)
 
 
 @app.command()
@@ -114,22 +111,7 @@ def export(
     """
     from mixcore.cli.predict import run_export
 
-    with _model_source(model, job) as job:
-        run_export(model, job, output)
-
-
-@contextmanager
-def _model_source(model: Path | None, job: str | None) -> Iterator[str | None]:
-    """The job's whole id, with `Client()` set to reach its service. A file needs no service."""
-    from mixcore.cli.session import connect
-    from mixcore.storage import MODEL_FILE
-
-    if model or (not job and Path(MODEL_FILE).exists()):
-        yield job
-        return
-    with connect() as session:
-        _configure(url=session.client.url if session.token else None, token=session.token)
-        yield job and session.job(job).id
+    run_export(model, job, output)
 
 
 def _configure(**options: object) -> None:

@@ -9,10 +9,12 @@ from functools import partial
 from io import TextIOWrapper
 from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import mixcore
 from mixcore.cli import boxes
+from mixcore.cli.output import note
+from mixcore.cli.session import connect
 from mixcore.client import Client
 from mixcore.errors import DataError, InvalidInput
 from mixcore.predictions import MIN_SCORE, ONNX_FILE, Prediction
@@ -31,45 +33,54 @@ def run_predict(
     draw: Path | None = None,
     min_score: float | None = None,
 ) -> None:
-    source = _choose(model, job)
-    if isinstance(source, Path):
-        _write(mixcore.load(source, device or "cpu").stream(path), path, output, draw, min_score)
-    elif device:
-        raise InvalidInput("The service predicts on its CPU. --device goes with --model.")
-    else:
-        with Client() as client:
-            _write(client.stream_predictions(source, path), path, output, draw, min_score)
+    with _chosen(model, job) as source:
+        if isinstance(source, Path):
+            rows = mixcore.load(source, device or "cpu").stream(path)
+        elif device:
+            raise InvalidInput("The service predicts on its CPU. --device goes with --model.")
+        else:
+            rows = source.client.stream_predictions(source.id, path)
+        _write(rows, path, output, draw, min_score)
 
 
 def run_export(model: Path | None, job: str | None, output: Path) -> None:
-    source = _choose(model, job)
     output = output / ONNX_FILE if output.is_dir() else output
-    output.parent.mkdir(parents=True, exist_ok=True)
-    if isinstance(source, Path):
-        if output.resolve() == source.resolve():
+    with _chosen(model, job) as source:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        if not isinstance(source, Path):
+            source.client.download(source.id, output, ONNX_FILE)
+        elif output.resolve() == source.resolve():
             raise InvalidInput(f"{output} is the model itself. Choose another --output.")
-        mixcore.load(source).export_onnx(output)
-    else:
-        with Client() as client:
-            client.download(source, output, ONNX_FILE)
-    _note(f"Wrote {output}.")
+        else:
+            mixcore.load(source).export_onnx(output)
+    note(f"Wrote {output}.")
 
 
-def _choose(model: Path | None, job: str | None) -> Path | str:
-    """A model's file, or a job's id."""
+class _Served(NamedTuple):
+    client: Client
+    id: str
+
+
+@contextmanager
+def _chosen(model: Path | None, job: str | None) -> Iterator[Path | _Served]:
+    """A model's file, which needs no service, or a job."""
     if model and job:
         raise InvalidInput("Give --model or --job, not both.")
-    if given := model or job:
-        return given
-    if Path(MODEL_FILE).exists():
-        _note(f"Using ./{MODEL_FILE}.")
-        return Path(MODEL_FILE)
-    _note(f"There is no --model, --job or ./{MODEL_FILE}, so asking for the newest finished job.")
-    with Client() as client:
-        newest = next(client.jobs(state="succeeded", limit="1"), None)
+    if not (model or job) and Path(MODEL_FILE).exists():
+        note(f"Using ./{MODEL_FILE}.")
+        model = Path(MODEL_FILE)
+    if model:
+        yield model
+        return
+    with connect() as session:
+        yield _Served(session.client, session.job(job).id if job else _newest(session.client))
+
+
+def _newest(client: Client) -> str:
+    newest = next(client.jobs(state="succeeded", limit="1"), None)
     if newest is None:
         raise InvalidInput("No job has succeeded yet. Train one, or give --model FILE.")
-    _note(f"Using job {newest.id}, trained on {newest.spec['dataset']}.")
+    note(f"Using job {newest.id}, the newest that finished, trained on {newest.spec['dataset']}.")
     return newest.id
 
 
@@ -101,9 +112,9 @@ def _write(
     with _opened(output) as out:
         count, unreadable = _write_csv(out, rows, columns, lines)
     for row in unreadable[:10]:
-        _note(f"Cannot read {row.file}: {row.error}")
+        note(f"Cannot read {row.file}: {row.error}")
     left = f" {len(unreadable)} could not be read: see the error column." if unreadable else ""
-    _note(f"Predicted {count - len(unreadable)} of {count} files.{left}")
+    note(f"Predicted {count - len(unreadable)} of {count} files.{left}")
 
 
 def _write_csv(
@@ -154,7 +165,3 @@ def _opened(output: Path | None) -> Iterator[TextIO]:
             text = TextIOWrapper(file, "utf-8", newline="")
             yield text
             text.detach()
-
-
-def _note(text: str) -> None:
-    print(text, file=sys.stderr)

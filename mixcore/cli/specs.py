@@ -14,6 +14,7 @@ from mixcore.cli.spec_files import read_spec
 from mixcore.errors import InvalidInput
 from mixcore.spec import Columns, DatasetName, Input, JobSpec
 from mixcore.study import MAX_JOBS, StudySpec
+from mixcore.validation import explain, summary
 
 Spec = TypeVar("Spec", bound=Input)
 Fields = dict[str, Any]
@@ -145,11 +146,4 @@ def _checked(kind: type[Spec], fields: Fields, namer: Callable[[str], str]) -> S
     for found in errors:
         if found["type"] == "list_type" and len(found["loc"]) == 1 and type(found["input"]) is str:
             return _checked(kind, fields | {str(found["loc"][0]): [found["input"]]}, namer)
-    # A union fails once for each of its branches, and the first is the usual one.
-    messages: dict[str, str] = {}
-    for found in errors:
-        parts = found["loc"][: 2 if found["loc"][:1] == ("augment",) else 1]
-        said = f"{found['msg'].partition(', unable')[0]}, got {found['input']!r:.100}."
-        said = str(found["ctx"]["error"]) if found["type"] == "value_error" else said
-        messages.setdefault(namer(".".join(map(str, parts))), said.replace("Input should", "Must"))
-    raise InvalidInput(" ".join(f"{at}: {it}" if at else it for at, it in messages.items()))
+    raise InvalidInput(summary({namer(field): text for field, text in explain(errors).items()}))

@@ -81,6 +81,7 @@ def test_services_are_healthy_unprivileged_and_closed(stack):
     assert "NOAUTH" in stack.compose("exec", "-T", "redis", "redis-cli", "ping")
     logs = stack.compose("logs")
     assert "docker compose exec api mixcore token" in logs
+    assert f"http://127.0.0.1:{stack.port}/#/sign-in?code=" in logs
     assert stack.client.http.headers["Authorization"].split()[1] not in logs
 
 

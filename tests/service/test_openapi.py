@@ -11,7 +11,7 @@ from support.cluster import TOKEN, Cluster
 @pytest.mark.timeout(900)
 def test_schemathesis_finds_no_server_error(tmp_path):
     config = tmp_path / "schemathesis.toml"
-    config.write_text("[parameters]\nwait = 0\n")
+    config.write_text("[parameters]\nwait = 0\nfollow = false\n")
     with Cluster(tmp_path) as cluster:
         # With no worker, nothing that the fuzzer submits is run or downloaded.
         cluster.start_api()

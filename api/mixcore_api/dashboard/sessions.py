@@ -8,11 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic_settings import BaseSettings
 from starlette.datastructures import Headers
 from starlette.requests import cookie_parser
 
-from mixcore.settings import Settings
 from mixcore.storage import atomic_write
 
 LINK_SECONDS = 10 * 60
@@ -22,13 +20,6 @@ SESSION_SECONDS = 30 * 24 * 3600
 KEPT = 1000
 """Codes, and sessions. Past this, the oldest goes."""
 _COOKIE_PREFIX = "mixcore-"
-
-
-class Address(BaseSettings):
-    model_config = Settings.model_config
-
-    public_url: str | None = None
-    """Where browsers find the API, if a proxy or a published port stands in front of it."""
 
 
 class Session(BaseModel):
@@ -43,9 +34,8 @@ _STORED = TypeAdapter(dict[str, Session])
 class Sessions:
     """Only digests are kept. The token is their key, so changing it signs everyone out."""
 
-    def __init__(self, file: Path, token: str) -> None:
-        self._file, self._token = file, token
-        self._public_url = Address().public_url
+    def __init__(self, file: Path, token: str, public_url: str | None = None) -> None:
+        self._file, self._token, self._public_url = file, token, public_url
         self._lock = threading.Lock()
         self._codes: dict[str, float] = {}
         self._sessions: dict[str, Session] = {}

@@ -11,10 +11,10 @@ from sqlalchemy.orm import Session
 
 from mixcore.spec import JobSpec
 from mixcore.study import MAX_JOBS, ArmSettings, PlannedArm, StudySpec
+from mixcore.validation import explain
 from mixcore_api import jobs
 from mixcore_api.identity import MIXING, identity, mixing
 from mixcore_api.refusals import Invalid
-from mixcore_api.validation import explain
 
 SHARED = (
     *("dataset", "dataset_id", "val_fraction", "test_fraction", "label_noise", "train_limit"),
