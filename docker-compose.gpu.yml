@@ -3,6 +3,8 @@
 
 services:
   worker:
+    ulimits:
+      memlock: -1 # NCCL pins memory.
     deploy:
       resources:
         reservations:

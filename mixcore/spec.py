@@ -135,6 +135,8 @@ class JobSpec(Input):
     """`auto` is mixed precision where the hardware gains from it."""
     compile: bool = False
     """Fuse the model's kernels with `torch.compile`. That takes a while, so it suits long runs."""
+    cuda_graphs: bool = True
+    """On one GPU, replay each step as a CUDA graph where that is safe."""
     sync_bn: bool = False
     """Share BatchNorm statistics between GPUs."""
 

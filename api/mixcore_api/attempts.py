@@ -24,6 +24,7 @@ class _Contents(Record):
     classes: list[str]
     splits: dict[str, int]
     fingerprint: str | None = None
+    row_order: str | None = None
     report: ImportReport | None = None
 
 

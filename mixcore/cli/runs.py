@@ -40,7 +40,6 @@ def run_study(request: Request, fields: Fields, outcome: Outcome) -> None:
     with _session(outcome) as session:
         _check_models(session, [request.job, *fields["arms"]])
         study = session.client.study(fields, base=_with_data(session, request))
-        resume(session, study)  # It shares the runs of an earlier study that was interrupted.
         _see_through(session, study, outcome)
 
 

@@ -104,6 +104,7 @@ def started(
     url = f"http://127.0.0.1:{port}"
     settings = {**settings, "home": home, "host": "127.0.0.1", "port": port, "token": token}
     env = {**env, **{f"MIXCORE_{name.upper()}": str(value) for name, value in settings.items()}}
+    (home / LOG_FILE).touch(0o600)  # It holds a link that signs in.
     with (home / LOG_FILE).open("wb") as log, LocalService(env, log, modules) as service:
         yield service, url, token
 

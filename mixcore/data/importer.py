@@ -13,14 +13,14 @@ import numpy as np
 
 from mixcore.data import sound
 from mixcore.data.boxes.medium import BoxedImages, box_digests, describe_boxes, write_boxes
-from mixcore.data.builtin import read_builtin
-from mixcore.data.census import Census, Records, digest
 from mixcore.data.decode import longer_side
-from mixcore.data.images import Images
-from mixcore.data.layouts import Request, open_source
-from mixcore.data.medium import Medium
-from mixcore.data.report import contact_sheet, describe
-from mixcore.data.sounds import Sounds
+from mixcore.data.importing.census import Census, Records, digest
+from mixcore.data.importing.images import Images
+from mixcore.data.importing.medium import Medium
+from mixcore.data.importing.report import contact_sheet, describe
+from mixcore.data.importing.sounds import Sounds
+from mixcore.data.readers.builtin import read_builtin
+from mixcore.data.readers.layouts import Request, open_source
 from mixcore.data.source import SPLITS, Progress, Sample, Source
 from mixcore.data.store import KIN, LABEL_SETS, MANIFEST, NAMES, ORIGINALS, SAMPLE, SAMPLES, Store
 from mixcore.processes import map_chunks
@@ -83,6 +83,7 @@ def _write_store(source: Source, folder: Path, progress: Progress) -> dict[str, 
         "classes": register.classes,
         "splits": {split: size for split, size in zip(SPLITS, sizes, strict=False) if size},
         "fingerprint": register.fingerprint(box_digests(store) if source.annotations else 0),
+        "row_order": format(digest(register.records["hash"].tobytes()), "x"),
         "report": report.model_dump(),
     }
 

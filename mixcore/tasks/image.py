@@ -187,7 +187,8 @@ class ImageClassification(PictureTask):
         size = self.pass_size * (GPU_SCORING_BATCHES if self.devices.gpu else 1)
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
-            self.ranks.pulse()
             x = self.plain(part)
+            # Only now, since the first batch may have had to wait for a whole cache.
+            self.ranks.pulse()
             self.feed.prefetch(rows[start + size : start + 2 * size])
             yield part, x

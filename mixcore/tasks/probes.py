@@ -102,6 +102,12 @@ class Probes:
         return found
 
     def _attack(self, x: Tensor, rows: Rows, steps: int) -> Tensor:
+        # Gradients of the input, in float32, take about twice the memory of a training pass.
+        size = max(1, self.task.pass_size // 2)
+        parts = (slice(start, start + size) for start in range(0, len(rows), size))
+        return torch.cat([self._ascend(x[part], rows[part], steps) for part in parts])
+
+    def _ascend(self, x: Tensor, rows: Rows, steps: int) -> Tensor:
         """Signed gradient ascent on the loss, within `attack_epsilon` of `x` and its range."""
         task = self.task
         labels = upload(task.true_labels[rows], x.device)

@@ -15,6 +15,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from mixcore.errors import TrainingError
+
 REHEARSALS = 2
 """The first makes the optimiser's state and picks kernels. The second is watched."""
 MEMORY_SHARE = 0.3
@@ -74,8 +76,16 @@ class Graphed:
     def _capture(self, key: Hashable, arguments: tuple[Any, ...]) -> None:
         graph = torch.cuda.CUDAGraph()
         # The thread that reads ahead may pin memory meanwhile, which the default mode forbids.
-        with torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
-            output = self.function(*arguments)
+        try:
+            with torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
+                output = self.function(*arguments)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:  # The context may now be unusable, so there is no going on.
+            reason = str(error).partition("\n")[0]
+            raise TrainingError(
+                f"The step cannot be a CUDA graph ({reason}). Set cuda_graphs to false."
+            ) from error
         self.graphs[key] = graph, _tensors(tree_leaves(arguments)), output
 
     @contextmanager

@@ -1,6 +1,8 @@
 """A model with its optimiser: everything that a step changes."""
 
 import math
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import pairwise
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from mixcore.data.source import Split
+from mixcore.errors import TrainingError
 from mixcore.models.transfer import freeze
 from mixcore.seeds import Stream, generator
 from mixcore.tasks.task import Batch, Scores, Task
@@ -38,9 +41,11 @@ class Learner(Generic[Batch]):
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=recipe.precision == "fp16")
         self.average = ModelEmaV3(model, recipe.ema, use_warmup=True) if recipe.ema else None
         self._passes = recipe.passes(len(task.rows["train"]))
+        if recipe.compile and not shutil.which(os.environ.get("CXX", "g++")):
+            raise TrainingError("compile needs g++ on the worker. Install it, or leave it out.")
         self._loss = torch.compile(task.loss, dynamic=False) if recipe.compile else task.loss
         # DDP decides on the host what to send, so it cannot be replayed.
-        alone_on_gpu = ranks.device.type == "cuda" and not self.parallel
+        alone_on_gpu = ranks.device.type == "cuda" and not self.parallel and recipe.cuda_graphs
         self.graphed = Graphed(self._learn, ranks.device) if alone_on_gpu else None
         self._lr_share = torch.zeros((), device=ranks.device)
         if state:
@@ -59,7 +64,7 @@ class Learner(Generic[Batch]):
         Returns the task's measures, weighted so that their sum over the ranks is the batch's mean.
         """
         self._seed_dropout(step)
-        self.ranks.pulse()
+        (self.ranks.warn_of_wait if self.recipe.compile else self.ranks.pulse)()
         if self.graphed:
             # A graph would fix a plain number at its first value.
             measures = self.graphed(batch, samples, weight, self._lr_share.fill_(lr_share))

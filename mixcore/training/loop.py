@@ -187,6 +187,7 @@ class Trainer(Generic[Batch]):
             self._check_finite(f"{split} loss", scores.measures["loss"], self.at.step)
             result |= _named(split, scores) | {f"{split}_samples": len(self.task.rows[split])}
         result |= self.learner.probe(final=True)
+        self.ranks.warn_of_wait()
         if self.ranks.leads:
             write_artifacts(self.folder / ARTIFACTS, self.task, self.best_weights, known)
         self.journal.progress(self.at.step, last=True)

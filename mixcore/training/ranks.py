@@ -28,6 +28,8 @@ class Ranks:
     """None for a rank that has joined no group."""
     pulse: Callable[[], None] = lambda: None
     """Called for each batch, trained on or evaluated, so that a hang can be told from work."""
+    warn_of_wait: Callable[[], None] = lambda: None
+    """Called before work that can take many times as long as any batch."""
 
     @classmethod
     def join(

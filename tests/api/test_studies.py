@@ -298,6 +298,26 @@ def test_ending_a_study_spares_the_jobs_that_another_shares(api, worker, ending)
     assert verdicts(get(api, second["id"])) == ["baseline", "hurts"]
 
 
+def test_posting_a_study_again_takes_up_its_paused_runs(api, worker):
+    first = get(api, start(api, MIXUP))
+    for job in jobs_of(first):
+        api.http.post(f"/v1/jobs/{job}/pause")
+    second = start(api, MIXUP)
+    assert jobs_of(get(api, second)) == jobs_of(first)
+    work(api, worker)
+    assert get(api, second)["state"] == get(api, first["id"])["state"] == "succeeded"
+
+
+def test_a_study_cannot_test_on_what_its_first_weights_were_trained_on(api, worker):
+    first = start(api, MIXUP, base={"dataset": "digits", "test_fraction": 0, "label_noise": 0.2})
+    work(api, worker)
+    assert "label_noise" not in get(api, first)["next_spec"]
+    base = {"dataset": "digits", "init_from": jobs_of(get(api, first))[0]}
+    refusal = api.http.post("/v1/studies", json={"base": base, "arms": [MIXUP]})
+    assert "Set test_fraction to 0" in refusal.json()["detail"]
+    assert start(api, MIXUP, base=base | {"test_fraction": 0})
+
+
 def test_a_cancelled_study_judges_the_seeds_that_finished(api, worker):
     id = start(api, MIXUP, seeds=5)
     work(api, worker, jobs=5)

@@ -7,7 +7,7 @@ import zipfile
 import pyarrow as pa
 import pytest
 
-from mixcore.data import archives
+from mixcore.data.readers import archives
 from mixcore.errors import DataError
 from support.images import photo, saved
 

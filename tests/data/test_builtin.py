@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from torchvision.datasets import FashionMNIST
 
-from mixcore.data import builtin
 from mixcore.data.importer import import_dataset
+from mixcore.data.readers import builtin
 from mixcore.errors import DataError
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from mixcore.data.duplicates import find_copies, sketch
 from mixcore.data.importer import import_dataset
+from mixcore.data.importing.duplicates import find_copies, sketch
 from mixcore.data.store import Store
 from support.images import photo, saved, write_files
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from mixcore.data.importer import import_dataset
-from mixcore.data.tree import Tree
+from mixcore.data.readers.tree import Tree
 from mixcore.storage import CONTACT_SHEET
 from support.images import photo, saved, write_classes, write_files
 

@@ -33,6 +33,8 @@ HANG_STALLS = 10
 """A live rank that finishes no batch in this many times `stall_seconds` counts as hung."""
 PROGRESS_SECONDS = 0.5
 """Between an import's reports, each of which costs the API a commit."""
+LONG_WAITS = 12
+"""Compiling and writing reports get this many times as long."""
 GPU_THREADS = 2
 """More gain a GPU's rank nothing, and they spin against those of other workers on the host."""
 PEER_SECONDS = 2
@@ -112,7 +114,11 @@ def run_rank(
         follow_wishes()
         ranks = _take_place(work, settings, folder / "rendezvous", rank, torch.device(device))
         hang_seconds = HANG_STALLS * settings.stall_seconds
-        ranks = replace(ranks, pulse=lambda: tether.expect_progress(hang_seconds))
+        ranks = replace(
+            ranks,
+            pulse=lambda: tether.expect_progress(hang_seconds),
+            warn_of_wait=lambda: tether.expect_progress(LONG_WAITS * hang_seconds),
+        )
         result = train(
             work.spec,
             settings.storage / work.dataset,

@@ -39,7 +39,8 @@ class Analysis:
             winner = found.winner = self._winner()
             chosen = winner.arm if winner and winner.test != "contradicted" else 0
             settings = self.study.arms[chosen]["settings"]
-            found.next_spec = arms.to_train(self.study.spec["base"], settings)
+            recipe = next((run.recipe for run in self.evidence[chosen].values()), {})
+            found.next_spec = arms.to_train(self.study.spec["base"], settings, recipe)
             found.summary = wording.summary(self.study, self.findings, found)
         return found
 

@@ -12,15 +12,18 @@ from sqlalchemy.orm import Session
 from mixcore.spec import JobSpec
 from mixcore.study import MAX_JOBS, ArmSettings, PlannedArm, StudySpec
 from mixcore.validation import explain
-from mixcore_api import jobs
+from mixcore_api import datasets, jobs
 from mixcore_api.identity import MIXING, identity, mixing
 from mixcore_api.refusals import Invalid
 
 SHARED = (
     *("dataset", "dataset_id", "val_fraction", "test_fraction", "label_noise", "train_limit"),
-    *("seed", "devices", "keep", "probes", "attack_epsilon", "tags", "priority"),
+    *("seed", "epochs", "devices", "keep", "probes", "attack_epsilon", "tags", "priority"),
 )
-"""Runs that differ in these cannot be paired, or are not queued and measured alike."""
+"""Runs that differ in these cannot be paired, or are not queued and measured alike.
+
+Many defaults follow `epochs`, so an arm that changed it would change the network too.
+"""
 
 _MIXUP = {"mix_method": "mixup", "alpha": 0.2}
 _STRONG_MIXUP = {"mix_method": "mixup", "alpha": 1.0}
@@ -84,10 +87,16 @@ def apply(base: Mapping[str, Any], settings: ArmSettings) -> dict[str, Any]:
     return job
 
 
-def to_train(base: Mapping[str, Any], settings: ArmSettings) -> dict[str, Any]:
-    """An arm's job, without what only labels or measures the study's runs."""
-    left_out = ("name", "tags", "probes", "attack_epsilon")
-    return {name: it for name, it in apply(base, settings).items() if name not in left_out}
+def to_train(
+    base: Mapping[str, Any], settings: ArmSettings, recipe: Mapping[str, Any]
+) -> dict[str, Any]:
+    """An arm's job, without what only labels, measures or corrupts the study's runs.
+
+    With the test split given back, other defaults could apply, so those of `recipe` are kept.
+    """
+    left_out = ("name", "tags", "probes", "attack_epsilon", "label_noise")
+    job = {name: it for name, it in apply(base, settings).items() if name not in left_out}
+    return dict(recipe) | job
 
 
 def paired(base: Mapping[str, Any], settings: ArmSettings, offset: int = 0) -> JobSpec:
@@ -134,7 +143,26 @@ def _checked(session: Session, base: Mapping[str, Any], settings: ArmSettings) -
         if getattr(job, name) != getattr(baseline, name):
             raise Invalid(name, f"All arms must share {name}, so set it in `base`.")
     jobs.check(session, job)
+    _check_unseen(session, job)
     return job
+
+
+def _check_unseen(session: Session, job: JobSpec) -> None:
+    """An earlier model may have been trained on the samples that the study holds out."""
+    parent = jobs.find(session, job.init_from) if job.init_from else None
+    if (
+        parent
+        and parent.dataset == job.dataset
+        and (data := datasets.find(session, parent.dataset_id))
+    ):
+        for split in {"val", "test"} - set(data.contents.get("splits", ())):
+            name = f"{split}_fraction"
+            if getattr(job, name) != (theirs := parent.spec.get(name, 0)):
+                raise Invalid(
+                    name,
+                    f"init_from may have been trained on this study's {split} samples. Set "
+                    f"{name} to {theirs:g} in `base`, as it had.",
+                )
 
 
 def _essential(settings: ArmSettings, job: JobSpec) -> ArmSettings:

@@ -115,6 +115,8 @@ def _launch(
                 spec.tags = [f"study:{study.id}", *spec.tags[:49]]
                 job = jobs.submit(tx, spec)
                 job.for_study, job.device_kind = True, study.device_kind
+            elif job.state == "paused":
+                jobs.resume(tx, job, None)
             place = {"study": study.number, "seed": spec.seed, "arm": index}
             tx.add(RunRow(**place, job=job.id, reused=reused, state="queued"))
     runs.collect(tx)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 from pydantic import ValidationError
 from sqlalchemy import select, update
@@ -20,6 +21,11 @@ from mixcore_api.studies import arms
 from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, RunRow, StudyRow
 
 LIVE = StudyRow.state.in_(("queued", "running"))
+SIZED = (
+    *("epochs", "batch_size", "width", "image_size", "start_size"),
+    *("label_smoothing", "weight_decay"),
+)
+"""Their defaults follow the number of training samples."""
 
 
 class Evidence(Record):
@@ -28,6 +34,7 @@ class Evidence(Record):
     epochs: list[MetricRow]
     hardware: str
     precision: str
+    recipe: dict[str, Any] = {}
 
 
 def of(session: Session, study: StudyRow) -> Sequence[RunRow]:
@@ -50,7 +57,7 @@ def reusable(
         if ran_on(job) == (kind, spec.devices) and TALLY_FILE in outputs.artifacts(files, job):
             return job
     shared = (job for job in found if job.device_kind == kind and job.devices == spec.devices)
-    return next((job for job in shared if job.state in ("queued", "running")), None)
+    return next((job for job in shared if job.state in UNFINISHED), None)
 
 
 def ran_on(job: JobRow) -> tuple[DeviceKind, int] | None:
@@ -123,6 +130,7 @@ def _copy(tx: Transaction, run: RunRow, job: JobRow | None) -> None:
         epochs=events.metrics(tx, job).epochs,
         hardware="{devices} x {device}".format_map(job.hardware) if job.hardware else "unknown",
         precision=job.spec["precision"],
+        recipe={name: job.spec[name] for name in SIZED if job.spec.get(name) is not None},
     ).model_dump_json()
 
 
@@ -130,9 +138,9 @@ def _same_data(session: Session, dataset: DatasetRow) -> list[str]:
     if not (fingerprint := dataset.contents.get("fingerprint")):
         return [dataset.id]
     same = select(DatasetRow).where(DatasetRow.contents["fingerprint"].as_string() == fingerprint)
-    # A built-in dataset may be flipped by default, and a user's copy of it is not.
-    return [it.id for it in session.scalars(same) if _is_built_in(it) == _is_built_in(dataset)]
+    return [it.id for it in session.scalars(same) if _manner(it) == _manner(dataset)]
 
 
-def _is_built_in(dataset: DatasetRow) -> bool:
-    return not (dataset.path or dataset.uploaded)
+def _manner(dataset: DatasetRow) -> tuple[bool, str | None]:
+    """A built-in dataset may be flipped by default, and every random draw goes by row."""
+    return not (dataset.path or dataset.uploaded), dataset.contents.get("row_order")

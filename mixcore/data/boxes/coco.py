@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from mixcore.data.boxes.reading import Entry, Files, Reading, Shape, label_of, numbers, size_of
-from mixcore.data.tree import text
+from mixcore.data.readers.tree import text
 from mixcore.errors import DataError
 
 MOST_FILES = 50

@@ -10,8 +10,8 @@ from mixcore.data.boxes.samples import to_source
 from mixcore.data.boxes.voc import read_voc
 from mixcore.data.boxes.yolo import files_with_boxes, read_yolo
 from mixcore.data.decode import SUFFIXES as IMAGE_SUFFIXES
+from mixcore.data.readers.tree import Tree
 from mixcore.data.source import Progress, Source
-from mixcore.data.tree import Tree
 from mixcore.errors import DataError
 
 SUFFIXES = (".json", ".xml", ".txt")

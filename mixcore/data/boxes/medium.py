@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 
 from mixcore.data.boxes.drawing import Outline, colour_of, draw_tile
 from mixcore.data.boxes.table import BOXES, EXTENT, EXTENTS
-from mixcore.data.census import Register, digest
 from mixcore.data.decode import Pixels
-from mixcore.data.images import Images
+from mixcore.data.importing.census import Register, digest
+from mixcore.data.importing.images import Images
 from mixcore.data.sheet import TILE
 from mixcore.data.source import SPLITS, Annotations, Source
 from mixcore.data.store import Manifest, Store

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from mixcore.data.finder import Finder, narrow
+from mixcore.data.readers.finder import Finder, narrow
+from mixcore.data.readers.splits import split_mentioned, split_named, wrapper_of
+from mixcore.data.readers.tree import Tree, text
 from mixcore.data.source import MAX_FILE_BYTES, SPLITS, Listed, Split
-from mixcore.data.splits import split_mentioned, split_named, wrapper_of
-from mixcore.data.tree import Tree, text
 from mixcore.errors import DataError
 
 

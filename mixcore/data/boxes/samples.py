@@ -8,8 +8,8 @@ import numpy as np
 from mixcore.data.boxes.frames import TURNS, Frame, frame_of
 from mixcore.data.boxes.reading import Entry, Files, Reading
 from mixcore.data.boxes.table import BOX, Corners, areas, clipped
+from mixcore.data.readers.tree import text
 from mixcore.data.source import SPLITS, Annotations, Progress, Sample, Source
-from mixcore.data.tree import text
 from mixcore.errors import DataError
 from mixcore.processes import map_chunks
 

@@ -15,7 +15,7 @@ from mixcore.data.boxes.reading import (
     size_of,
     split_by,
 )
-from mixcore.data.tree import text
+from mixcore.data.readers.tree import text
 from mixcore.errors import DataError
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -16,9 +16,9 @@ from mixcore.data.boxes.reading import (
     numbers,
     split_by,
 )
+from mixcore.data.readers.splits import split_named
+from mixcore.data.readers.tree import text
 from mixcore.data.source import Split
-from mixcore.data.splits import split_named
-from mixcore.data.tree import text
 from mixcore.errors import DataError
 
 NAME_FILES = ("classes.txt", "labels.txt", ".names", ".labels")

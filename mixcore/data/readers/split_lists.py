@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mixcore.data.folders import ClassFolders
+from mixcore.data.readers.folders import ClassFolders
+from mixcore.data.readers.tree import Tree
 from mixcore.data.source import Sample, Source, Split
-from mixcore.data.tree import Tree
 from mixcore.errors import DataError
 
 LISTS: dict[str, Split] = {"validation_list.txt": "val", "testing_list.txt": "test"}

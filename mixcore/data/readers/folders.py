@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
+from mixcore.data.readers.splits import SPLIT_WORDS, split_named
+from mixcore.data.readers.tree import Tree, text
 from mixcore.data.source import SPLITS, Sample, Source, Split
-from mixcore.data.splits import SPLIT_WORDS, split_named
-from mixcore.data.tree import Tree, text
 from mixcore.errors import DataError
 
 

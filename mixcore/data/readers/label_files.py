@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mixcore.data.columns import (
+from mixcore.data.readers.columns import (
     FILE,
     LABELS,
     NoLabels,
@@ -14,12 +14,12 @@ from mixcore.data.columns import (
     interpret,
     is_heading,
 )
-from mixcore.data.finder import Finder, narrow
-from mixcore.data.labels import Labels, Vocabulary, settle_task
+from mixcore.data.readers.finder import Finder, narrow
+from mixcore.data.readers.labels import Labels, Vocabulary, settle_task
+from mixcore.data.readers.splits import split_mentioned, wrapper_of
+from mixcore.data.readers.tables import Table, key, read_table
+from mixcore.data.readers.tree import Tree, text
 from mixcore.data.source import SPLITS, Progress, Sample, Source, Split
-from mixcore.data.splits import split_mentioned, wrapper_of
-from mixcore.data.tables import Table, key, read_table
-from mixcore.data.tree import Tree, text
 from mixcore.errors import DataError
 from mixcore.spec import Columns
 
@@ -119,7 +119,7 @@ def _open(tree: Tree, path: Path, finder: Finder, given: Columns, guess: bool) -
 
 def _file_column(table: Table, finder: Finder, given: Columns) -> str:
     if not table.lines:
-        raise NotLabelFile(f"{table.name} has no rows that name the files around it.")
+        raise NotLabelFile(f"{table.name} is not a dataset, nor a table that names its files.")
     names = [column_named(table, given.file, NotLabelFile)] if given.file else list(table.columns)
     step = len(table.lines) // 500 + 1
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mixcore.data.readers.tree import Tree
 from mixcore.data.source import Source, Split, from_arrays
-from mixcore.data.tree import Tree
 from mixcore.errors import DataError
 
 MAX_BYTES = 8 * 2**30

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 
+from mixcore.data.readers.splits import split_mentioned, wrapper_of
+from mixcore.data.readers.tree import Tree
 from mixcore.data.source import Split
-from mixcore.data.splits import split_mentioned, wrapper_of
-from mixcore.data.tree import Tree
 
 
 class Finder:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, BinaryIO, Protocol
 
-from mixcore.data.census import Register
 from mixcore.data.decode import Pixels
+from mixcore.data.importing.census import Register
 from mixcore.data.source import Progress, Source
 from mixcore.data.store import Manifest, Rows, Store
 

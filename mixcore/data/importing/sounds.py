@@ -7,8 +7,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from mixcore.data.census import Register, digest
 from mixcore.data.decode import Pixels
+from mixcore.data.importing.census import Register, digest
 from mixcore.data.sheet import TILE
 from mixcore.data.sound import FORMATS, Clip, read
 from mixcore.data.source import Progress, Source

@@ -8,16 +8,17 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from mixcore.data import decode, sound, tables
-from mixcore.data.archives import is_archive, unpack
+from mixcore.data import decode, sound
 from mixcore.data.boxes.formats import read_boxes, read_coco_file
-from mixcore.data.folders import ClassFolders
-from mixcore.data.idx import find_idx, read_idx
-from mixcore.data.label_files import NotLabelFile, read_label_files
+from mixcore.data.readers import tables
+from mixcore.data.readers.archives import is_archive, unpack
+from mixcore.data.readers.folders import ClassFolders
+from mixcore.data.readers.idx import find_idx, read_idx
+from mixcore.data.readers.label_files import NotLabelFile, read_label_files
+from mixcore.data.readers.split_lists import read_split_lists
+from mixcore.data.readers.splits import SPLIT_WORDS, split_named
+from mixcore.data.readers.tree import Tree, text
 from mixcore.data.source import Progress, Source
-from mixcore.data.split_lists import read_split_lists
-from mixcore.data.splits import SPLIT_WORDS, split_named
-from mixcore.data.tree import Tree, text
 from mixcore.errors import DataError
 from mixcore.spec import Columns
 
@@ -111,7 +112,7 @@ def _around(path: Path, head: bytes, request: Request) -> Tree:
 
 
 def _read_parquet(files: dict[str, Path], request: Request) -> Source:
-    from mixcore.data.parquet import read_parquet  # Most imports need not wait for pyarrow.
+    from mixcore.data.readers.parquet import read_parquet  # Most imports need not wait for pyarrow.
 
     return read_parquet(files, request.columns)
 

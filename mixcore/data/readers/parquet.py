@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mixcore.data.columns import NoLabels, Reading, column_named, interpret
-from mixcore.data.labels import Labels, Vocabulary, settle_task
+from mixcore.data.readers.columns import NoLabels, Reading, column_named, interpret
+from mixcore.data.readers.labels import Labels, Vocabulary, settle_task
+from mixcore.data.readers.splits import split_mentioned, wrapper_of
+from mixcore.data.readers.tables import Cell, Table, to_cell
 from mixcore.data.source import SPLITS, Sample, Source, Split
-from mixcore.data.splits import split_mentioned, wrapper_of
-from mixcore.data.tables import Cell, Table, to_cell
 from mixcore.errors import DataError
 from mixcore.spec import Columns
 

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 
-from mixcore.data.columns import Reading
+from mixcore.data.readers.columns import Reading
+from mixcore.data.readers.tables import Cell, to_cell
 from mixcore.data.source import Source
-from mixcore.data.tables import Cell, to_cell
 from mixcore.errors import DataError
 
 Labels = tuple[str, ...]

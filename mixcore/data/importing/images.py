@@ -9,9 +9,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mixcore.data.census import Register
 from mixcore.data.decode import FORMATS, Pixels, decode
-from mixcore.data.duplicates import find_copies, sketch
+from mixcore.data.importing.census import Register
+from mixcore.data.importing.duplicates import find_copies, sketch
 from mixcore.data.source import Progress, Source
 from mixcore.data.store import Manifest, Rows, Store, chunk_size, pixel_cache
 from mixcore.errors import DataError

@@ -15,8 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
+from mixcore.data.readers.tree import text
 from mixcore.data.source import Progress
-from mixcore.data.tree import text
 from mixcore.errors import DataError
 
 MAX_MEMBERS, MAX_DEPTH, MAX_NAME = 2_000_000, 32, 255

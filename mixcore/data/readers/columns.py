@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from mixcore.data.readers.splits import split_named
+from mixcore.data.readers.tables import Cell, Table, key
 from mixcore.data.source import Split
-from mixcore.data.splits import split_named
-from mixcore.data.tables import Cell, Table, key
 from mixcore.errors import DataError, suggest
 from mixcore.spec import Columns
 

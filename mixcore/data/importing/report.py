@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mixcore.data.census import Register
 from mixcore.data.decode import Pixels
+from mixcore.data.importing.census import Register
 from mixcore.data.sheet import draw_sheet, to_bytes
 from mixcore.data.source import NAMED, SPLITS, Source
 from mixcore.data.store import Rows, membership, read_names
