@@ -299,7 +299,7 @@ def test_ending_a_study_spares_the_jobs_that_another_shares(api, worker, ending)
 
 
 def test_posting_a_study_again_takes_up_its_paused_runs(api, worker):
-    first = get(api, start(api, MIXUP))
+    first = api.http.get(f"/v1/studies/{start(api, MIXUP)}").json()
     for job in jobs_of(first):
         api.http.post(f"/v1/jobs/{job}/pause")
     second = start(api, MIXUP)

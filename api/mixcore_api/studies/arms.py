@@ -150,11 +150,8 @@ def _checked(session: Session, base: Mapping[str, Any], settings: ArmSettings) -
 def _check_unseen(session: Session, job: JobSpec) -> None:
     """An earlier model may have been trained on the samples that the study holds out."""
     parent = jobs.find(session, job.init_from) if job.init_from else None
-    if (
-        parent
-        and parent.dataset == job.dataset
-        and (data := datasets.find(session, parent.dataset_id))
-    ):
+    data = parent and parent.dataset == job.dataset and datasets.find(session, parent.dataset_id)
+    if parent and data:
         for split in {"val", "test"} - set(data.contents.get("splits", ())):
             name = f"{split}_fraction"
             if getattr(job, name) != (theirs := parent.spec.get(name, 0)):
