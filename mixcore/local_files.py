@@ -66,3 +66,8 @@ def _tar_pieces(folder: Path, without: Collection[Path]) -> Iterator[bytes]:
             if file.tell() != member.size:
                 raise DataError(f"{path} changed while it was being sent.")
         yield bytes(-member.size % tarfile.BLOCKSIZE)
+
+
+def is_yolo_index(path: Path) -> bool:
+    """A YOLO dataset is known by its `data.yaml`, which stands for the folder around it."""
+    return path.suffix.lower() in (".yaml", ".yml") and path.is_file()

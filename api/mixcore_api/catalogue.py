@@ -6,10 +6,10 @@ from sqlalchemy.orm import Session
 from mixcore.errors import suggest
 from mixcore.records import Model
 from mixcore.spec import JobSpec
-from mixcore.tasks.detection.refusals import refusal
+from mixcore.tasks.detection.refusals import CLASSIFIERS_ONLY, refusal
 from mixcore_api.database import Transaction
 from mixcore_api.refusals import Invalid
-from mixcore_api.tables import DatasetRow, ModelRow
+from mixcore_api.tables import DatasetRow, JobRow, ModelRow
 
 
 def store(tx: Transaction, models: list[Model]) -> None:
@@ -26,8 +26,14 @@ def search(session: Session, text: str = "") -> list[Model]:
 
 def check(session: Session, spec: JobSpec) -> None:
     _check_model(session, spec)
-    if _task_of(session, spec) == "detection" and (refused := refusal(spec)):
+    if _task_of(session, spec) != "detection":
+        return
+    if refused := refusal(spec):
         raise Invalid(*refused)
+    earlier = session.scalar(select(JobRow.spec).where(JobRow.id == spec.init_from)) or {}
+    if earlier.get("model") in CLASSIFIERS_ONLY:
+        advice = "Train the classifier with a timm model, such as resnet18."
+        raise Invalid("init_from", f"A {earlier['model']} cannot be a backbone. {advice}")
 
 
 def _task_of(session: Session, spec: JobSpec) -> object:

@@ -14,7 +14,7 @@ from mixcore.cli.output import note
 from mixcore.cli.progress import Bar, follow_import
 from mixcore.cli.session import Session
 from mixcore.errors import DataError, ServiceError
-from mixcore.local_files import stamp, walk
+from mixcore.local_files import is_yolo_index, stamp, walk
 from mixcore.records import Dataset
 from mixcore.settings import load_settings
 from mixcore.spec import BUILTIN_DATASETS
@@ -24,6 +24,7 @@ LABEL_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 
 
 def bring(session: Session, path: Path, columns: dict[str, Any]) -> Dataset:
+    path = path.parent if is_yolo_index(path) else path
     title, path = Path(os.path.abspath(path)), path.resolve()  # noqa: PTH100  A link keeps its name.
     key = hashlib.sha256(os.fsencode(path)).hexdigest()
     # An import's id is random, so finding it on the service proves where its data came from.

@@ -127,9 +127,11 @@ def _say_dataset(dataset: Dataset) -> None:
         return say(f"Dataset {dataset.name}: {dataset.state}. {dataset.error or ''}".strip())
     for line in (outline(dataset), *findings(dataset), ""):
         say(line)
-    counts = dataset.report.counts
+    counts = (dataset.report.boxes or dataset.report).counts
     rows = ([name, *(it.get(name, 0) for it in counts.values())] for name in dataset.classes)
-    return say_table(["CLASS", *map(str.upper, counts)], rows)
+    return say_table(
+        ["BOXES OF" if dataset.report.boxes else "CLASS", *map(str.upper, counts)], rows
+    )
 
 
 def _job_row(job: Job) -> list[object]:

@@ -10,7 +10,8 @@ from mixcore.cli.output import count, duration, say, say_table
 from mixcore.records import Job
 from mixcore.study import CONFIDENCE, Arm, Study
 
-SCORES = {"accuracy": "accuracy", "map": "mAP", "map50": "mAP at IoU 0.5"}
+SCORES = {"map": "mAP", "map50": "mAP at IoU 0.5", "accuracy": "accuracy"}
+"""The first that a job has is the one that chose its best epoch."""
 SPLITS = {"val": "Validation", "test": "Test"}
 
 

@@ -318,6 +318,11 @@ def test_a_study_cannot_test_on_what_its_first_weights_were_trained_on(api, work
     assert start(api, MIXUP, base=base | {"test_fraction": 0})
 
 
+def test_an_arm_with_no_epoch_left_to_mix_in_is_the_baseline(api):
+    refusal = post(api, arms=[MIXUP | {"mix_off_epochs": 2}])
+    assert "Every arm is the unmixed baseline" in refusal.json()["detail"]
+
+
 def test_a_cancelled_study_judges_the_seeds_that_finished(api, worker):
     id = start(api, MIXUP, seeds=5)
     work(api, worker, jobs=5)

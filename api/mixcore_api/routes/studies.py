@@ -107,6 +107,7 @@ def delete_study(api: Api, id: str) -> None:
 
 
 @router.get("/{id}/report")
+@router.get("/{id}/report.json", include_in_schema=False)
 def get_study_report(report: Report) -> StudyReport:
     """The study, with each arm's curves and classes."""
     return report

@@ -129,6 +129,17 @@ class Analysis:
         for used in ({run.hardware for run in self.known}, precisions):
             if len(used) > 1:
                 notes.append(f"The runs were not all alike: they used {', '.join(sorted(used))}.")
+        for seeds, arm in zip(self.evidence, self.study.arms, strict=True):
+            if seeds and all(map(_is_guessing, seeds.values())):
+                notes.append(
+                    f"With {arm['label']}, no run did better than guessing. Train for longer or at "
+                    "another lr before you compare."
+                )
         if self.study.state == "cancelled" and self.known:
             notes.append("The intervals hold only if the results did not decide when to cancel.")
         return notes
+
+
+def _is_guessing(run: Evidence) -> bool:
+    recalls = [it for it in run.tally.splits["val"].classes if it is not None]
+    return run.tally.score == "accuracy" and len(recalls) > 1 and sum(recalls) <= 1.05

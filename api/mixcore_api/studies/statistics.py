@@ -18,6 +18,8 @@ RISK = 0.8 * (1 - CONFIDENCE)
 """The intervals are approximate, so a fifth of the allowed error is kept in reserve."""
 SEED_DOUBT = 0.3
 """Degrees of freedom take the seeds' variance at a bound that it exceeds with this chance."""
+FEWEST_SEEDS = 5
+"""To advise. With fewer, the interval depends too much on whether they happen to agree."""
 GROWTHS = (1, 1.5, 2, 3, 5, 7, 10, 15, 20, 30, 50, 100, 200, 500, 1000)
 
 
@@ -56,7 +58,7 @@ class Difference:
         for growth in GROWTHS:
             # Whoever must collect data anyway is not also sent to the limit of seeds.
             most = MAX_SEEDS if growth in (1, GROWTHS[-1]) else max(self.seeds, 20)
-            for seeds in range(self.seeds, most + 1):
+            for seeds in range(max(self.seeds, FEWEST_SEEDS), most + 1):
                 if self._reach(arms, seeds, growth) < enough:
                     return seeds, growth
         return None

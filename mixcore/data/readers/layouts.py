@@ -20,6 +20,7 @@ from mixcore.data.readers.splits import SPLIT_WORDS, split_named
 from mixcore.data.readers.tree import Tree, text
 from mixcore.data.source import Progress, Source
 from mixcore.errors import DataError
+from mixcore.local_files import is_yolo_index
 from mixcore.spec import Columns
 
 MAX_LABEL_FILES = 20
@@ -55,6 +56,7 @@ class Request:
 @contextmanager
 def open_source(path: Path, scratch: Path, request: Request) -> Iterator[Source]:
     """An upload has no name of its own, so a file's kind is told from its content."""
+    path = path.parent if is_yolo_index(path) else path
     if path.is_dir():
         yield _read_tree(request.tree(path, request.roots), request)
         return

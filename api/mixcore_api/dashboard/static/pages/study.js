@@ -34,7 +34,7 @@ export default async function ({ root, signal, live, title }, id) {
     const lines = (name) => study.details.map(({ curves: { [name]: y = [] } }, place) =>
       ({ name: arms[place].label, color: armColour(place), x: y.map((_, epoch) => epoch + 1), y }));
     charts.draw(Object.fromEntries([`val_${study.score}`, "val_loss"].map((name) => [name, lines(name)])));
-    update(bottom, arms.length > 0 && runs(study));
+    update(bottom, measures(study), arms.length > 0 && runs(study));
     return !ended(study);
   });
   fill(root, top, charts, bottom);
@@ -82,6 +82,15 @@ function ticks(low, high) {
   const step = [1, 2, 5, 10].map((factor) => factor * 10 ** Math.floor(Math.log10(rough))).find((it) => it >= rough);
   const first = Math.ceil(low / step);
   return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, place) => (first + place) * step);
+}
+
+function measures({ arms }) {
+  const names = [...new Set(arms.flatMap((arm) => Object.keys(arm.measures)))];
+  const cell = (it) => it && [it.mean.toFixed(3), it.delta != null && h("span.soft", ` (${it.delta < 0 ? "" : "+"}${it.delta.toFixed(3)})`)];
+  return names.length > 0 && card("Other measures", "Means, with the paired difference from no mixing. They have no intervals, and decide nothing.", table([
+    ["Measure", (name) => words(name), "name"],
+    ...arms.map((arm) => [arm.label, (name) => cell(arm.measures[name]), "number"]),
+  ], names));
 }
 
 function runs({ id, arms }) {
