@@ -114,8 +114,8 @@ def test_a_session_outlasts_a_restart_but_not_its_token(api, user, token, status
     assert browser(api).get("/v1/jobs", headers=cookie).status_code == status
 
 
-def test_links_lead_to_the_public_url(api, monkeypatch):
-    monkeypatch.setenv("MIXCORE_PUBLIC_URL", "http://127.0.0.1:9000/")
+def test_links_lead_to_the_public_url(api, settings):
+    settings.public_url = "http://127.0.0.1:9000/"
     api.stop()
     api.start()
     link = api.http.post("/v1/sign-in-links").json()["url"]

@@ -69,7 +69,7 @@ def work(api, worker, jobs=1000, fails=lambda spec: False, **outcome):
         api.dispatch()
         if not (running := api.http.get("/v1/jobs?state=running").json()["items"]):
             return
-        run = worker.take(running[-1]["id"])
+        run = worker.take(running[-1]["id"], running[-1]["attempt"])
         if fails(run.work["spec"]):
             run.end("failed", error="The training loss became NaN.")
         else:
