@@ -111,7 +111,7 @@ def resolve(spec: JobSpec, model: Architecture, data: DataFacts, devices: Device
     tuning = _network(values, model, data)
     default_mixing(values, "mixup" if data.clip else "cutmix")
     if data.clip:
-        _speech(values, data.clip)
+        _speech(values, data.clip, data.samples)
     elif spec.sample_rate or spec.clip_seconds:
         raise TrainingError("sample_rate and clip_seconds are for sounds, and these are images.")
     if not tuning or model.name in FASTNETS:
@@ -158,13 +158,15 @@ def default_mixing(values: dict[str, Any], usual: str) -> None:
     values.setdefault("prob", default_prob(names))
 
 
-def _speech(values: dict[str, Any], clip: Clip) -> None:
+def _speech(values: dict[str, Any], clip: Clip, samples: int) -> None:
     if values["augment"].get("flip"):
         raise TrainingError("A flipped sound plays backwards. Leave augment.flip out.")
     default = values.setdefault
     default("sample_rate", clip.rate)
     default("clip_seconds", clip.seconds)
     default("start_size", values["image_size"])
+    if 800 <= samples < 5000 and values["model"] == "fastnet":
+        default("batch_size", max(128, 2 * values["devices"]))  # As accurate as 64, and quicker.
     usual = {"shift": 0.1, "mask": 0.15, "crop_scale": 1, "crop_ratio": 1}
     values["augment"] = usual | values["augment"]
 
