@@ -26,8 +26,7 @@ def mixing(spec: JobSpec) -> dict[str, Any]:
     """The mixing with its usual values filled in. Empty if the spec leaves samples unmixed."""
     given = spec.model_dump(mode="json", include=set(MIXING))
     names = [spec.mix_method] if isinstance(spec.mix_method, str) else spec.mix_method
-    never = spec.epochs and spec.mix_off_epochs + (spec.mix_after_epochs or 0) >= spec.epochs
-    if never or spec.alpha == 0 or spec.prob == 0:
+    if spec.alpha == 0 or spec.prob == 0:
         return {}
     if not set(names) <= set(METHODS):  # The data will decide the method.
         return given

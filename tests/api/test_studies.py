@@ -318,9 +318,10 @@ def test_a_study_cannot_test_on_what_its_first_weights_were_trained_on(api, work
     assert start(api, MIXUP, base=base | {"test_fraction": 0})
 
 
-def test_an_arm_with_no_epoch_left_to_mix_in_is_the_baseline(api):
-    refusal = post(api, arms=[MIXUP | {"mix_off_epochs": 2}])
-    assert "Every arm is the unmixed baseline" in refusal.json()["detail"]
+def test_an_arm_with_no_epoch_left_to_mix_in_is_pointed_out(api, worker):
+    id = start(api, MIXUP | {"mix_off_epochs": 2})
+    work(api, worker)
+    assert "no epoch was left to mix in" in " ".join(get(api, id)["notes"])
 
 
 def test_a_cancelled_study_judges_the_seeds_that_finished(api, worker):

@@ -72,7 +72,7 @@ def test_a_failed_job_says_why_and_is_not_retried(client):
     job = client.wait(client.submit(dataset="bands", lr=1e30, devices=2).id)
     assert (job.state, job.attempt) == ("failed", 1)
     assert "Lower lr" in job.error
-    assert "Traceback" in client.logs(job.id)
+    assert job.error in client.logs(job.id)
 
 
 def test_the_workers_catalogue_refuses_a_mistyped_model(client):

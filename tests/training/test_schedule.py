@@ -1,13 +1,15 @@
 import pytest
 
-from mixcore.recipe import Architecture, DataFacts, resolve
+from mixcore.recipe import Architecture, DataFacts, Devices, resolve
 from mixcore.spec import JobSpec
 from mixcore.training.schedule import Plateau, lr_share
 
 
 def shares(**settings):
     spec = JobSpec(dataset="d", epochs=10, **settings)
-    recipe = resolve(spec, Architecture("fastnet", 32), DataFacts(100, 32, False), 1, "fp32")
+    recipe = resolve(
+        spec, Architecture("fastnet", 32), DataFacts(100, 32, False), Devices(1, "fp32")
+    )
     return [lr_share(recipe, step, 100, Plateau()) for step in range(100)]
 
 

@@ -130,6 +130,9 @@ class Analysis:
             if len(used) > 1:
                 notes.append(f"The runs were not all alike: they used {', '.join(sorted(used))}.")
         for seeds, arm in zip(self.evidence, self.study.arms, strict=True):
+            idle = sum(arm["settings"].get(f"mix_{it}_epochs") or 0 for it in ("after", "off"))
+            if any(idle >= len(run.epochs) for run in seeds.values()):
+                notes.append(f"With {arm['label']}, no epoch was left to mix in.")
             if seeds and all(map(_is_guessing, seeds.values())):
                 notes.append(
                     f"With {arm['label']}, no run did better than guessing. Train for longer or at "

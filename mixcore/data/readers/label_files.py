@@ -119,7 +119,7 @@ def _open(tree: Tree, path: Path, finder: Finder, given: Columns, guess: bool) -
 
 def _file_column(table: Table, finder: Finder, given: Columns) -> str:
     if not table.lines:
-        raise NotLabelFile(f"{table.name} is not a dataset, nor a table that names its files.")
+        raise NotLabelFile(f"{table.name} is no archive, and has no rows that name samples.")
     names = [column_named(table, given.file, NotLabelFile)] if given.file else list(table.columns)
     step = len(table.lines) // 500 + 1
 
