@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.optimizer import ParamsT
@@ -12,6 +13,7 @@ from torch.optim.optimizer import ParamsT
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
 _ITERATIONS = 3
 _TINY = 1e-20
+_LARGE_ROWS = 256
 
 
 class Muon(torch.optim.Optimizer):
@@ -89,19 +91,34 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     # Scaling first keeps the fourth powers in the Gram matrix's norm within float32's range.
     x = matrices.float()
     x = x / (torch.linalg.matrix_norm(x, keepdim=True) + _TINY)
-    gram = x @ x.mT
+    gram = _times(x, x.mT)
     # A tighter bound on the top singular value than X's own norm, which saves an iteration.
     bound = torch.linalg.matrix_norm(gram, keepdim=True) + _TINY
     gram = gram / bound
     product = factor = _polynomial(gram)
     for _ in range(_ITERATIONS - 1):
-        gram = factor @ gram @ factor
+        gram = _times(_times(factor, gram), factor)
         factor = _polynomial(gram)
-        product = factor @ product
-    return torch.bmm(product * bound.rsqrt(), x)
+        product = _times(factor, product)
+    return _times(product * bound.rsqrt(), x)
 
 
 def _polynomial(gram: Tensor) -> Tensor:
-    result = torch.baddbmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)
+    if _is_large(gram):
+        result = _times(gram, gram).mul_(_QUINTIC).add_(gram, alpha=_CUBIC)
+    else:
+        result = torch.baddbmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)
     result.diagonal(dim1=1, dim2=2).add_(_LINEAR)
     return result
+
+
+def _is_large(matrices: Tensor) -> bool:
+    return matrices.is_cpu and matrices.shape[1] >= _LARGE_ROWS
+
+
+def _times(left: Tensor, right: Tensor) -> Tensor:
+    if not _is_large(left):
+        return left @ right
+    # As a 1 x 1 convolution this goes to oneDNN, which on AMD's CPUs is twice as fast as MKL.
+    pairs = zip(left, right, strict=True)
+    return torch.cat([F.conv2d(b[None, :, None], a[..., None, None])[:, :, 0] for a, b in pairs])

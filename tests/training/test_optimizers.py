@@ -105,3 +105,10 @@ def test_orthogonalize_is_stable_at_rank_one():
     values = torch.linalg.svdvals(orthogonalize(matrix))[0]
     assert 0.6 < values[0] < 1.3
     assert values[1] < 1e-2
+
+
+def test_large_matrices_are_orthogonalised_as_small_ones_are(monkeypatch):
+    matrices = torch.randn(2, 256, 300, generator=torch.Generator().manual_seed(0))
+    large = orthogonalize(matrices)
+    monkeypatch.setattr("mixcore.training.muon._LARGE_ROWS", 1000)
+    torch.testing.assert_close(large, orthogonalize(matrices), atol=1e-4, rtol=0)
