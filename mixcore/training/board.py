@@ -1,8 +1,10 @@
 """A run's metrics as TensorBoard event files."""
 
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
@@ -10,32 +12,46 @@ from torch.utils.tensorboard import SummaryWriter
 from mixcore.reports import Checkpointed, Measured, Report, Reporter, Started
 from mixcore.storage import ARTIFACTS
 
-FLUSH_SECONDS = 5
+FLUSH_SECONDS = 10
 
 
-@contextmanager
-def recording(report: Reporter, folder: Path, checkpoints: Sequence[Path]) -> Iterator[Reporter]:
-    """`report`, writing each row among the artifacts too, after those of earlier attempts."""
-    target = folder / ARTIFACTS
-    writer: SummaryWriter
+class Board:
+    """Passes reports on, and writes their rows among the artifacts, after earlier attempts'."""
 
-    def record(it: Report) -> None:
-        nonlocal writer
-        match it:
-            case Started():
-                target.mkdir(exist_ok=True)
-                for earlier in {path.parent / ARTIFACTS for path in checkpoints[:1]} - {target}:
-                    for file in earlier.glob("events.out.tfevents.*"):
-                        shutil.copy(file, target)
-                opened = SummaryWriter(target, purge_step=it.step + 1, flush_secs=FLUSH_SECONDS)
-                writer = stack.enter_context(opened)
-            case Measured():
-                for name, value in it.row.items():
+    def __init__(self, report: Reporter, folder: Path, checkpoints: Sequence[Path]) -> None:
+        self.report, self.folder = report, folder / ARTIFACTS
+        self.earlier = {path.parent / ARTIFACTS for path in checkpoints[:1]} - {self.folder}
+        self.writer: SummaryWriter | None = None
+        self.rows: deque[Measured] = deque()
+        self._flushed_at = time.monotonic()
+        self._lock = threading.Lock()
+
+    def __call__(self, report: Report) -> None:
+        if isinstance(report, Started):
+            self.folder.mkdir(exist_ok=True)
+            for folder in self.earlier:
+                for file in folder.glob("events.out.tfevents.*"):
+                    shutil.copy(file, self.folder)
+            self.writer = SummaryWriter(self.folder, purge_step=report.step + 1)
+        if isinstance(report, Measured):
+            self.rows.append(report)
+        # Waking the writer's thread at every step would take a core from the model each time.
+        if isinstance(report, Checkpointed) or time.monotonic() - self._flushed_at > FLUSH_SECONDS:
+            self._flush()
+        self.report(report)
+
+    def close(self) -> None:
+        self._flush()
+        if self.writer:
+            self.writer.close()
+
+    def _flush(self) -> None:
+        with self._lock:  # Checkpoints are reported from a thread of their own.
+            self._flushed_at = time.monotonic()
+            while self.writer and self.rows:
+                measured = self.rows.popleft()
+                for name, value in measured.row.items():
                     if value is not None and name not in ("step", "epoch"):
-                        writer.add_scalar(f"{it.kind}/{name}", value, it.step)
-            case Checkpointed():
-                writer.flush()
-        report(it)
-
-    with ExitStack() as stack:
-        yield record
+                        self.writer.add_scalar(f"{measured.kind}/{name}", value, measured.step)
+            if self.writer:
+                self.writer.flush()

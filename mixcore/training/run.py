@@ -1,6 +1,7 @@
 """From a spec and an imported dataset to a trained model, with no service."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from mixcore.data.store import Store
@@ -8,7 +9,7 @@ from mixcore.records import MetricRow
 from mixcore.reports import Reporter
 from mixcore.spec import JobSpec
 from mixcore.tasks.catalogue import open_task
-from mixcore.training.board import recording
+from mixcore.training.board import Board
 from mixcore.training.loop import Trainer
 from mixcore.training.ranks import Ranks
 
@@ -31,5 +32,5 @@ def train(
     """
     folder.mkdir(parents=True, exist_ok=True)
     task = open_task(spec, Store(dataset), ranks, init_from)
-    with recording(report, folder, checkpoints) as record:
+    with closing(Board(report, folder, checkpoints)) as record:
         return Trainer(task, ranks, folder, record, should_stop, checkpoints).run()
