@@ -13,6 +13,7 @@ from mixcore.cli.service import free_port
 from mixcore.client import Client
 from support.cluster import until
 from support.faults import INTERVAL, SPEC, Outcome, between_checkpoints, write_bands
+from support.tones import write_tones
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1800)]
 ROOT = Path(__file__).parents[2]
@@ -83,6 +84,15 @@ def test_services_are_healthy_unprivileged_and_closed(stack):
     assert "docker compose exec api mixcore token" in logs
     assert f"http://127.0.0.1:{stack.port}/#/sign-in?code=" in logs
     assert stack.client.http.headers["Authorization"].split()[1] not in logs
+
+
+def test_sounds_go_from_an_upload_to_a_prediction_and_the_dashboard_is_served(stack, tmp_path):
+    client, folder = stack.client, write_tones(tmp_path / "tones")
+    client.upload_dataset("tones", folder)
+    job = client.wait(client.submit(dataset="tones", batch_size=16, threads=1).id)
+    assert {row.label for row in client.predict(job.id, folder / "low")} == {"low"}
+    assert client.download(job.id, tmp_path, "model.onnx").stat().st_size > 100_000
+    assert "<html" in client.http.get("/").text
 
 
 def test_a_job_across_workers_survives_one_being_cut_off_and_coming_back(stack, tmp_path):
