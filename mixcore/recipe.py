@@ -109,7 +109,7 @@ def resolve(spec: JobSpec, model: Architecture, data: DataFacts, devices: Device
     values |= {"model": model.name, "devices": devices.count, "precision": devices.precision}
     default = values.setdefault
     tuning = _network(values, model, data)
-    default_mixing(values, "mixup" if data.clip else "cutmix")
+    _mixing(values, "mixup" if data.clip else "cutmix")
     if data.clip:
         _speech(values, data.clip, data.samples)
     elif spec.sample_rate or spec.clip_seconds:
@@ -150,7 +150,7 @@ def _network(values: dict[str, Any], model: Architecture, data: DataFacts) -> bo
     return tuning
 
 
-def default_mixing(values: dict[str, Any], usual: str) -> None:
+def _mixing(values: dict[str, Any], usual: str) -> None:
     names, alpha = values["mix_method"], values.get("alpha")
     names = values["mix_method"] = usual if names == "auto" else names
     if (alphas := resolve_alpha(names, alpha)) and not isinstance(alpha, float):

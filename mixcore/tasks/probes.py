@@ -1,6 +1,7 @@
 """Measures of what mixing is claimed to change, taken on a trained classifier."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -44,7 +45,7 @@ class Probes:
             return {}
         found = {
             "probe_samples": len(self.held_out),
-            f"probe_{self.name}": self._score(self.held_out),
+            f"probe_{self.name}": self._untouched,
         }
         for probe in self.task.recipe.probes:
             found |= getattr(self, probe)()
@@ -89,8 +90,12 @@ class Probes:
         fit = self._score(_sample(self.task.rows["train"]), corrupted=True)
         return {
             f"unmixed_train_{self.name}": fit,
-            "generalisation_gap": fit - self._score(self.held_out),
+            "generalisation_gap": fit - self._untouched,
         }
+
+    @cached_property
+    def _untouched(self) -> float:
+        return self._score(self.held_out)
 
     def _score(self, rows: Rows, change: Change | None = None, corrupted: bool = False) -> float:
         labels = self.task.labels if corrupted else self.task.true_labels

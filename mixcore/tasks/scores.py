@@ -19,6 +19,7 @@ from mixcore.tasks.statistics import (
     jackknife,
     mean_of_known,
     units_of,
+    with_nulls,
 )
 
 MISTAKES = 32
@@ -100,7 +101,7 @@ class MultiLabelScores:
         return SplitTally(
             samples=len(self.rows),
             parts=jackknife(score, units_of(self.store, self.rows)),
-            classes=[None if np.isnan(value) else value for value in self.precisions.tolist()],
+            classes=with_nulls(self.precisions),
         )
 
     def report(self) -> SplitReport:

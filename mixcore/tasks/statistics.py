@@ -64,3 +64,8 @@ def calibration_error(bins: list[CalibrationBin]) -> float:
 def mean_of_known(values: Floats) -> float:
     known = values[~np.isnan(values)]
     return float(known.mean()) if len(known) else 0.0
+
+
+def with_nulls(values: Floats) -> list[float | None]:
+    """None in place of NaN, which JSON does not have."""
+    return [None if np.isnan(value) else value for value in values.tolist()]

@@ -13,7 +13,7 @@ from mixcore.data.store import Rows, Store
 from mixcore.evaluation import ClassScores, Mistake, SplitReport, SplitTally
 from mixcore.predictions import MIN_SCORE
 from mixcore.tasks.detection.coco import Evaluator, Matches
-from mixcore.tasks.statistics import Flags, Floats, jackknife, mean_of_known, units_of
+from mixcore.tasks.statistics import Flags, Floats, jackknife, mean_of_known, units_of, with_nulls
 
 MISTAKES, PICTURE = 16, 256
 RIGHT, SPURIOUS, MISSED = "green", "red", "blue"
@@ -38,7 +38,7 @@ class DetectionScores:
         return SplitTally(
             samples=len(self.rows),
             parts=jackknife(score, units_of(self.store, self.rows)),
-            classes=_known(self.precisions.mean(0)),
+            classes=with_nulls(self.precisions.mean(0)),
         )
 
     def report(self) -> SplitReport:
@@ -47,7 +47,7 @@ class DetectionScores:
             labels = found[:, 5].astype(int)
             parts = labels[matches.right], labels[matches.spurious], truth["label"][matches.missed]
             counts += [np.bincount(part, minlength=len(self.classes)) for part in parts]
-        averages = _known(self.precisions.mean(0)), _known(self.precisions[0])
+        averages = with_nulls(self.precisions.mean(0)), with_nulls(self.precisions[0])
         classes = [
             ClassScores(
                 label=label,
@@ -92,7 +92,3 @@ class DetectionScores:
     def _spell(self, labels: Any) -> str:
         counts = sorted(Counter(map(int, labels)).items())
         return ", ".join(f"{count} {self.classes[label]}" for label, count in counts) or "nothing"
-
-
-def _known(values: Floats) -> list[float | None]:
-    return [None if np.isnan(value) else value for value in values.tolist()]
