@@ -79,6 +79,12 @@ def atomic_write(path: Path, mode: int = 0o666, replace: bool = True) -> Iterato
         os.close(folder)
 
 
+def write_file(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """`atomic_write`, for content that is all at hand."""
+    with atomic_write(path, mode) as file:
+        file.write(data)
+
+
 def remove_folder(folder: Path) -> None:
     """Delete `folder`, even while a process that is being stopped still writes in it."""
     with suppress(FileNotFoundError):

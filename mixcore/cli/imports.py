@@ -18,7 +18,7 @@ from mixcore.local_files import is_yolo_index, stamp, walk
 from mixcore.records import Dataset
 from mixcore.settings import load_settings
 from mixcore.spec import BUILTIN_DATASETS
-from mixcore.storage import atomic_write
+from mixcore.storage import write_file
 
 LABEL_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 
@@ -42,8 +42,7 @@ def bring(session: Session, path: Path, columns: dict[str, Any]) -> Dataset:
     else:
         dataset = _start(session, name, path, columns)
         record.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(record) as file:
-            file.write(json.dumps(stamps | {dataset.id: now}).encode())
+        write_file(record, json.dumps(stamps | {dataset.id: now}).encode())
     dataset = follow_import(session, dataset)
     if dataset.error:
         raise DataError(f"{title.name} cannot be imported. {dataset.error}")

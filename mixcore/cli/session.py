@@ -20,7 +20,7 @@ from mixcore.client import Client
 from mixcore.errors import InvalidInput, ServiceError
 from mixcore.records import Job
 from mixcore.settings import Settings, load_settings
-from mixcore.storage import atomic_write
+from mixcore.storage import write_file
 from mixcore.study import Study
 
 ADDRESS_FILE = "private.json"
@@ -143,8 +143,8 @@ def _own(settings: Settings, worker: bool) -> Iterator[Session]:
         # A study chooses its kind of device, and so the runs to reuse, from the live workers.
         service.wait_until(client.is_ready if worker else client.is_up)
         stack.callback((home / ADDRESS_FILE).unlink, missing_ok=True)
-        with atomic_write(home / ADDRESS_FILE, mode=0o600) as file:
-            file.write(json.dumps({"url": url, "token": token, "worker": worker}).encode())
+        address = {"url": url, "token": token, "worker": worker}
+        write_file(home / ADDRESS_FILE, json.dumps(address).encode(), mode=0o600)
         yield Session(client, token, service)
 
 

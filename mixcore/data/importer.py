@@ -26,7 +26,7 @@ from mixcore.data.store import KIN, LABEL_SETS, MANIFEST, NAMES, ORIGINALS, SAMP
 from mixcore.processes import map_chunks
 from mixcore.records import ImportProgress
 from mixcore.spec import Columns
-from mixcore.storage import CONTACT_SHEET, atomic_write
+from mixcore.storage import CONTACT_SHEET, atomic_write, write_file
 
 CHUNK_BYTES = 2**23
 
@@ -64,16 +64,16 @@ def _write_store(source: Source, folder: Path, progress: Progress) -> dict[str, 
     medium = _copy_files(source, census, folder, progress)
     register = census.finish(medium.plural, medium.formats, one_will_do=bool(source.annotations))
     manifest = medium.manifest(source, register)
-    _write(folder / SAMPLES, register.records.tobytes())
-    _write(folder / MANIFEST, manifest.model_dump_json().encode())
+    write_file(folder / SAMPLES, register.records.tobytes())
+    write_file(folder / MANIFEST, manifest.model_dump_json().encode())
     if source.multilabel:
-        _write(folder / LABEL_SETS, json.dumps(register.label_sets).encode())
+        write_file(folder / LABEL_SETS, json.dumps(register.label_sets).encode())
     store = Store(folder)
     if source.annotations:
         write_boxes(store, source.annotations)
     copy_of = medium.copies(store, progress)
-    _write(folder / KIN, register.kin(copy_of).astype("<u8").tobytes())
-    _write(folder / CONTACT_SHEET, contact_sheet(register, partial(medium.picture, store)))
+    write_file(folder / KIN, register.kin(copy_of).astype("<u8").tobytes())
+    write_file(folder / CONTACT_SHEET, contact_sheet(register, partial(medium.picture, store)))
     report = describe(source, register, census.unreadable, copy_of, folder)
     if source.annotations:
         report.boxes = describe_boxes(store, source.annotations)
@@ -86,11 +86,6 @@ def _write_store(source: Source, folder: Path, progress: Progress) -> dict[str, 
         "row_order": format(digest(register.records["hash"].tobytes()), "x"),
         "report": report.model_dump(),
     }
-
-
-def _write(path: Path, data: bytes) -> None:
-    with atomic_write(path) as file:
-        file.write(data)
 
 
 def _copy_files(source: Source, census: Census, folder: Path, progress: Progress) -> Medium:

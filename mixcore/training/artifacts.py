@@ -11,7 +11,7 @@ from mixcore.data.sheet import TILE, Tile, draw_sheet, to_bytes
 from mixcore.data.source import Split
 from mixcore.evaluation import Evaluation, Mistake, Tally
 from mixcore.models.file import write_model
-from mixcore.storage import EVALUATION_FILE, MODEL_FILE, TALLY_FILE, atomic_write
+from mixcore.storage import EVALUATION_FILE, MODEL_FILE, TALLY_FILE, write_file
 from mixcore.tasks.task import Scores, Task
 
 MISTAKES_FILE, HELD_OUT_FILE = "mistakes.png", "held-out.json"
@@ -32,8 +32,7 @@ def write_artifacts(
     if mistakes := next((report.mistakes for report in reports.values() if report.mistakes), None):
         files[MISTAKES_FILE] = to_bytes(draw_sheet([_tile(it) for it in mistakes]), "PNG")
     for name, content in files.items():
-        with atomic_write(folder / name) as file:
-            file.write(content)
+        write_file(folder / name, content)
 
 
 def _tile(mistake: Mistake) -> Tile:

@@ -12,7 +12,7 @@ from mixcore.data.sheet import TILE
 from mixcore.data.source import SPLITS, Annotations, Source
 from mixcore.data.store import Manifest, Store
 from mixcore.records import BoxReport
-from mixcore.storage import atomic_write
+from mixcore.storage import write_file
 
 
 class BoxedImages(Images):
@@ -31,9 +31,8 @@ def write_boxes(store: Store, found: Annotations) -> None:
     places = {label: place for place, label in enumerate(store.manifest.classes)}
     boxes["label"] = np.array([places.get(label, -1) for label in found.places])[boxes["label"]]
     extents = np.array([(size, len(own)) for size, own in images], EXTENT)
-    for name, table in ((BOXES, boxes), (EXTENTS, extents)):
-        with atomic_write(store.folder / name) as file:
-            file.write(table.tobytes())
+    write_file(store.folder / BOXES, boxes.tobytes())
+    write_file(store.folder / EXTENTS, extents.tobytes())
 
 
 def box_digests(store: Store) -> NDArray[np.uint64]:
