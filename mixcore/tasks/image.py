@@ -131,12 +131,17 @@ class ImageClassification(PictureTask):
     def assess(
         self, model: nn.Module, rows: Rows, labels: NDArray[Any], change: Change | None = None
     ) -> Scores:
+        outcomes = self.outcomes(model, rows, labels, change)
+        return self.objective.scores(outcomes, labels[rows], self.store, rows)
+
+    def outcomes(
+        self, model: nn.Module, rows: Rows, labels: NDArray[Any], change: Change | None = None
+    ) -> NDArray[Any]:
         outcomes = []
         for part, x in self.plain_batches(self.ranks.share(rows)):
             logits = model(change(x, part) if change else x).float()
             outcomes.append(self.objective.outcomes(logits, upload(labels[part], x.device)))
-        everyone = self.ranks.gather(outcomes, len(rows)).cpu().numpy()
-        return self.objective.scores(everyone, labels[rows], self.store, rows)
+        return self.ranks.gather(outcomes, len(rows)).cpu().numpy()
 
     def show(self, rows: Rows, at: Position, count: int) -> list[Shown]:
         self.bypass_cache()

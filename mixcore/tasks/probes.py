@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mixcore.data.store import Rows
 from mixcore.mixing.boxes import Boxes
+from mixcore.mixing.pairs import random_cycle
 from mixcore.mixing.tensors import upload
 from mixcore.seeds import Stream, generator
 from mixcore.tasks.statistics import Flags
@@ -33,11 +34,13 @@ class Probes:
 
     def memorisation(self) -> dict[str, float]:
         """How the samples with corrupted labels are classified."""
-        rows = _sample(self.task.corrupted)
-        return {
-            f"corrupted_label_{self.name}": self._score(rows, corrupted=True),
-            f"true_label_{self.name}": self._score(rows),
-        }
+        task, rows = self.task, _sample(self.task.corrupted)
+        outcomes = task.outcomes(self.model, rows, task.labels)
+        found = {}
+        for kind, labels in {"corrupted": task.labels, "true": task.true_labels}.items():
+            scores = task.objective.scores(outcomes, labels[rows], task.store, rows)
+            found[f"{kind}_label_{self.name}"] = scores.measures[self.name]
+        return found
 
     def chosen(self) -> dict[str, float]:
         """The probes that the recipe names."""
@@ -73,9 +76,9 @@ class Probes:
 
     def between(self) -> dict[str, float]:
         """How often a blend of two samples is given a label that neither has."""
-        task, order = self.task, _rng().permutation(self.held_out)
+        task, count = self.task, len(self.held_out)
         partner_of = np.zeros(len(task.labels), np.intp)
-        partner_of[order] = np.roll(order, 1)
+        partner_of[self.held_out] = self.held_out[random_cycle(_rng(), count)]
         misses = []
         for rows, x in task.plain_batches(task.ranks.share(self.held_out)):
             shares = np.array([_rng(row).random() for row in rows.tolist()]).reshape(-1, 1, 1, 1)
@@ -83,7 +86,7 @@ class Probes:
             guesses = self.model(x).argmax(1).cpu().numpy()
             known = self._has(rows, guesses) | self._has(partner_of[rows], guesses)
             misses.append(upload(~known[:, None], x.device, torch.float32))
-        return {"between_error": task.ranks.gather(misses, len(order)).mean().item()}
+        return {"between_error": task.ranks.gather(misses, count).mean().item()}
 
     def gap(self) -> dict[str, float]:
         """The fit to the training labels, with no mixing and no augmentation."""
