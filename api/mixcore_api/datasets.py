@@ -82,13 +82,17 @@ def page(session: Session, window: Window) -> Page[Dataset]:
 def folder(files: Storage, dataset: DatasetRow) -> Path:
     """Where a dataset that must be ready is stored."""
     if dataset.state == "failed":
-        raise Conflict(_failure(dataset))
+        raise Conflict(failure(dataset))
     if dataset.state == "importing":
         raise Conflict(
             f"{dataset.name!r} is still being imported, which needs a worker. Try again once "
             f"GET /v1/datasets/{dataset.name}?wait=60 says that it is ready."
         )
     return files.attempt(dataset.id, dataset.attempt)
+
+
+def failure(dataset: DatasetRow) -> str:
+    return f"The import of {dataset.name!r} failed: {dataset.error}"
 
 
 def contact_sheet(files: Storage, dataset: DatasetRow) -> Path:
@@ -134,7 +138,7 @@ def choose(session: Session, spec: JobSpec) -> DatasetRow | None:
     if spec.dataset in BUILTIN_DATASETS and not (newest and (newest.path or newest.uploaded)):
         return None
     if newest:
-        raise Invalid("dataset", f"{_failure(newest)} Import it again.")
+        raise Invalid("dataset", f"{failure(newest)} Import it again.")
     raise Invalid("dataset", _unknown(session, spec.dataset))
 
 
@@ -161,7 +165,7 @@ def fail(tx: Transaction, dataset: DatasetRow, error: str) -> None:
     _discard(tx, dataset)
     _publish(tx, dataset)
     for job in tx.scalars(_users(dataset)).all():
-        states.move(tx, job, "fail", _failure(dataset))
+        states.move(tx, job, "fail", failure(dataset))
 
 
 def delete(tx: Transaction, name: str) -> None:
@@ -206,10 +210,6 @@ def _imports(name: str) -> Select[DatasetRow]:
 def _users(dataset: DatasetRow) -> Select[JobRow]:
     unfinished = select(JobRow).where(JobRow.state.in_(UNFINISHED))
     return unfinished.where(JobRow.dataset_id == dataset.id)
-
-
-def _failure(dataset: DatasetRow) -> str:
-    return f"The import of {dataset.name!r} failed: {dataset.error}"
 
 
 def _unknown(session: Session, name: str) -> str:

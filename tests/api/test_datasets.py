@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from mixcore.storage import CONTACT_SHEET
@@ -86,6 +88,16 @@ def test_a_built_in_is_imported_on_first_use_and_again_after_a_failure(api, work
     assert pinned() == first
     worker.take(first).end("failed")
     assert pinned() != first
+
+
+def test_a_preview_whose_import_fails_is_not_told_to_try_again(api, worker, eventually):
+    with ThreadPoolExecutor() as pool:
+        preview = pool.submit(api.http.post, "/v1/preview", json={"dataset": "mnist"})
+        id = eventually(lambda: dataset(api, "mnist").get("id"))
+        api.dispatch()
+        worker.take(id).end("failed", error="The download failed.")
+        assert preview.result(10).status_code == 422
+    assert "The download failed." in preview.result().json()["errors"]["dataset"]
 
 
 def test_a_job_reads_the_attempt_that_succeeded(api, worker):

@@ -10,6 +10,7 @@ from mixcore.evaluation import Preview
 from mixcore.predictions import Predictions
 from mixcore.spec import JobSpec
 from mixcore_api import changes, datasets, jobs, limits
+from mixcore_api.refusals import Invalid
 from mixcore_api.routes.jobs import EXAMPLES
 from mixcore_api.routes.parameters import Api, Waiter
 from mixcore_api.tables import DatasetRow
@@ -56,6 +57,9 @@ async def preview(
     wait = Waiter(request, api, limits.PREVIEW_WAIT_SECONDS if api.roster.available() else 0)
     key = changes.dataset_state(spec.dataset)
     dataset = await wait.until(key, read, lambda it: it.state != "importing")
+    if dataset.state == "failed":
+        # A 409 invites another try, and each try would import a built-in dataset anew.
+        raise Invalid("dataset", datasets.failure(dataset))
     folder = datasets.folder(api.settings.files, dataset)
     shown: Preview = await api.predictor.call("preview", spec, folder, step, init_from)
     return shown if "json" in accept else Response(shown.png(), media_type="image/png")

@@ -48,7 +48,7 @@ def advance(tx: Transaction, roster: Roster) -> None:
         if dataset is None:
             end(tx, study, "failed", "The dataset was deleted while it was being imported.")
         elif dataset.state == "failed":
-            end(tx, study, "failed", f"The import of {dataset.name!r} failed: {dataset.error}")
+            end(tx, study, "failed", datasets.failure(dataset))
         elif dataset.state == "ready":
             try:
                 planned = arms.plan(tx, StudySpec.model_validate(study.spec), dataset.contents)
