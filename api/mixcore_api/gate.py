@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mixcore_api import limits
 from mixcore_api.dashboard.sessions import Session, Sessions, from_elsewhere
-from mixcore_api.problems import problem
+from mixcore_api.problems import problem, too_large
 
 PUBLIC = ("/", "/healthz", "/readyz", "/docs", "/openapi.json", "/session")
 _FOR_THE_TOKEN_ALONE = ("/internal/", "/v1/sign-in-links")
@@ -56,7 +56,7 @@ class Gate:
         # Starlette enforces the limit, but would refuse a declared length in plain text.
         length = headers.get("content-length", "")
         if length.isdecimal() and int(length) > limit:
-            return problem(413, f"The body is {length} bytes, and the limit is {limit}.")
+            return too_large(scope["method"], limit)
         media_type = headers.get("content-type", "").partition(";")[0]
         if scope["method"] == "POST" and media_type in _UNLABELLED:
             headers["content-type"] = "application/json"

@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import MAX_BODY_SIZE_SCOPE_KEY
 from starlette.requests import ClientDisconnect
 
 from mixcore.validation import explain, summary
@@ -39,6 +40,12 @@ def problem(
     return Response(body.model_dump_json(exclude_none=True), status, headers, MEDIA_TYPE)
 
 
+def too_large(method: str, limit: int) -> Response:
+    # Only a dataset is PUT, and only its limit is a setting.
+    cure = "Import it by path, or raise MIXCORE_UPLOAD_LIMIT." if method == "PUT" else "Send less."
+    return problem(413, f"The body is over the limit of {limit:,} bytes. {cure}")
+
+
 def install(app: FastAPI) -> None:
     expected = (Refusal, RequestValidationError, HTTPException, ClientDisconnect, OperationalError)
     for kind in (*expected, Exception):
@@ -58,6 +65,8 @@ async def _answer(request: Request, error: Exception) -> Response:
         case HTTPException(status_code=404 | 405):
             detail = f"There is no {request.method} at this path. /docs lists the endpoints."
             return problem(error.status_code, detail, error.headers)
+        case HTTPException(status_code=413):
+            return too_large(request.method, request.scope[MAX_BODY_SIZE_SCOPE_KEY])
         case HTTPException():
             return problem(error.status_code, f"{error.detail.rstrip('.')}.", error.headers)
         case ClientDisconnect():

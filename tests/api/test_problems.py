@@ -72,10 +72,15 @@ def test_odd_parameters_are_refused(api):
     problem(api.http.put("/v1/jobs"), 405)
 
 
+@pytest.mark.parametrize("query", ["jobs?status=failed", "studies?state=failed", "datasets?name=a"])
+def test_no_list_ignores_a_filter(api, query):
+    assert "Unknown filter" in problem(api.http.get(f"/v1/{query}"), 422)
+
+
 def test_a_large_body_is_refused_whether_or_not_it_declares_its_length(api):
     body = b" " * (limits.BODY_BYTES + 1)
-    problem(api.http.post("/v1/jobs", content=body), 413)
-    problem(api.http.post("/v1/jobs", content=iter([body])), 413)
+    for content in (body, iter([body])):
+        assert "1,000,000 bytes" in problem(api.http.post("/v1/jobs", content=content), 413)
 
 
 @pytest.mark.parametrize(

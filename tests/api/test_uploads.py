@@ -55,8 +55,8 @@ def test_columns_come_from_the_query(api, worker, label):
 def test_a_refused_upload_says_why_and_leaves_nothing(api, monkeypatch):
     large = bytes(5_000_001)
     refusals = [
-        (upload(api, content=large), 413, "the limit is 5000000"),
-        (upload(api, content=iter([large])), 413, "Too Large"),
+        (upload(api, content=large), 413, "5,000,000 bytes"),
+        (upload(api, content=iter([large])), 413, "raise MIXCORE_UPLOAD_LIMIT"),
         (upload(api, content=b""), 422, "The body is empty"),
         (upload(api, ".hidden"), 422, "start with a letter"),
         (upload(api, params={"lable": "breed"}), 422, "Did you mean 'label'?"),

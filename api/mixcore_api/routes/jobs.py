@@ -4,21 +4,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Header, Request, Response
+from fastapi import APIRouter, Body, Header, Response
 from fastapi.openapi.models import Example
 
 from mixcore.records import ENDED, Job, JobState, Page
 from mixcore.spec import DeviceCount, Input, JobSpec
 from mixcore_api import changes, jobs
 from mixcore_api.database import Transaction
-from mixcore_api.refusals import Invalid
-from mixcore_api.routes.parameters import Api, Paging, Wait
+from mixcore_api.routes.parameters import Api, Paging, Wait, filters
 from mixcore_api.studies import runs
 from mixcore_api.tables import JobRow
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
-FILTERS = ("state", "tag", "dataset")
 EXAMPLES = {
     "digits": Example(summary="A first job, with no download", value={"dataset": "digits"}),
     "cutmix": Example(
@@ -57,19 +55,15 @@ def submit_job(
     return job
 
 
-@router.get("")
+@router.get("", dependencies=[filters("state", "tag", "dataset")])
 def list_jobs(
     api: Api,
-    request: Request,
     window: Paging,
     state: JobState | None = None,
     tag: str | None = None,
     dataset: str | None = None,
 ) -> Page[Job]:
     """Newest first."""
-    # A mistyped filter would list every job, and a script may go on to delete them.
-    for name in request.query_params.keys() - {"limit", "cursor", *FILTERS}:
-        raise Invalid(name[:100], f"Unknown filter. The filters are {', '.join(FILTERS)}.")
     with api.database.read() as session:
         rows, cursor = jobs.search(session, window, state, tag, dataset)
         return Page(items=jobs.views(session, api.roster, rows), next=cursor)

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
-from fastapi import Depends, Query, Request
+from fastapi import Depends, Query, Request, params
 from fastapi.concurrency import run_in_threadpool
 
 from mixcore_api import limits
 from mixcore_api.paging import Window
+from mixcore_api.refusals import Invalid
 from mixcore_api.service import Service
 
 Answer = TypeVar("Answer")
@@ -37,6 +38,17 @@ async def _window(
 
 
 Paging = Annotated[Window, Depends(_window)]
+
+
+def filters(*names: str) -> params.Depends:
+    """Refuses any others. Ignoring one would list everything, for a script to go on and delete."""
+    hint = f"The filters are {', '.join(names)}." if names else "This list has none."
+
+    async def check(request: Request) -> None:
+        if unknown := request.query_params.keys() - {"limit", "cursor", *names}:
+            raise Invalid(min(unknown)[:100], f"Unknown filter. {hint}")
+
+    return params.Depends(check)
 
 
 @dataclass(frozen=True)
