@@ -148,6 +148,21 @@ def test_jobs_are_overlaid_and_charts_show_names_as_text(page, service):
     expect(page.get_by_label("Confusion matrix").locator("g.ytick").first).to_contain_text("<b>")
 
 
+def test_a_mistake_with_several_labels_shows_them_all(page, service):
+    labels = ["partly cloudy", "primary rainforest", "selective logging", "slash and burn"]
+    rows = {f"{n}.png": "|".join(labels[: n % 4] + labels[n % 4 + 1 :]) for n in range(40)}
+    table = "file,label\n" + "".join(f"{file},{cell}\n" for file, cell in rows.items())
+    write_files(service.data / "forest", dict.fromkeys(rows) | {"labels.csv": table})
+    service.client.import_dataset("forest", "forest")
+    job = service.client.submit(TINY | {"dataset": "forest", "val_fraction": 0.25})
+    page.goto(f"/#/jobs/{job.id}/evaluation")
+    expect(page.locator(".tiles figcaption").first).to_contain_text(re.compile("labelled .+, .+, "))
+    cut_off = "all => all.filter(it => it.scrollWidth > it.clientWidth).map(it => it.textContent)"
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 720})
+        assert page.locator(".tiles figcaption *").evaluate_all(cut_off) == []
+
+
 def test_a_study_gives_a_verdict_and_its_next_job(page):
     page.goto("/#/studies/new?dataset=digits")
     for fold in ("Model", "Data and evaluation"):

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from mixcore.spec import Augment, JobSpec
+from mixcore.spec import BUILTIN_DATASETS, Augment, JobSpec
 from support.cluster import TOKEN
 
 
@@ -47,6 +47,8 @@ def test_the_form_has_every_field_and_unfolds_the_one_that_is_wrong(page, refusa
     fields = {*JobSpec.model_fields, *(f"augment.{name}" for name in Augment.model_fields)}
     names = page.locator("form [name]").evaluate_all("all => all.map(it => it.name)")
     assert set(names) == fields - {"augment"}
+    offered = page.locator("#field-dataset option").evaluate_all("all => all.map(it => it.value)")
+    assert set(offered) == set(BUILTIN_DATASETS)
 
     page.goto('/#/jobs/new?spec={"augment":{"shift":9}}')
     page.get_by_role("button", name="Start training").click()

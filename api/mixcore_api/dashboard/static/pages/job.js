@@ -51,10 +51,11 @@ export default async function (page, id, asked) {
 
 function header(job, act, pausing) {
   const { id, state, spec, hardware } = job;
+  const chosen = [spec.model, mixing(spec)].filter((it) => it !== "auto");
   const erase = () => remove(`v1/jobs/${id}`).then(() => location.replace("#/jobs"));
   return heading(jobName(job), {
     state: pausing ? "pausing" : state,
-    about: [h("a", { href: datasetHref(spec.dataset) }, spec.dataset), spec.model, mixing(spec), hardware && `${hardware.devices} × ${hardware.device}`, when(job.created_at)],
+    about: [h("a", { href: datasetHref(spec.dataset) }, spec.dataset), ...chosen, hardware && `${hardware.devices} × ${hardware.device}`, when(job.created_at)],
     actions: [
       ["queued", "running"].includes(state) && h("button", { "aria-disabled": pausing && "true", onclick: !pausing && attempt(act("pause")) }, "Pause"),
       ["paused", "failed"].includes(state) && h("button", { class: state === "paused" && "primary", onclick: attempt(act("resume")) }, "Resume"),

@@ -1,6 +1,6 @@
 import { get, post, remove, submitter } from "../api.js";
 import { fill, h, update } from "../dom.js";
-import { count, counted, duration, ended, percent, points, studyName, words } from "../format.js";
+import { count, counted, decimal, duration, ended, percent, points, studyName, words } from "../format.js";
 import { GREY, colour, curves, swatch } from "../parts/charts.js";
 import { attempt, badge, card, datasetHref, destructive, heading, jobLink, notice, progress, table, when } from "../parts/widgets.js";
 
@@ -8,7 +8,7 @@ const armColour = (place) => (place ? colour(place - 1) : GREY);
 
 export default async function ({ root, signal, live, title }, id) {
   const [path, submit] = [`v1/studies/${id}`, submitter("v1/jobs")];
-  const [top, charts, bottom] = [h("div.stack"), curves(signal), h("div")];
+  const [top, charts, bottom] = [h("div.stack"), curves(signal), h("div.stack")];
   const erase = () => remove(path).then(() => location.replace("#/studies"));
   const cancel = () => post(`${path}/cancel`).then(() => refresh());
 
@@ -86,7 +86,7 @@ function ticks(low, high) {
 
 function measures({ arms }) {
   const names = [...new Set(arms.flatMap((arm) => Object.keys(arm.measures)))];
-  const cell = (it) => it && [it.mean.toFixed(3), it.delta != null && h("span.soft", ` (${it.delta < 0 ? "" : "+"}${it.delta.toFixed(3)})`)];
+  const cell = (it) => it && [decimal(it.mean), it.delta != null && h("span.soft", ` (${it.delta < 0 ? "−" : "+"}${decimal(Math.abs(it.delta))})`)];
   return names.length > 0 && card("Other measures", "Means, with the paired difference from no mixing. They have no intervals, and decide nothing.", table([
     ["Measure", (name) => words(name), "name"],
     ...arms.map((arm) => [arm.label, (name) => cell(arm.measures[name]), "number"]),

@@ -21,6 +21,6 @@ export default async function ({ root, signal, live, title }) {
 function device({ index, name, job: id }, job) {
   return h("div.device",
     h("div.pair", h("b", { title: name }, `${name} ${index}`), badge(id ? "busy" : "free")),
-    job ? jobLink(id, jobName(job)) : h("span.soft", id ? "Importing, or finishing a job" : "Waiting for work"),
+    job ? jobLink(id, jobName(job)) : h("span.soft", id ? "Starting or finishing a job" : "Waiting for work"),
     job?.progress && progress(job.progress.step, job.progress.steps, "Progress"));
 }

@@ -8,6 +8,7 @@ import { card, empty, meter, select, table } from "./widgets.js";
 
 const CELLS_UP_TO = 20;
 const LISTED = 300;
+const WORDY = 20; // Characters of a caption, past which its tile is widened.
 
 export async function evaluation(job, { signal }) {
   const { splits } = await get(`v1/jobs/${job.id}/evaluation`, signal);
@@ -54,8 +55,8 @@ function cells({ classes, confusion_matrix }, chosen, choose) {
       return h("td.wrong", { style }, h("button", { title, "aria-label": title, "aria-pressed": String(pressed), onclick: () => choose(pressed ? null : { label, predicted }) }, count(samples)));
     }));
   });
-  const upright = classes.some(({ label }) => label.length * classes.length > 60);
-  return h("div.scroll", h("table.matrix", { class: upright ? "upright" : "", style: `--classes: ${classes.length}` },
+  const letters = Math.max(...classes.map(({ label }) => label.length));
+  return h("div.scroll", h("table.matrix", { class: letters * classes.length > 60 && "upright", style: `--classes: ${classes.length}; --letters: ${letters}` },
     h("thead", h("tr", h("td"), classes.map(({ label }) => h("th", { scope: "col", title: label }, h("span", label))))), h("tbody", rows)));
 }
 
@@ -113,10 +114,11 @@ function mistakes(split, pair, choose) {
     : boxes ? "Right boxes are green, spurious ones red and missed ones blue." : "The most confident first. Look here for wrong labels.";
   const caption = (it) => boxes
     ? h("div", `${it.spurious} spurious, ${it.missed} missed`)
-    : [h("div.pair", h("span", { title: it.predicted }, it.predicted), h("span.soft", percent(it.confidence))), h("div.soft", { title: it.label }, `labelled ${it.label}`)];
+    : [h("p.said", h("span.soft", percent(it.confidence)), it.predicted || "no class"), h("p.soft", `labelled ${it.label || "with no class"}`)];
+  const wordy = shown.some((it) => Math.max(it.label.length, it.predicted.length) > WORDY);
   const none = pair ? `None of these is among the ${split.mistakes.length} mistakes whose pictures were kept.` : "No mistakes on this split.";
   return card("Mistakes", hint, shown.length
-    ? h("div.tiles", { class: boxes ? "large" : "" }, shown.map((it) =>
+    ? h("div.tiles", { class: boxes ? "large" : wordy && "wordy" }, shown.map((it) =>
       h("figure", h("img", { src: it.image, alt: "" }), h("figcaption", caption(it), h("div.soft", { title: it.file }, it.file.split("/").pop())))))
     : h("p.hint", none));
 }

@@ -11,7 +11,7 @@ export const badge = (state) => h("span.badge", { class: state }, words(state));
 export const when = (time) => h("time", { datetime: time, title: new Date(time).toLocaleString() }, ago(time));
 export const jobLink = (id, ...text) => h("a", { href: `#/jobs/${id}` }, text);
 export const datasetHref = (name) => `#/datasets/${encodeURIComponent(name)}`;
-export const meter = (share, kind = "") => h("span.meter", { class: kind, "aria-hidden": "true" }, h("span", { style: `width: ${100 * share}%` }));
+export const meter = (share) => h("span.meter", { "aria-hidden": "true" }, h("span", { style: `width: ${100 * share}%` }));
 export const progress = (done, total, label) => h("progress", { value: total ? done : null, max: total || null, "aria-label": label });
 
 export function heading(title, { state, about = [], actions } = {}) {
