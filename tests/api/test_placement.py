@@ -42,18 +42,9 @@ def test_a_job_that_nothing_can_hold_blocks_nobody():
     assert (list(plan.starts), plan.overtakes) == (["j"], {})
 
 
-@pytest.mark.parametrize(
-    ("spec", "gpus"),
-    [
-        ({"model": "fastnet"}, 1),
-        ({"model": "resnet50"}, 1),
-        ({"model": "resnet50", "batch_size": 1024}, 4),
-        ({"model": "fastnet", "batch_size": 200}, 3),
-        ({"model": "resnet50", "batch_size": 8}, 1),
-    ],
-)
-def test_auto_takes_the_gpus_of_one_worker_that_the_batch_keeps_busy(spec, gpus):
-    request = Request("j", 1, useful_gpus(spec | {"devices": "auto"}))
+@pytest.mark.parametrize(("batch_size", "gpus"), [(None, 1), (8, 1), (200, 3), (1024, 4)])
+def test_auto_takes_the_gpus_of_one_worker_that_the_batch_keeps_busy(batch_size, gpus):
+    request = Request("j", 1, useful_gpus({"devices": "auto", "batch_size": batch_size}))
     assert sizes(request, node("g", 4, "cuda"), node("h", 4, "cuda")) == {"g": gpus}
     assert sizes(request, node("c", 4)) == {"c": 1}
 
