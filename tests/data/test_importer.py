@@ -9,7 +9,7 @@ from PIL import Image
 
 from mixcore.data.store import Store
 from mixcore.errors import DataError
-from support.images import write_classes
+from support.images import write_classes, write_files
 
 
 @pytest.mark.parametrize("wrapper", ["", "export/images/"])
@@ -164,3 +164,12 @@ def test_idx_files_import(tmp_path, top, load, pattern):
     (top / pattern.format("train", "labels", 1)).unlink()
     with pytest.raises(DataError, match="none with the train labels"):
         load()
+
+
+def test_an_image_needs_no_suffix(tmp_path, top, load, stored):
+    write_files(top, {"a/0.png": None, "a/3fa9": None, "b/77c1": None, "b/LICENSE": "Public."})
+    (top / "b/outside").symlink_to(write_files(tmp_path, {"private": None}) / "private")
+    assert load()["report"]["skipped_names"] == ["b/LICENSE", "b/outside"]
+    assert list(stored()) == ["a/0.png", "a/3fa9", "b/77c1"]
+    load(write_files(top, {"labels.csv": "id,label\n3fa9,x\n77c1,y"}) / "labels.csv")
+    assert stored() == {"a/3fa9": ("train", "x"), "b/77c1": ("train", "y")}

@@ -6,6 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL import Image, UnidentifiedImageError
+
+from mixcore.data import decode
 from mixcore.errors import DataError
 from mixcore.storage import confine
 
@@ -89,7 +92,7 @@ class Tree:
                         others.append(name)
                     elif entry.is_dir():
                         folders.append(folder / self._follow(entry))
-                    elif self._is_media(name) and entry.is_file():
+                    elif self._is_media(name) and entry.is_file() and self._confirms(entry):
                         media.append(self._follow(entry))
                     else:
                         others.append(name)
@@ -99,12 +102,32 @@ class Tree:
         return Listing(sorted(folders), sorted(media), sorted(others))
 
     def _is_media(self, name: str) -> bool:
+        if "." not in name:
+            return decode.SUFFIXES.issubset(self.suffixes)
         return name[name.rfind(".") :].lower() in self.suffixes
+
+    def _confirms(self, entry: os.DirEntry[str]) -> bool:
+        """A file with no suffix has to start like an image. One outside the roots is not opened."""
+        if "." in entry.name:
+            return True
+        with suppress(DataError):
+            self._follow(entry)
+            return is_image(Path(entry.path))
+        return False
 
     def _follow(self, entry: os.DirEntry[str]) -> str:
         if entry.is_symlink():
             confine(entry.path, self.roots)
         return entry.name
+
+
+def is_image(path: Path) -> bool:
+    """Tells a photo that is named by its id from a LICENSE."""
+    try:
+        Image.open(path, formats=decode.FORMATS).close()
+    except Exception as error:  # Any other trouble is named when the file is read.
+        return not isinstance(error, UnidentifiedImageError)
+    return True
 
 
 def text(name: str) -> str:
