@@ -1,8 +1,11 @@
 import io
 import shutil
 import stat
+import struct
+import sys
 import tarfile
 import zipfile
+import zlib
 
 import pyarrow as pa
 import pytest
@@ -70,6 +73,13 @@ def test_zips_from_windows_and_macos(upload):
     found = upload(zipped(files).replace(b"cafXX", "café".encode()).replace(b"thY", b"th\xe9"))
     assert found["classes"] == ["a", "b", "café", "th\\xe9"]
     assert found["report"]["skipped_names"] == ["__MACOSX"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="zipfile does not read that field")
+def test_a_zip_may_give_a_name_again_in_unicode(upload):
+    member, name = zipfile.ZipInfo("_/0.png"), "猫/0.png".encode()
+    member.extra = struct.pack("<HHBL", 0x7075, 5 + len(name), 1, zlib.crc32(b"_/0.png")) + name
+    assert upload(zipped(IMAGES | {member: IMAGES["a/0.png"]}))["classes"] == ["a", "b", "猫"]
 
 
 @pytest.mark.parametrize("pack", [zipped, tarred])

@@ -46,6 +46,12 @@ def test_lists_of_labels(top, load, stored, feature, labels):
     assert [*stored().values()] == [("train", "a", "b"), ("train", "b"), ("train",)]
 
 
+def test_a_shard_may_spell_out_what_another_numbers(top, load):
+    write(top / "train.parquet", NAMES | {"names": ["cat", "dog"]}, label=[0, 1])
+    write(top / "test.parquet", label=["dog"])
+    assert load()["report"]["counts"]["test"] == {"cat": 0, "dog": 1}
+
+
 def test_columns_may_be_given(top, load):
     write(top / "all.parquet", fine=[1, 2, 1], coarse=["x", "y", "y"], part=["train"] * 2 + ["dev"])
     with pytest.raises(DataError, match=r"columns\.label"):

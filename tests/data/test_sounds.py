@@ -15,7 +15,7 @@ from mixcore.data.sound import Clip, decode_sound
 from mixcore.data.spectrogram import LogMel, delay, picture
 from mixcore.data.store import Store
 from mixcore.errors import DataError
-from support.images import write_classes
+from support.images import write_classes, write_files
 from support.tones import PITCHES, tone, write_tones
 
 CLIP = Clip(rate=8000, seconds=0.5)
@@ -101,6 +101,12 @@ def test_speech_commands_are_split_by_their_lists_and_their_noise_is_no_class(tm
         load(top, "again")
 
 
+def test_lists_of_splits_with_no_sounds_to_split(tmp_path):
+    top = write_files(tmp_path / "commands", {"low/0.sph": "", "testing_list.txt": "low/0.sph"})
+    with pytest.raises(DataError, match="there are none"):
+        load(top)
+
+
 def test_bad_sounds_are_named_and_lossless_copies_are_found(tmp_path):
     top = write_tones(tmp_path / "tones", 8)
     wave, rate = soundfile.read(top / "low" / "s0_nohash_0.wav", dtype="int16")
@@ -112,6 +118,11 @@ def test_bad_sounds_are_named_and_lossless_copies_are_found(tmp_path):
     assert sorted(report["unreadable"]) == ["low/days.wav", "low/empty.wav", "low/phone.m4a"]
     assert report["duplicates"]["conflicting_labels"] == 1
     assert Store(tmp_path / "store").manifest.clip == Clip(rate=16_000, seconds=0.6)
+
+
+def test_a_stray_image_among_sounds_is_skipped(tmp_path):
+    top = write_files(write_tones(tmp_path / "tones", 3), {"low/cover": None, "low/0.png": None})
+    assert load(top)["report"]["skipped_names"] == ["low/0.png", "low/cover"]
 
 
 def test_a_stray_sound_among_images_is_skipped(tmp_path):

@@ -85,7 +85,8 @@ class Files:
             found = [file for file in found if finder.split_of(file) in (split, None)]
         folders = set(named_in.split("/")[:-1])
         kinship = [len(folders.intersection(file.split("/"))) for file in found]
-        found = [file for file, kin in zip(found, kinship, strict=True) if kin == max(kinship)]
+        closest = max(kinship, default=0)
+        found = [file for file, kin in zip(found, kinship, strict=True) if kin == closest]
         found = narrow(
             found,
             lambda file: finder.split_of(file) == split,

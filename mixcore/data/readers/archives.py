@@ -149,7 +149,9 @@ def _admit_zipped(member: zipfile.ZipInfo, target: _Target) -> str:
         method = zipfile.compressor_names.get(member.compress_type, "an unknown method")  # type: ignore[attr-defined]
         raise DataError(f"The zip is compressed with {method}, not with deflate. {INSTEAD}")
     # macOS and Linux write a name's own bytes and no mark, which zipfile takes for cp437.
-    name = member.filename if marked_utf8 else os.fsdecode(member.filename.encode("cp437"))
+    # From Python 3.12 it prefers the Unicode name that some Windows programs add in another field.
+    decoded = marked_utf8 or member.filename != member.orig_filename
+    name = member.filename if decoded else os.fsdecode(member.filename.encode("cp437"))
     kind = stat.S_IFMT(member.external_attr >> 16)
     return target.admit(name, member.file_size, kind in (0, stat.S_IFREG, stat.S_IFDIR))
 

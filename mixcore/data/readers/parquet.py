@@ -47,7 +47,7 @@ def read_parquet(files: Mapping[str, Path], given: Columns) -> Source:
     labels = vocabulary.labels
     if published := list(dict.fromkeys(name for shard in shards for name in shard.classes)):
         # A schema's names are exact, and their order is what other models of the dataset use.
-        labels = {cell: tuple(sorted(set(cell))) if cell != "" else None for cell in labels}
+        labels |= {cell: tuple(sorted(set(cell))) for cell in labels if isinstance(cell, tuple)}
     rows = {
         (split, labels[cell])
         for shard in shards

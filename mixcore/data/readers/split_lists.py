@@ -16,7 +16,7 @@ MAX_BYTES = 2**28
 def read_split_lists(folders: ClassFolders) -> Source | None:
     tree, source = folders.tree, folders.source
     lists = tree.near_top(LISTS.__contains__)
-    if not lists or any(split != "train" for split, _ in folders.places.values()):
+    if not lists or {split for split, _ in folders.places.values()} != {"train"}:
         return None
     splits: dict[str, Split] = {}
     for path in lists:
