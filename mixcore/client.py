@@ -149,15 +149,18 @@ class Client:
         )
 
     def study(self, spec: StudySpec | dict[str, Any] | None = None, /, **fields: Any) -> Study:
-        """Start a study, as in `study(dataset="digits")`. A retry never starts it twice."""
-        headers = {"Idempotency-Key": secrets.token_hex(16)}
-        return self._call(Study, "POST", "/v1/studies", json=_spec(spec, fields), headers=headers)
+        """Start a study, as in `study(dataset="digits", epochs=3, seeds=2)`.
+
+        A job's fields go on top of `base`. A retry never starts it twice.
+        """
+        body, headers = _study_spec(spec, fields), {"Idempotency-Key": secrets.token_hex(16)}
+        return self._call(Study, "POST", "/v1/studies", json=body, headers=headers)
 
     def estimate_study(
         self, spec: StudySpec | dict[str, Any] | None = None, /, **fields: Any
     ) -> StudyPlan:
         """The arms and the cost of a study, without starting it."""
-        return self._call(StudyPlan, "POST", "/v1/studies/estimate", json=_spec(spec, fields))
+        return self._call(StudyPlan, "POST", "/v1/studies/estimate", json=_study_spec(spec, fields))
 
     def get_study(self, id: str, wait: float = 0) -> Study:
         return self._call(Study, "GET", _study(id), params={"wait": wait})
@@ -251,7 +254,7 @@ class Client:
         return self._call(Page[Worker], "GET", "/v1/workers").items
 
     def _save(self, url: str, name: str, to: str | Path) -> Path:
-        path = Path(to, name) if Path(to).is_dir() else Path(to)
+        path = Path(to, name) if Path(to).is_dir() or str(to).endswith("/") else Path(to)
         with closing(self._send("GET", url, stream=True, timeout=SLOW_SECONDS)) as response:
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -295,6 +298,14 @@ def _counted(chunks: Iterator[bytes], tell: Callable[[int], object]) -> Iterator
 
 def _spec(spec: BaseModel | dict[str, Any] | None, fields: dict[str, Any]) -> dict[str, Any]:
     return {name: _plain(value) for name, value in (_plain(spec or {}) | fields).items()}
+
+
+def _study_spec(spec: StudySpec | dict[str, Any] | None, fields: dict[str, Any]) -> dict[str, Any]:
+    study = _spec(spec, fields)
+    names = (study.keys() & JobSpec.model_fields) - StudySpec.model_fields.keys()
+    if job := {name: study.pop(name) for name in names}:
+        study["base"] = _spec(study.get("base"), job)
+    return study
 
 
 def _plain(value: Any) -> Any:

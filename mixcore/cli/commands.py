@@ -9,6 +9,14 @@ from mixcore.cli.flags import SpecCommand, given
 
 app = typer.Typer()
 
+
+def _output(text: str) -> Path:
+    """A Path forgets the slash that marks a folder, so the folder is made now."""
+    if text.endswith("/"):
+        Path(text).mkdir(parents=True, exist_ok=True)
+    return Path(text)
+
+
 Data = Annotated[
     str | None,
     typer.Argument(
@@ -26,7 +34,14 @@ SpecFile = Annotated[
     ),
 ]
 Output = Annotated[
-    Path | None, typer.Option("--output", "-o", help="A new file, or a folder. [default: here]")
+    Path | None,
+    typer.Option(
+        "--output",
+        "-o",
+        parser=_output,
+        metavar="PATH",
+        help="A new file, or a folder. [default: here]",
+    ),
 ]
 Detach = Annotated[bool, typer.Option("--detach", help="Print its id, and do not wait.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
@@ -103,11 +118,14 @@ def jobs(
 
 
 @app.command()
-def studies(as_json: Json = False) -> None:
-    """List studies, newest first."""
+def studies(
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="Show this study's arms.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List studies, newest first, or show one."""
     from mixcore.cli.listings import run_studies
 
-    run_studies(as_json)
+    run_studies(id, as_json)
 
 
 @app.command()

@@ -48,8 +48,7 @@ def bring(session: Session, path: Path, columns: dict[str, Any]) -> Dataset:
         raise DataError(f"{title.name} cannot be imported. {dataset.error}")
     for line in (outline(dataset), *findings(dataset)):
         note(line)
-    notes = dataset.report.notes if dataset.report else []
-    if _is_label_file(path) and any(f"{path.name} was not used" in line for line in notes):
+    if _is_label_file(path) and not _labelled_by(path, dataset):
         raise DataError(f"The labels are not those of {path.name}. Give --columns.label COLUMN.")
     return dataset
 
@@ -77,6 +76,12 @@ def _start(session: Session, name: str, path: Path, columns: dict[str, Any]) -> 
 
 def _is_label_file(path: Path) -> bool:
     return path.suffix.lower() in LABEL_SUFFIXES and path.is_file()
+
+
+def _labelled_by(path: Path, dataset: Dataset) -> bool:
+    """Among the files that were sent with it, the import may prefer class folders or boxes."""
+    notes = dataset.report.notes if dataset.report else []
+    return path.suffix.lower() == ".json" or any(": files from " in line for line in notes)
 
 
 def _name(path: Path) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mixcore.cli.findings import findings, outline, splits
 from mixcore.cli.output import note, say, say_json, say_table
-from mixcore.cli.results import methods, scores
+from mixcore.cli.results import methods, say_study, scores
 from mixcore.cli.runs import pause
 from mixcore.cli.saving import check_output, save
 from mixcore.cli.session import connect, lasting_service
@@ -34,8 +34,11 @@ def run_jobs(id: str | None, filters: dict[str, str | None], limit: int, as_json
     return None
 
 
-def run_studies(as_json: bool) -> None:
+def run_studies(id: str | None, as_json: bool) -> None:
     with connect() as session:
+        if id:
+            study = session.study(id)
+            return say_json(study) if as_json else _say_study(study)
         studies = list(session.client.studies())
     if as_json:
         return say_json(studies)
@@ -120,6 +123,14 @@ def _say_job(job: Job) -> None:
         if fields:
             say("")
             say_table([title, ""], (row for row in fields.items() if row[1] not in (None, [])))
+
+
+def _say_study(study: Study) -> None:
+    why = study.error or study.waiting_for or ""
+    say(f"Study {study.id} on {study.spec['base']['dataset']}: {study.state}. {why}".strip())
+    if study.arms:
+        say("")
+        say_study(study)
 
 
 def _say_dataset(dataset: Dataset) -> None:

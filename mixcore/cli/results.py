@@ -41,14 +41,15 @@ def say_job(job: Job, model: Path) -> None:
     say(f"  {shlex.join(['mixcore', 'predict', 'FOLDER', '--model', str(model)])}")
 
 
-def say_study(study: Study, report: Path) -> None:
+def say_study(study: Study, report: Path | None = None) -> None:
     score = SCORES.get(study.score or "", study.score or "score")
     header = ["ARM", score.upper(), "CHANGE", f"{CONFIDENCE:.0%} INTERVAL", "VERDICT"]
     say_table(header, map(_row, study.arms))
     say(f"\n{study.summary}")
     for text in (*(f"{it.label}: {it.advice}" for it in study.arms if it.advice), *study.notes):
         say(f"- {text}")
-    say(f"\nSaved the report as {report}.")
+    if report:
+        say(f"\nSaved the report as {report}.")
     if study.next_spec:
         command = shlex.join(["mixcore", "train", *as_flags(study.next_spec)])
         say(f"To train what it recommends:\n  {command}")

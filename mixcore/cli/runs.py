@@ -32,14 +32,17 @@ class Outcome:
 def run_train(request: Request, outcome: Outcome) -> None:
     with _session(outcome) as session:
         _check_models(session, [request.job])
-        job = session.client.submit(_with_data(session, request))
+        earlier = _init_from(session, request.job)
+        job = session.client.submit(_with_data(session, request) | earlier)
         _see_through(session, job, outcome)
 
 
 def run_study(request: Request, fields: Fields, outcome: Outcome) -> None:
     with _session(outcome) as session:
         _check_models(session, [request.job, *fields["arms"]])
-        study = session.client.study(fields, base=_with_data(session, request))
+        earlier = _init_from(session, request.job)
+        arms = [arm | _init_from(session, arm) for arm in fields["arms"]]
+        study = session.client.study(fields, base=_with_data(session, request) | earlier, arms=arms)
         _see_through(session, study, outcome)
 
 
@@ -98,6 +101,11 @@ def _check_models(session: Session, specs: Iterable[Fields]) -> None:
         known = {model.name for model in session.client.models()}
         for name in wanted - known if known else ():
             raise InvalidInput(f"Unknown model {name!r}.{suggest(name, known)}")
+
+
+def _init_from(session: Session, spec: Fields) -> Fields:
+    """That field with the whole id, if `spec` has it."""
+    return {"init_from": session.job(start).id} if (start := spec.get("init_from")) else {}
 
 
 def _with_data(session: Session, request: Request) -> Fields:

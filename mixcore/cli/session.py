@@ -50,6 +50,12 @@ class Session:
             )
         return found
 
+    def study(self, start: str) -> Study:
+        found = self.find(start)
+        if isinstance(found, Job):
+            raise InvalidInput(f"{found.id} is a job. `mixcore jobs {found.id}` shows it.")
+        return found
+
     def find(self, start: str) -> Job | Study:
         """The one job or study whose id starts so."""
         if len(start) == ID_LENGTH:

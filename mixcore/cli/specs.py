@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from mixcore.cli.flags import Given, flag
 from mixcore.cli.spec_files import read_spec
@@ -18,6 +18,16 @@ from mixcore.validation import explain, summary
 
 Spec = TypeVar("Spec", bound=Input)
 Fields = dict[str, Any]
+
+
+class _Job(JobSpec):
+    """The start of an id will do here, and is looked up once there is a service."""
+
+    init_from: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{1,16}$")] | None = None
+
+
+class _Study(StudySpec):
+    base: _Job
 
 
 @dataclass(frozen=True)
@@ -52,7 +62,7 @@ def study_request(
     }
     own = {name: value for name, value in own.items() if value is not None}
     request = _request(data, base | inner, file, flags)
-    spec = _checked(StudySpec, study | own | {"base": request.job}, _namer(own, file))
+    spec = _checked(_Study, study | own | {"base": request.job}, _namer(own, file))
     cells = islice(product(*spec.grid.values()), MAX_JOBS + 1) if spec.grid else ()
     arms = [*spec.arms, *(dict(zip(spec.grid, cell, strict=True)) for cell in cells)]
     if (len(arms) + 1) * spec.seeds > MAX_JOBS:
@@ -84,9 +94,9 @@ def _request(data: str | None, fields: Fields, file: Path | None, flags: Given) 
         raise InvalidInput("--columns flags are for an import, so DATA must be a path.")
     namer = _namer(flags, file)
     if nested["augment"]:
-        augment = _checked(JobSpec, fields, namer).augment.model_dump(exclude_unset=True)
+        augment = _checked(_Job, fields, namer).augment.model_dump(exclude_unset=True)
         fields["augment"] = augment | nested["augment"]
-    job = _checked(JobSpec, fields, namer).model_dump(exclude_unset=True)
+    job = _checked(_Job, fields, namer).model_dump(exclude_unset=True)
     columns = _checked(Columns, nested["columns"], lambda name: flag(f"columns.{name}"))
     return Request(job, path, columns.model_dump(exclude_unset=True))
 
@@ -127,7 +137,7 @@ def _setting(text: str) -> tuple[str, str]:
 
 def _typed_arm(arm: Fields, place: int, base: JobSpec) -> Fields:
     fields = {"dataset": base.dataset, "mix_method": base.mix_method} | arm
-    spec = _checked(JobSpec, fields, lambda name: f"{name} in arm {place}".removeprefix(" in "))
+    spec = _checked(_Job, fields, lambda name: f"{name} in arm {place}".removeprefix(" in "))
     return spec.model_dump(include=set(arm), exclude_unset=True)
 
 

@@ -74,6 +74,14 @@ def test_events_go_on_after_a_cut_with_no_gap_and_no_repeat(service):
     assert list(service.client.events(id, after=live[-1].id)) == []
 
 
+def test_a_study_takes_a_jobs_fields_on_top_of_its_base(service):
+    client, spec = service.client, {"base": {"dataset": "digits", "epochs": 9}, "seeds": 1}
+    study = client.cancel_study(client.study(spec, epochs=1, name="flat").id)
+    assert (study.spec["name"], study.spec["base"]) == ("flat", {"dataset": "digits", "epochs": 1})
+    plan = client.estimate_study(dataset="digits", epochs=1, seeds=2, arms=[{"dropout": 0.1}])
+    assert plan.estimate.jobs == 4
+
+
 def test_a_url_without_its_scheme_is_named():
     with pytest.raises(MixcoreError, match="must start with http"):
         Client("localhost:1", TOKEN)

@@ -86,6 +86,7 @@ def test_arms_come_from_flags_or_a_file(asked):
         ("train digits --augment.shift x", None, "--augment.shift: Must be a valid number"),
         ("train digits --mix-method cutmx", None, "Did you mean 'cutmix'"),
         ("train digits --alpha 0,2", None, "--alpha: Must be a valid number"),
+        ("train digits --init-from m.safetensors", None, "--init-from: Must be the id of a job"),
         ("train digits --columns.label x", None, "DATA must be a path"),
         ("train digits", "epoch: 3", "Did you mean 'epochs'"),
         ("train digits", "epochs: many", "epochs in spec.yaml: Must be a valid integer"),

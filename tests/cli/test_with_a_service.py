@@ -4,7 +4,7 @@ import shutil
 import signal
 
 from support.cluster import until
-from support.images import write_classes
+from support.images import write_classes, write_files
 
 QUICK = ["--epochs", "1"]
 ENDLESS = ["digits", "--epochs", "10000"]
@@ -41,6 +41,10 @@ def test_a_label_file_is_sent_without_its_rivals(mixcore, service, tmp_path):
     mixcore("train", folder / "mine.csv", "--columns.label", "kind", *QUICK, "--detach")
     assert service.client.dataset("shelf").classes == ["a", "b"]
 
+    write_files(folder, {f"images/{row}.txt": "0 .5 .5 .5 .5" for row in range(12)})
+    done = mixcore("train", folder / "mine.csv", *QUICK, "--detach", status=1)
+    assert "The labels are not those of mine.csv" in done.stderr
+
 
 def test_no_file_is_replaced(mixcore, service, tmp_path):
     id = service.client.wait(service.client.submit(dataset="digits", epochs=1).id).id
@@ -49,6 +53,22 @@ def test_no_file_is_replaced(mixcore, service, tmp_path):
     assert "exists" in mixcore("train", "digits", "-o", mine, status=2).stderr
     assert "model.safetensors" in mixcore("download", id, "nothing.txt", status=2).stderr
     assert mine.read_text() == "mine" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_slash_makes_the_output_a_folder(mixcore, service, tmp_path):
+    id = service.client.wait(service.client.submit(dataset="digits", epochs=1).id).id
+    assert mixcore("download", id, "-o", "new/").stdout == f"new/digits-{id[:8]}.safetensors\n"
+    assert service.client.download(id, f"{tmp_path}/other/") == tmp_path / "other/model.safetensors"
+
+
+def test_init_from_takes_the_start_of_an_id(mixcore, service):
+    id = service.client.wait(service.client.submit(dataset="digits", epochs=1).id).id
+    asked = ["digits", *QUICK, "--init-from", id[:6], "--detach"]
+    assert mixcore.json("train", *asked)["spec"]["init_from"] == id
+    study = mixcore.json("study", *asked, "--seeds", "1", "--arm", "mixup", "--test-fraction", "0")
+    service.client.cancel_study(study["id"])
+    assert study["spec"]["base"]["init_from"] == id
+    assert "is a job" in mixcore("studies", id[:6], status=2).stderr
 
 
 def test_a_job_outlives_ctrl_c_and_is_controlled_by_the_start_of_its_id(mixcore, service):
@@ -88,6 +108,8 @@ def test_a_study_ends_in_a_table_a_report_and_a_command(mixcore, tmp_path):
     assert "<svg" in report.read_text()
     assert mixcore.json(*shlex.split(out.splitlines()[-1])[1:])["state"] == "succeeded"
     assert mixcore.json("studies")[0]["id"].startswith(report.stem[-8:])
+    again = mixcore("studies", report.stem[-8:]).stdout.splitlines()
+    assert again[0].endswith("succeeded.") and again[2:5] == [header, baseline, arm]
 
 
 def test_the_dashboards_link(mixcore, service):
