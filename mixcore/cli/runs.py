@@ -89,6 +89,8 @@ def pause(session: Session, found: Job | Study) -> Job | Study:
 
 
 def _session(outcome: Outcome) -> AbstractContextManager[Session]:
+    if outcome.detach and outcome.output:
+        raise InvalidInput("--detach saves nothing. Give -o to `mixcore watch ID` later.")
     if outcome.detach:
         return lasting_service("--detach")
     check_output(outcome.output)

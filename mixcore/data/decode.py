@@ -1,6 +1,7 @@
 """The one way from an image file to pixels."""
 
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,15 @@ def decode(data: bytes, size: int) -> tuple[Pixels, int]:
 def longer_side(data: bytes) -> int:
     """Read from the header alone."""
     return max(_open(data).size)
+
+
+def is_image(path: Path) -> bool:
+    """Tells a photo that is named by its id from a LICENSE."""
+    try:
+        Image.open(path, formats=FORMATS).close()
+    except Exception as error:  # Any other trouble is named when the file is read.
+        return not isinstance(error, UnidentifiedImageError)
+    return True
 
 
 def encode(pixels: NDArray[Any]) -> bytes:

@@ -7,10 +7,10 @@ from io import BytesIO
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
 from mixcore.data import sound
-from mixcore.data.decode import FORMATS, SUFFIXES
+from mixcore.data.decode import SUFFIXES, is_image
 from mixcore.errors import InvalidInput
 from mixcore.local_files import walk
 
@@ -49,17 +49,8 @@ def files(inputs: Inputs, suffixes: Collection[str] = SUFFIXES | sound.SUFFIXES)
 
 def _samples_in(folder: Path, prefix: Path, suffixes: Collection[str]) -> Iterator[File]:
     for path in walk(folder):
-        if path.suffix.lower() in suffixes or (not path.suffix and _is_image(path)):
+        if path.suffix.lower() in suffixes or (not path.suffix and is_image(path)):
             yield File(_text(prefix / path.relative_to(folder)), path.read_bytes)
-
-
-def _is_image(path: Path) -> bool:
-    """Tells a photo that is named by its id from a LICENSE."""
-    try:
-        Image.open(path, formats=FORMATS).close()
-    except Exception as error:  # Any other trouble is named when the file is read.
-        return not isinstance(error, UnidentifiedImageError)
-    return True
 
 
 def _as_file(image: Image.Image) -> bytes:

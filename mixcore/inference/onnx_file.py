@@ -15,7 +15,7 @@ from torch import nn
 from mixcore.errors import StorageError
 from mixcore.inference.tasks import Classification
 from mixcore.models.file import KEY, ModelCard, parse_card
-from mixcore.storage import atomic_write
+from mixcore.storage import write_file
 
 TOLERANCE = 1e-3
 """The most that a score may differ between torch and onnxruntime."""
@@ -35,8 +35,7 @@ def write_onnx(path: Path, graph: nn.Module, task: Classification) -> None:
         raise StorageError(f"{name} cannot be exported to ONNX: {reason}") from error
     if not gap <= TOLERANCE:
         raise StorageError(f"As ONNX, {name} gives scores that are off by {gap:.2g}.")
-    with atomic_write(path) as file:
-        file.write(content)
+    write_file(path, content)
 
 
 def open_onnx(path: Path) -> tuple[Any, ModelCard]:

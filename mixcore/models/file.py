@@ -9,7 +9,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from mixcore.errors import StorageError
-from mixcore.storage import atomic_write, check_version
+from mixcore.storage import check_version, write_file
 
 VERSION = 1
 KEY = "mixcore"
@@ -34,8 +34,7 @@ class ModelCard(BaseModel):
 def write_model(path: Path, weights: dict[str, Tensor], card: ModelCard) -> None:
     packed = {name: tensor.contiguous() for name, tensor in weights.items()}
     path.parent.mkdir(exist_ok=True)
-    with atomic_write(path) as file:
-        file.write(save(packed, {KEY: card.model_dump_json()}))
+    write_file(path, save(packed, {KEY: card.model_dump_json()}))
 
 
 def read_card(path: Path) -> ModelCard:

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from mixcore.storage import atomic_write, check_version
+from mixcore.storage import check_version, write_file
 
 VERSION = 1
 
@@ -43,8 +43,7 @@ class CheckpointWriter:
     def _write(self, step: int, tensors: dict[str, Tensor]) -> None:
         data = save(tensors)
         path = self.folder / f"checkpoint-{step}-{_checksum(data)}.safetensors"
-        with atomic_write(path) as file:
-            file.write(data)
+        write_file(path, data)
         self.on_written(path)
 
 

@@ -12,6 +12,7 @@ def test_nothing_starts_after_a_mistake_or_for_a_url_that_is_silent(alone, pets)
     silent = f"http://127.0.0.1:{free_port()}"
     assert "MIXCORE_URL" in alone("train", pets, status=3, MIXCORE_URL=silent).stderr
     assert "mixcore serve" in alone("train", pets, "--detach", status=3).stderr
+    assert "mixcore watch" in alone("train", pets, "--detach", "-o", "model", status=2).stderr
     assert not (alone.folder / "home/mixcore.db").exists()
 
 

@@ -166,6 +166,14 @@ def test_idx_files_import(tmp_path, top, load, pattern):
         load()
 
 
+def test_emnist_is_turned_upright(tmp_path, top, load):
+    images = np.random.default_rng(0).integers(0, 256, (4, 8, 8), dtype=np.uint8)
+    write_idx(top / "emnist-letters-train-images-idx3-ubyte", images.transpose(0, 2, 1))
+    write_idx(top / "emnist-letters-train-labels-idx1-ubyte", np.uint8([1, 2, 1, 2]))
+    load()
+    np.testing.assert_array_equal(Store(tmp_path / "store").pixels(8)[..., 0], images)
+
+
 def test_an_image_needs_no_suffix(tmp_path, top, load, stored):
     write_files(top, {"a/0.png": None, "a/3fa9": None, "b/77c1": None, "b/LICENSE": "Public."})
     (top / "b/outside").symlink_to(write_files(tmp_path, {"private": None}) / "private")

@@ -14,7 +14,7 @@ from multiprocessing.process import BaseProcess
 from mixcore.protocol import Assignment, Holding, Training
 from mixcore.reports import Ended, Report
 from mixcore.settings import Settings
-from mixcore.storage import atomic_write
+from mixcore.storage import write_file
 from mixcore_worker.channel import Channel, Wishes
 from mixcore_worker.forkserver import start_child
 
@@ -124,8 +124,7 @@ class Attempt:
         if not holding.reports or count == self._left:
             return
         with suppress(OSError):
-            with atomic_write(file) as out:
-                out.write(holding.model_dump_json().encode())
+            write_file(file, holding.model_dump_json().encode())
             self._left = count
 
     def acknowledge(self, count: int) -> None:

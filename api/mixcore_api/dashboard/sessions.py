@@ -11,7 +11,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.datastructures import Headers
 from starlette.requests import cookie_parser
 
-from mixcore.storage import atomic_write
+from mixcore.storage import write_file
 
 LINK_SECONDS = 10 * 60
 FIRST_LINK_SECONDS = 24 * 3600
@@ -75,8 +75,7 @@ class Sessions:
                 self._store({key: it for key, it in self._sessions.items() if key not in ended})
 
     def _store(self, sessions: dict[str, Session]) -> None:
-        with atomic_write(self._file, mode=0o600) as file:
-            file.write(_STORED.dump_json(sessions))
+        write_file(self._file, _STORED.dump_json(sessions), mode=0o600)
         self._sessions = sessions
 
     def _digest(self, secret: str) -> str:

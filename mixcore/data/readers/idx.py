@@ -44,6 +44,8 @@ def read_idx(files: Files) -> Source:
         images, labels = _array(files[split, "images"], 3), _array(files[split, "labels"], 1)
         if len(images) != len(labels):
             raise DataError(f"The {split} split has {len(images)} images but {len(labels)} labels.")
+        if files[split, "images"].name.lower().startswith("emnist"):
+            images = images.transpose(0, 2, 1)  # It alone is stored column by column.
         splits[split] = images, labels
     return from_arrays(splits, [str(label) for label in range(256)])
 

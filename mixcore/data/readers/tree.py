@@ -6,8 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, UnidentifiedImageError
-
 from mixcore.data import decode
 from mixcore.errors import DataError
 from mixcore.storage import confine
@@ -112,22 +110,13 @@ class Tree:
             return True
         with suppress(DataError):
             self._follow(entry)
-            return is_image(Path(entry.path))
+            return decode.is_image(Path(entry.path))
         return False
 
     def _follow(self, entry: os.DirEntry[str]) -> str:
         if entry.is_symlink():
             confine(entry.path, self.roots)
         return entry.name
-
-
-def is_image(path: Path) -> bool:
-    """Tells a photo that is named by its id from a LICENSE."""
-    try:
-        Image.open(path, formats=decode.FORMATS).close()
-    except Exception as error:  # Any other trouble is named when the file is read.
-        return not isinstance(error, UnidentifiedImageError)
-    return True
 
 
 def text(name: str) -> str:
