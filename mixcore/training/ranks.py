@@ -37,15 +37,20 @@ class Ranks:
     ) -> Self:
         """Meet the others through a file, since a TCP store would listen on every interface."""
         backend = backend or ("nccl" if device.type == "cuda" else "gloo")
-        dist.init_process_group(
-            backend,
-            store=dist.FileStore(str(meeting), size),
-            rank=rank,
-            world_size=size,
-            timeout=COLLECTIVE_TIMEOUT,
-            device_id=device if backend == "nccl" else None,
-        )
-        return cls(device, rank, size, backend)
+        ranks = cls(device, rank, size, backend)
+        try:
+            dist.init_process_group(
+                backend,
+                store=dist.FileStore(str(meeting), size),
+                rank=rank,
+                world_size=size,
+                timeout=COLLECTIVE_TIMEOUT,
+                device_id=device if backend == "nccl" else None,
+            )
+            ranks.sum(torch.zeros(1, device=device)).item()  # NCCL connects its GPUs at first use.
+        except RuntimeError as error:  # A FileStore's timeout has no type of its own.
+            raise dist.DistError(str(error)) from error
+        return ranks
 
     @property
     def leads(self) -> bool:

@@ -1,7 +1,11 @@
+from datetime import timedelta
+
 import numpy as np
 import pytest
+import torch
 
 from mixcore.errors import TrainingError
+from mixcore.training.ranks import Ranks
 from support import ranks
 from support.images import imported
 from support.ranks import on_ranks
@@ -58,3 +62,10 @@ def test_every_rank_returns_the_leaders_result(store):
     leader, other = on_ranks(2, ranks.run, store, {"epochs": 3, "batch_size": 16, "ema": 0.5})
     assert leader.result == other.result
     assert not other.reports
+
+
+def test_a_peer_that_never_comes_is_not_the_jobs_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setattr("mixcore.training.ranks.COLLECTIVE_TIMEOUT", timedelta(seconds=0.2))
+    with pytest.raises(torch.distributed.DistError):
+        Ranks.join(tmp_path / "meeting", torch.device("cpu"), 0, 2)

@@ -1,10 +1,21 @@
 import errno
+import time
 
 import pytest
 import torch
 
 from mixcore.errors import TrainingError
+from mixcore.protocol import Assignment, Training
+from mixcore.reports import Ended
+from mixcore.settings import Settings
+from mixcore.spec import JobSpec
+from mixcore_worker.attempt import Attempt
 from mixcore_worker.child import explain
+
+
+def nccl_error(cause):
+    """As torch 2.16 raises it. Its NCCL backend does not use `DistError`."""
+    return RuntimeError(f"NCCL AllReduce failed: unhandled error \nNCCL Last Error: {cause}")
 
 
 @pytest.mark.parametrize(
@@ -15,6 +26,10 @@ from mixcore_worker.child import explain
         (OSError(errno.ENOSPC, "No space left on device"), "failed"),
         (OSError(errno.ESTALE, "Stale file handle"), "fault"),
         (RuntimeError("[gloo/transport/tcp/pair.cc] Connection closed by peer"), "fault"),
+        (RuntimeError("NCCL communicator was aborted after a previous error"), "fault"),
+        (RuntimeError("Failed to initialize NCCL communicator: unhandled system error"), "fault"),
+        (nccl_error("Cuda failure 2 'out of memory'"), "out_of_memory"),
+        (nccl_error("Error while creating shared memory segment /dev/shm/nccl-a"), "failed"),
         (RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR"), "fault"),
         (torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB."), "out_of_memory"),
         (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), "out_of_memory"),
@@ -28,3 +43,31 @@ def test_torchs_own_allocation_failure_splits_the_batch():
     with pytest.raises(RuntimeError) as failure:
         torch.empty(2**58)
     assert explain(failure.value)[0] == "out_of_memory"
+
+
+def test_nccls_own_reason_reaches_the_user():
+    assert explain(nccl_error("Connection refused"))[1].endswith("error: Connection refused")
+
+
+def test_a_rank_whose_peer_never_comes_is_killed(tmp_path):
+    work = Training(
+        spec=JobSpec(dataset="digits"),
+        dataset="digits",
+        init_from=None,
+        checkpoints=[],
+        world_size=2,
+        first_rank=0,
+        devices=[0],
+    )
+    settings = Settings(home=tmp_path, stall_seconds=0.1)
+    attempt = Attempt(Assignment(id="job", attempt=1, work=work), settings, lambda: None)
+    attempt.start(["cpu"], threads=1)
+    settings.stall_seconds = 3  # The rank keeps the short limit, and its supervisor is patient.
+    try:
+        deadline = time.monotonic() + 30
+        while not attempt.ended and time.monotonic() < deadline:
+            attempt.poll(threads=1)
+            time.sleep(0.05)
+        assert [end.error for end in attempt.holding().reports] == ["Rank 0 stopped responding."]
+    finally:
+        attempt.end(Ended(outcome="interrupted"))

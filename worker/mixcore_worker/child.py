@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import math
 import os
 import re
 import time
@@ -29,6 +30,8 @@ from mixcore_worker.channel import Tether, Wishes
 from mixcore_worker.machine import Gpu, network_interface
 
 OUT_OF_MEMORY = "out of memory|can't allocate memory|_ALLOC_FAILED"
+NCCL_CAUSE = r"(?i)last error:\s*(\S.*)"
+"""The first line of NCCL's errors gives only their kind."""
 HANG_STALLS = 10
 """A live rank that finishes no batch in this many times `stall_seconds` counts as hung."""
 PROGRESS_SECONDS = 0.5
@@ -112,8 +115,10 @@ def run_rank(
                 os.dup2(file.fileno(), stream)
         start_logging(f"job {assignment.id} rank {rank}")
         follow_wishes()
-        ranks = _take_place(work, settings, folder / "rendezvous", rank, torch.device(device))
         hang_seconds = HANG_STALLS * settings.stall_seconds
+        tether.expect_progress(hang_seconds)  # NCCL can hang as it connects.
+        ranks = _take_place(work, settings, folder / "rendezvous", rank, torch.device(device))
+        tether.expect_progress(math.inf)  # Downloading weights can take any time.
         ranks = replace(
             ranks,
             pulse=lambda: tether.expect_progress(hang_seconds),
@@ -171,6 +176,8 @@ def explain(error: Exception) -> tuple[Outcome, str]:
     text = _first_line(error)
     if isinstance(error, MixcoreError):
         return "failed", str(error)
+    if cause := re.search(NCCL_CAUSE, str(error)):
+        text = f"{text.rstrip()}: {cause[1]}"
     # Much of torch raises plain RuntimeErrors, which only their text tells apart.
     if isinstance(error, MemoryError) or re.search(OUT_OF_MEMORY, text):
         return "out_of_memory", "The device ran out of memory."
@@ -178,7 +185,7 @@ def explain(error: Exception) -> tuple[Outcome, str]:
         return "failed", f"The storage disk is full ({error.strerror}). Free some space on it."
     if "/dev/shm" in str(error):
         return "failed", "Shared memory is too small for NCCL. Raise the container's shm_size."
-    if isinstance(error, dist.DistError) or "gloo" in text.lower():
+    if isinstance(error, dist.DistError) or re.search("(?i)gloo|nccl", text):
         return "fault", f"The ranks lost each other: {text}"
     machinery = isinstance(error, OSError | BrokenExecutor) or re.search("CUDA|CUDNN|cuDNN", text)
     return "fault" if machinery else "failed", f"{type(error).__name__}: {text}"

@@ -16,6 +16,8 @@ ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # DDP would advise every job against a flag that exact resume depends on.
     "TORCH_CPP_LOG_LEVEL": "ERROR",
+    # Otherwise NCCL keeps the reason for a failure out of the rank's log.
+    "NCCL_DEBUG": "WARN",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
 
