@@ -31,7 +31,7 @@ class Publisher:
         for (id, attempt, worker), sent_at in self._sent_at.items():
             if time.monotonic() - sent_at >= RESEND_SECONDS:
                 self._addressed.add(worker)
-                celery.send_task(TASK, args=[id, attempt], queue=queue_of(worker))
+                celery.send_task(TASK, args=[id, attempt], queue=queue_of(worker), declare=[])
                 self._sent_at[id, attempt, worker] = time.monotonic()
 
         # A worker's id dies with it, so nobody would ever read what is left in its queue.

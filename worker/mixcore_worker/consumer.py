@@ -6,16 +6,22 @@ import time
 from collections.abc import Callable
 
 from celery import Celery
+from kombu.entity import Queue
 
 from mixcore.protocol import TASK, queue_of
 from mixcore.settings import Settings
+
+ALONE = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+"""The API knows the workers. Celery's own search for them costs a second at each connection."""
 
 log = logging.getLogger(__name__)
 
 
 def start_consumer(settings: Settings, worker: str, claim: Callable[[str, int], None]) -> None:
     app = Celery("mixcore", set_as_current=False)
-    app.conf.update(settings.celery(), task_default_queue=queue_of(worker))
+    # Redis and files need no queue declared, and would keep the record after this worker has gone.
+    queue = Queue(queue_of(worker), no_declare=True)  # type: ignore[no-untyped-call]
+    app.conf.update(settings.celery(), task_queues=[queue])
 
     @app.task(name=TASK)  # type: ignore[untyped-decorator]
     def _(id: str, attempt: int) -> None:
@@ -24,7 +30,7 @@ def start_consumer(settings: Settings, worker: str, claim: Callable[[str, int], 
     def consume() -> None:
         while True:
             try:
-                app.WorkController(pool_cls="solo", concurrency=1, hostname=worker).start()
+                app.WorkController(pool_cls="solo", concurrency=1, hostname=worker, **ALONE).start()
             except (Exception, SystemExit) as error:
                 log.warning("The broker connection broke (%r). Connecting again.", error)
             time.sleep(0.5)
