@@ -95,6 +95,11 @@ def test_sounds_go_from_an_upload_to_a_prediction_and_the_dashboard_is_served(st
     assert "<html" in client.http.get("/").text
 
 
+def test_the_image_can_compile(stack):
+    job = stack.client.submit(SPEC, compile=True, epochs=1, devices=1)
+    assert stack.client.wait(job.id).state == "succeeded"
+
+
 def test_a_job_across_workers_survives_one_being_cut_off_and_coming_back(stack, tmp_path):
     client = stack.client
     spec = SPEC | {"devices": len(client.workers()[0].devices) + 1, "epochs": 60}
