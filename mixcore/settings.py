@@ -1,5 +1,6 @@
 """Settings, read from `MIXCORE_*` environment variables."""
 
+import os
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -66,6 +67,9 @@ class Settings(BaseSettings):
 
     def celery(self) -> dict[str, Any]:
         """Celery's configuration. Messages are sent again until claimed, so none needs keeping."""
+        for name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
+            # Set for another application, these would outrank any configuration.
+            os.environ.pop(f"CELERY_{name}", None)
         shared = {
             "accept_content": ["json"],
             "task_ignore_result": True,
@@ -75,9 +79,11 @@ class Settings(BaseSettings):
             "broker_connection_retry_on_startup": True,
         }
         if self.broker_url:
-            file = self.broker_password_file
+            url, file = self.broker_url.get_secret_value(), self.broker_password_file
             return shared | {
-                "broker_url": self.broker_url.get_secret_value(),
+                "broker_url": url,
+                # By default kombu accepts any certificate.
+                "broker_use_ssl": url.startswith("rediss:") and {"ssl_cert_reqs": "required"},
                 "broker_password": _secret(file) if file else None,
                 "broker_transport_options": {"socket_timeout": 5, "socket_connect_timeout": 5},
             }
