@@ -20,10 +20,17 @@ class Muon(torch.optim.Optimizer):
     """Steps along the orthogonalised Nesterov momentum of each weight matrix.
 
     A group with `orthogonal=False` gets AdamW instead. Unlike `torch.optim.Muon`, this takes
-    convolution filters, and avoids bfloat16 on CPUs, where it may be emulated.
+    convolution filters, and multiplies in `dtype`, since a CPU may only emulate bfloat16.
     """
 
-    def __init__(self, params: ParamsT, lr: float, weight_decay: float = 0.0) -> None:
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float,
+        weight_decay: float = 0.0,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self.dtype = dtype
         defaults = {"lr": lr, "weight_decay": weight_decay, "orthogonal": True}
         super().__init__(params, defaults | {"momentum": 0.6, "betas": (0.8, 0.95)})
 
@@ -49,8 +56,8 @@ class Muon(torch.optim.Optimizer):
             # With channels last, a channels-last filter flattens without a copy.
             by_shape[p.shape].append((p.movedim(1, -1), direction.movedim(1, -1)))
         for pairs in by_shape.values():
-            stack = torch.stack([direction.flatten(1) for _, direction in pairs])
-            updates = orthogonalize(stack).to(stack.dtype).unflatten(2, pairs[0][0].shape[1:])
+            stack = torch.stack([direction.flatten(1).to(self.dtype) for _, direction in pairs])
+            updates = orthogonalize(stack).unflatten(2, pairs[0][0].shape[1:])
             torch._foreach_sub_([p for p, _ in pairs], updates.mul_(group["lr"]).unbind())
 
     def _adamw(self, group: dict[str, Any], params: list[Tensor], grads: list[Tensor]) -> None:
@@ -89,8 +96,7 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalize(matrices.mT).mT
     # Scaling first keeps the fourth powers in the Gram matrix's norm within float32's range.
-    x = matrices.float()
-    x = x / (torch.linalg.matrix_norm(x, keepdim=True) + _TINY)
+    x = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + _TINY)
     gram = _times(x, x.mT)
     # A tighter bound on the top singular value than X's own norm, which saves an iteration.
     bound = torch.linalg.matrix_norm(gram, keepdim=True) + _TINY
@@ -113,7 +119,7 @@ def _polynomial(gram: Tensor) -> Tensor:
 
 
 def _is_large(matrices: Tensor) -> bool:
-    return matrices.is_cpu and matrices.shape[1] >= _LARGE_ROWS
+    return matrices.is_cpu and matrices.dtype == torch.float32 and matrices.shape[1] >= _LARGE_ROWS
 
 
 def _times(left: Tensor, right: Tensor) -> Tensor:

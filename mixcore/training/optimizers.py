@@ -15,7 +15,11 @@ _ADAM_SHARE_OF_MUON_RATE = 0.15
 
 
 def build_optimizer(
-    model: nn.Module, name: Literal["sgd", "adamw", "muon"], lr: float, weight_decay: float
+    model: nn.Module,
+    name: Literal["sgd", "adamw", "muon"],
+    lr: float,
+    weight_decay: float,
+    muon_dtype: torch.dtype = torch.float32,
 ) -> torch.optim.Optimizer:
     """Optimise the parameters that require grad. Pass the model itself, not its DDP wrapper.
 
@@ -46,7 +50,7 @@ def build_optimizer(
         return sgd
     if name == "adamw":
         return torch.optim.AdamW(groups, lr, weight_decay=weight_decay, fused=fused)
-    return Muon(groups, lr, weight_decay)
+    return Muon(groups, lr, weight_decay, muon_dtype)
 
 
 @contextmanager

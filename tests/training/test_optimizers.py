@@ -107,6 +107,17 @@ def test_orthogonalize_is_stable_at_rank_one():
     assert values[1] < 1e-2
 
 
+@pytest.mark.parametrize("rows", [2, 8, 64])
+@pytest.mark.parametrize("decay", [0, 0.5, 1, 3, 30])
+def test_bfloat16_gives_nearly_the_same_step_for_any_spectrum(rows, decay):
+    noise = torch.randn(20, rows, 3 * rows, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(noise, full_matrices=False)
+    matrices = left * torch.arange(1.0, rows + 1) ** -decay @ right
+    exact, rough = orthogonalize(matrices), orthogonalize(matrices.bfloat16()).float()
+    assert F.cosine_similarity(exact.flatten(1), rough.flatten(1)).min() > 0.95
+    assert torch.linalg.svdvals(rough).max() < 1.4
+
+
 def test_large_matrices_are_orthogonalised_as_small_ones_are(monkeypatch):
     matrices = torch.randn(2, 256, 300, generator=torch.Generator().manual_seed(0))
     large = orthogonalize(matrices)
