@@ -9,6 +9,8 @@ from mixcore.models.winograd import winograd
 WINOGRAD_FILTERS = 64 * 64
 WINOGRAD_PIXELS = 256
 """With fewer filters, or fewer outputs in the batch, the transforms cost more than they save."""
+WINOGRAD_PAYS = torch.backends.cpu.get_cpu_capability() != "AVX512"
+"""With AVX-512, oneDNN's direct kernels were a quarter quicker."""
 
 
 def conv3x3(x: Tensor, weight: Tensor, padding: int, stride: int = 1) -> Tensor:
@@ -22,7 +24,8 @@ def conv3x3(x: Tensor, weight: Tensor, padding: int, stride: int = 1) -> Tensor:
         y = F.linear(x.movedim(1, -1).flatten(1), taps.movedim(1, -1).flatten(1))
         return y.view(count, 1, 1, -1).movedim(-1, 1)
     if (
-        x.is_cpu
+        WINOGRAD_PAYS
+        and x.is_cpu
         and stride == 1
         and channels * len(weight) >= WINOGRAD_FILTERS
         and count * (height + 2 * padding - 2) * (width + 2 * padding - 2) >= WINOGRAD_PIXELS

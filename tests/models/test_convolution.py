@@ -35,7 +35,8 @@ def test_winograd_and_its_gradients_equal_the_convolution(seed, monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "size"), [("resnet18", 32), ("resnet10t", 50), ("resnet26", 20)])
-def test_a_tuned_model_computes_what_the_original_does(name, size):
+def test_a_tuned_model_computes_what_the_original_does(name, size, monkeypatch):
+    monkeypatch.setattr("mixcore.models.convolution.WINOGRAD_PAYS", True)
     torch.manual_seed(0)
     original = timm.create_model(name, features_only=True).eval()
     for parameter in original.parameters():
