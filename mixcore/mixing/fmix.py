@@ -21,7 +21,7 @@ AXES = 2
 DECAY = 3
 CYCLES = 8
 """Along each axis. Faster waves hold less than 0.01% of the noise's variance."""
-RANKED_PIXELS = 2**18
+RANKED_PIXELS = 2**15
 """With more in all the masks, the level to cut at is found from an even sample of them."""
 SAMPLED_SIDE = 32
 
