@@ -5,17 +5,20 @@ import socket
 import sys
 from contextlib import suppress
 
-import uvicorn
-from filelock import FileLock, Timeout
-from sqlalchemy.exc import DatabaseError
+from mixcore.startup import uncollected
 
-from mixcore.errors import InvalidInput, MixcoreError
-from mixcore.lifeline import hold_lifeline
-from mixcore.logs import start_logging
-from mixcore.settings import Settings, load_settings
-from mixcore_api.app import create_app
-from mixcore_api.dashboard.sessions import FIRST_LINK_SECONDS
-from mixcore_api.service import Service
+with uncollected():
+    import uvicorn
+    from filelock import FileLock, Timeout
+    from sqlalchemy.exc import DatabaseError
+
+    from mixcore.errors import InvalidInput, MixcoreError
+    from mixcore.lifeline import hold_lifeline
+    from mixcore.logs import start_logging
+    from mixcore.settings import Settings, load_settings
+    from mixcore_api.app import create_app
+    from mixcore_api.dashboard.sessions import FIRST_LINK_SECONDS
+    from mixcore_api.service import Service
 
 log = logging.getLogger("mixcore_api")
 

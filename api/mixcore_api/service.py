@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -58,6 +58,8 @@ class Service:
 
     def keeping_warm(self) -> AbstractContextManager[None]:
         """Have the predictor running before it is needed, and again soon after it dies."""
+        if not self.settings.warm_predictor:
+            return nullcontext()
         return self._repeating("warm", self.predictor.warm, changes.WORK, seconds=5)
 
     def _model_of(self, id: str) -> Path:

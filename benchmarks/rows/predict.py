@@ -11,7 +11,7 @@ import mixcore
 from benchmarks.harness import Comparison, Contender, Inputs, Sample, timed
 from benchmarks.service import finish, running
 from mixcore.client import Client
-from mixcore.inference.model import TorchModel
+from mixcore.inference.torch_model import TorchModel
 from mixcore.processes import keep_freed_memory
 
 ROUND_TRIPS = 5

@@ -18,6 +18,7 @@ from mixcore.cli.session import connect
 from mixcore.client import Client
 from mixcore.errors import DataError, InvalidInput
 from mixcore.predictions import MIN_SCORE, ONNX_FILE, Prediction
+from mixcore.startup import uncollected
 from mixcore.storage import MODEL_FILE, atomic_write
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -35,7 +36,9 @@ def run_predict(
 ) -> None:
     with _chosen(model, job) as source:
         if isinstance(source, Path):
-            rows = mixcore.load(source, device or "cpu").stream(path)
+            with uncollected():
+                loaded = mixcore.load(source, device or "cpu")
+            rows = loaded.stream(path)
         elif device:
             raise InvalidInput("The service predicts on its CPU. --device goes with --model.")
         else:
@@ -52,7 +55,9 @@ def run_export(model: Path | None, job: str | None, output: Path) -> None:
         elif output.resolve() == source.resolve():
             raise InvalidInput(f"{output} is the model itself. Choose another --output.")
         else:
-            mixcore.load(source).export_onnx(output)
+            with uncollected():
+                loaded = mixcore.load(source)
+            loaded.export_onnx(output)
     note(f"Wrote {output}.")
 
 

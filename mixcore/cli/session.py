@@ -141,7 +141,7 @@ def _own(settings: Settings, worker: bool) -> Iterator[Session]:
     if worker:
         note(f"No service is running. Starting a private one, which keeps its jobs in {home}.")
     # Only this user can read its token, so it may import whatever this user can read.
-    own = {"import_roots": "/", "broker_url": ""}
+    own = {"import_roots": "/", "broker_url": "", "warm_predictor": False}
     with ExitStack() as stack:
         modules = (API, WORKER) if worker else (API,)
         service, url, token = stack.enter_context(started(home, os.environ, modules, own))

@@ -9,12 +9,14 @@ from multiprocessing.connection import Connection
 from mixcore.errors import MixcoreError
 from mixcore.lifeline import hold_lifeline
 from mixcore.logs import start_logging
+from mixcore.startup import uncollected
 
 
 def serve(connection: Connection, idle_seconds: float | None) -> None:
     """Answer each call with its result, or with the error in its place."""
-    from mixcore.inference import answers
-    from mixcore.processes import keep_freed_memory
+    with uncollected():
+        from mixcore.inference import answers
+        from mixcore.processes import keep_freed_memory
 
     keep_freed_memory()
     while connection.poll(idle_seconds):

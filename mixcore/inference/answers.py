@@ -8,8 +8,8 @@ import torch
 
 from mixcore.evaluation import Preview
 from mixcore.inference.inputs import File
-from mixcore.inference.model import load
 from mixcore.inference.spare_cores import SpareCores
+from mixcore.inference.torch_model import TorchModel
 from mixcore.predictions import Prediction
 from mixcore.spec import JobSpec
 from mixcore.tasks import preview as previews
@@ -19,7 +19,7 @@ SIZE_FOR_A_THREAD = 3 * 64**2
 """With fewer input values than this, waking another thread costs more than it saves."""
 
 # A job's model never changes, so its path is a good key.
-_warm = lru_cache(WARM_MODELS)(load)
+_warm = lru_cache(WARM_MODELS)(TorchModel)
 _spare = SpareCores()
 
 
@@ -33,7 +33,7 @@ def predict(model: Path, files: list[tuple[str, bytes]]) -> list[Prediction]:
 def export(model: Path, to: Path) -> None:
     if not to.exists():  # Several requests can be waiting for the same one.
         torch.set_num_threads(1)
-        load(model).export_onnx(to)
+        TorchModel(model).export_onnx(to)
 
 
 def preview(spec: JobSpec, dataset: Path, step: int, init_from: Path | None) -> Preview:

@@ -1,16 +1,24 @@
 """The tasks that a model file can name."""
 
+from collections.abc import Callable
+
 from mixcore.errors import StorageError
-from mixcore.inference.detection import Detection
 from mixcore.inference.tasks import Classification, Multilabel, Speech, SpeechMultilabel
 from mixcore.models.file import ModelCard
 
-TASKS: dict[str, type[Classification]] = {
+
+def _detection(card: ModelCard) -> Classification:
+    from mixcore.inference.detection import Detection  # Even beside ONNX, it needs torch.
+
+    return Detection(card)
+
+
+TASKS: dict[str, Callable[[ModelCard], Classification]] = {
     "classification": Classification,
     "multilabel": Multilabel,
     "speech": Speech,
     "speech_multilabel": SpeechMultilabel,
-    "detection": Detection,
+    "detection": _detection,
 }
 
 

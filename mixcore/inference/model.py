@@ -3,41 +3,37 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from copy import deepcopy
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from pydantic import ValidationError
-from safetensors.torch import load_file
-from torch import nn
-
-from mixcore.errors import InvalidInput, StorageError, TrainingError
+from mixcore.errors import InvalidInput, StorageError
 from mixcore.inference.catalogue import task_of
 from mixcore.inference.inputs import File, Inputs, files
-from mixcore.inference.onnx_file import open_onnx, write_onnx
-from mixcore.inference.packing import packed
-from mixcore.inference.tasks import Array, Classification
-from mixcore.models.file import ModelCard, read_card
+from mixcore.inference.onnx_session import open_session
+from mixcore.inference.tasks import Array
+from mixcore.models.file import ModelCard, parse_card
 from mixcore.predictions import Prediction
 from mixcore.processes import cores
-from mixcore.recipe import Recipe
-from mixcore.spec import JobSpec
+
+if TYPE_CHECKING:
+    import torch
 
 BATCH_VALUES = 16 * 3 * 224**2
 
 
-def load(path: str | Path, device: str | torch.device = "cpu") -> "Model":
+def load(path: str | Path, device: "str | torch.device" = "cpu") -> "Model":
     """The model in a job's `model.safetensors`, or in an `.onnx` file exported from one.
 
     for row in mixcore.load("model.safetensors").predict("photos"):
         print(row.file, row.label)
     """
-    path, device = Path(path), _usable(device)
+    path = Path(path)
     if path.suffix.lower() != ".onnx":
+        from mixcore.inference.torch_model import TorchModel  # ONNX starts seconds sooner without.
+
         return TorchModel(path, device)
-    if device.type != "cpu":
+    if str(device).partition(":")[0] != "cpu":
         raise InvalidInput(f"An ONNX file runs on the CPU. For {device}, load model.safetensors.")
     return OnnxModel(path)
 
@@ -85,31 +81,13 @@ class Model(ABC):
             return Prediction.unreadable(file.name, error)
 
 
-class TorchModel(Model):
-    def __init__(self, path: Path, device: torch.device) -> None:
-        super().__init__(read_card(path))
-        self.device = device
-        self.network = _network(path, self.task)
-        """From a normalised batch to logits."""
-        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        quickest = packed(self.network) if device.type == "cpu" else self.network
-        self._graph = self.task.graph(quickest, device)
-
-    @torch.inference_mode()
-    def run(self, batch: Array) -> Array:
-        outputs: Array = self._graph(torch.from_numpy(batch).to(self.device)).cpu().numpy()
-        return outputs
-
-    def export_onnx(self, path: str | Path) -> Path:
-        graph = self.task.graph(deepcopy(self.network).cpu(), torch.device("cpu"))
-        write_onnx(Path(path), graph.eval(), self.task)
-        return Path(path)
-
-
 class OnnxModel(Model):
     def __init__(self, path: Path) -> None:
-        self.session, card = open_onnx(path)
-        super().__init__(card)
+        try:
+            self.session = open_session(path.read_bytes(), cores())
+        except Exception as error:  # onnxruntime's errors share no type.
+            raise StorageError(f"{path} is missing, or is not an ONNX file.") from error
+        super().__init__(parse_card(self.session.get_modelmeta().custom_metadata_map, path))
 
     def run(self, batch: Array) -> Array:
         outputs: Array = self.session.run(None, {self.task.input_name: batch})[0]
@@ -117,28 +95,3 @@ class OnnxModel(Model):
 
     def export_onnx(self, path: str | Path) -> Path:
         raise InvalidInput("This model is ONNX already. Export from its model.safetensors.")
-
-
-def _network(path: Path, task: Classification) -> nn.Module:
-    card = task.card
-    shape = {name: card.spec[name] for name in ("width", "dropout") if name in card.spec}
-    size = card.image_size
-    try:
-        # The card is held to a job's rules, so it cannot name a hub or a folder. The rest of its
-        # spec is left out: it may come from another release, and does not shape the network.
-        spec = JobSpec(dataset="any", model=card.model, image_size=size, start_size=size, **shape)
-        with torch.random.fork_rng(devices=[]):
-            network = task.network(Recipe.model_construct(**dict(spec)))
-        network.load_state_dict(load_file(path))
-    except (ValidationError, TrainingError, RuntimeError) as error:
-        reason = " ".join(str(error).split())[:300]
-        raise StorageError(f"The model in {path} cannot be built: {reason}") from error
-    return network.eval()
-
-
-def _usable(device: str | torch.device) -> torch.device:
-    try:
-        return torch.empty(0, device=device).device
-    except (AssertionError, RuntimeError) as error:
-        reason = str(error).partition("\n")[0]
-        raise InvalidInput(f"The device {str(device)!r} cannot be used: {reason}") from error

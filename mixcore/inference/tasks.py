@@ -1,20 +1,25 @@
-"""What prediction does differently for each task: bytes to an input, and outputs to a row."""
+"""What prediction does differently for each task: bytes to an input, and outputs to a row.
+
+A model in ONNX needs neither a network nor a graph, so only they import torch.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
 from mixcore.data import decode, sound
-from mixcore.data.augment import Normalise
-from mixcore.data.spectrogram import LogMel
-from mixcore.models import registry
 from mixcore.models.file import ModelCard
 from mixcore.predictions import THRESHOLD, Prediction
-from mixcore.recipe import Recipe
+
+if TYPE_CHECKING:
+    import torch
+    from torch import nn
+
+    from mixcore.recipe import Recipe
 
 Array = NDArray[Any]
 
@@ -23,6 +28,8 @@ class Classification:
     input_name, output_name = "pixels", "scores"
     suffixes: Collection[str] = decode.SUFFIXES
     """Of the files in a folder that are predicted."""
+    exclusive = True
+    """Whether a sample has exactly one label."""
 
     def __init__(self, card: ModelCard) -> None:
         self.card, side = card, card.image_size
@@ -34,6 +41,8 @@ class Classification:
         )
 
     def network(self, recipe: Recipe) -> nn.Module:
+        from mixcore.models import registry
+
         return registry.build(recipe, len(self.card.classes), False)
 
     def read(self, data: bytes) -> Any:
@@ -49,10 +58,9 @@ class Classification:
 
     def graph(self, network: nn.Module, device: torch.device) -> nn.Module:
         """From a batch of what `read` gives to what `row` takes."""
-        return _Scorer(Normalise(self.card.mean, self.card.std, device), network, self.activation())
+        from mixcore.inference.scorer import Scorer
 
-    def activation(self) -> nn.Module:
-        return nn.Softmax(1)
+        return Scorer(self.card, network, self.exclusive, device)
 
     def row(self, file: str, scores: Array, given: Any) -> Prediction:
         """`given` is what `read` made of the file."""
@@ -62,8 +70,7 @@ class Classification:
 
 
 class Multilabel(Classification):
-    def activation(self) -> nn.Module:
-        return nn.Sigmoid()
+    exclusive = False
 
     def row(self, file: str, scores: Array, given: Any) -> Prediction:
         row = super().row(file, scores, given)
@@ -92,19 +99,13 @@ class Speech(Classification):
         return np.random.default_rng(0).integers(-999, 999, (count, self.clip.length), np.int16)
 
     def graph(self, network: nn.Module, device: torch.device) -> nn.Module:
+        from torch import nn
+
+        from mixcore.data.spectrogram import LogMel
+
         pictures = LogMel(self.clip, self.card.image_size).to(device)
         return nn.Sequential(pictures, super().graph(network, device))
 
 
 class SpeechMultilabel(Speech, Multilabel):
     pass
-
-
-class _Scorer(nn.Module):
-    def __init__(self, normalise: Normalise, network: nn.Module, activation: nn.Module) -> None:
-        super().__init__()
-        self.normalise, self.network, self.activation = normalise, network, activation
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        scores: Tensor = self.activation(self.network(self.normalise(pixels)))
-        return scores

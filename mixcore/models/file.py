@@ -1,15 +1,16 @@
 """`model.safetensors`: the weights, with everything that is needed to use them."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor
 
 from mixcore.errors import StorageError
 from mixcore.storage import check_version, write_file
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 VERSION = 1
 KEY = "mixcore"
@@ -31,7 +32,9 @@ class ModelCard(BaseModel):
     spec: dict[str, Any]
 
 
-def write_model(path: Path, weights: dict[str, Tensor], card: ModelCard) -> None:
+def write_model(path: Path, weights: "dict[str, Tensor]", card: ModelCard) -> None:
+    from safetensors.torch import save  # A card alone needs no torch.
+
     packed = {name: tensor.contiguous() for name, tensor in weights.items()}
     path.parent.mkdir(exist_ok=True)
     write_file(path, save(packed, {KEY: card.model_dump_json()}))

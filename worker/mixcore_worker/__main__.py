@@ -8,16 +8,19 @@ from mixcore.errors import MixcoreError
 from mixcore.lifeline import hold_lifeline
 from mixcore.logs import start_logging
 from mixcore.settings import load_settings
-from mixcore_worker.consumer import start_consumer
-from mixcore_worker.link import Link
-from mixcore_worker.machine import inspect_machine
-from mixcore_worker.supervisor import Supervisor
+from mixcore_worker.forkserver import start_forkserver
 
 
 def main() -> None:
     start_logging("worker")
     hold_lifeline()
     settings = load_settings()
+    start_forkserver()  # It takes the longest, so the rest is imported meanwhile.
+    from mixcore_worker.consumer import start_consumer
+    from mixcore_worker.link import Link
+    from mixcore_worker.machine import inspect_machine
+    from mixcore_worker.supervisor import Supervisor
+
     machine = inspect_machine(settings)
     supervisor = Supervisor(settings, machine)
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -1,12 +1,10 @@
 """Where the worker's children come from: a process that has already imported torch and timm."""
 
-import multiprocessing
+import multiprocessing.forkserver
 import os
 from collections.abc import Callable
-from functools import cache
 from importlib import import_module
 from multiprocessing.connection import Connection
-from multiprocessing.context import ForkServerContext
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -22,18 +20,19 @@ ENVIRONMENT = {
 }
 
 
-@cache
-def _context() -> ForkServerContext:
+def start_forkserver() -> None:
+    """Start it unless it is running. This does not wait for its imports."""
     os.environ.update(ENVIRONMENT | dict(os.environ))
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["mixcore_worker.preload"])
-    return context
+    multiprocessing.set_forkserver_preload(["mixcore_worker.preload"])
+    multiprocessing.forkserver.ensure_running()
 
 
 def start_child(function: str, *arguments: Any) -> tuple[BaseProcess, Connection]:
     """Call `function(connection, *arguments)` of the child module, in a new process."""
-    ours, theirs = _context().Pipe()
-    process = _context().Process(target=_call, args=(function, theirs, *arguments))
+    start_forkserver()
+    context = multiprocessing.get_context("forkserver")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_call, args=(function, theirs, *arguments))
     with theirs:
         process.start()
     return process, ours

@@ -1,11 +1,13 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import mixcore
 from mixcore.errors import StorageError
-from mixcore.inference import onnx_file
+from mixcore.inference import export
 
 
 @pytest.mark.parametrize(
@@ -30,7 +32,14 @@ def test_an_export_scores_like_its_model_at_any_batch_size(model_file, tmp_path,
 
 
 def test_an_export_that_differs_is_not_written(model_file, tmp_path, monkeypatch):
-    monkeypatch.setattr(onnx_file, "TOLERANCE", -1)
+    monkeypatch.setattr(export, "TOLERANCE", -1)
     with pytest.raises(StorageError, match="off by"):
         mixcore.load(model_file()).export_onnx(tmp_path / "model.onnx")
     assert not (tmp_path / "model.onnx").exists()
+
+
+def test_an_export_predicts_without_loading_torch(model_file, photos, tmp_path):
+    path = mixcore.load(model_file()).export_onnx(tmp_path / "model.onnx")
+    code = f"import sys, mixcore; print(len(mixcore.load('{path}').predict('{photos}')))"
+    code += "; sys.exit('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "6\n"

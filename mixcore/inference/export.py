@@ -13,8 +13,9 @@ import torch
 from torch import nn
 
 from mixcore.errors import StorageError
+from mixcore.inference.onnx_session import open_session
 from mixcore.inference.tasks import Classification
-from mixcore.models.file import KEY, ModelCard, parse_card
+from mixcore.models.file import KEY
 from mixcore.storage import write_file
 
 TOLERANCE = 1e-3
@@ -29,22 +30,13 @@ def write_onnx(path: Path, graph: nn.Module, task: Classification) -> None:
         raise StorageError(f"{name} is over 2 GiB, which is more than one ONNX file can hold.")
     try:
         content = _convert(graph, task)
-        gap = _gap(_session(content), graph, task)
+        gap = _gap(open_session(content, torch.get_num_threads()), graph, task)
     except Exception as error:  # The exporter and onnxruntime each have a tree of their own.
         reason = str(error.__cause__ or error).strip().partition("\n")[0][:300]
         raise StorageError(f"{name} cannot be exported to ONNX: {reason}") from error
     if not gap <= TOLERANCE:
         raise StorageError(f"As ONNX, {name} gives scores that are off by {gap:.2g}.")
     write_file(path, content)
-
-
-def open_onnx(path: Path) -> tuple[Any, ModelCard]:
-    """An onnxruntime session, and the card."""
-    try:
-        session = _session(path.read_bytes())
-    except Exception as error:
-        raise StorageError(f"{path} is missing, or is not an ONNX file.") from error
-    return session, parse_card(session.get_modelmeta().custom_metadata_map, path)
 
 
 def _convert(graph: nn.Module, task: Classification) -> bytes:
@@ -79,16 +71,6 @@ def _gap(session: Any, graph: nn.Module, task: Classification) -> float:
         for batch in map(task.examples, (1, 3))
     ]
     return float(np.abs(np.concatenate(gaps)).max())
-
-
-def _session(content: bytes) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Spinning threads would take the cores from the decoding of the next batch.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 @contextmanager
