@@ -21,6 +21,7 @@ CPU_ROWS = {
     "startup": "startup",
     "history": "history",
     "growth": "growth",
+    "interfaces": "interfaces",
 }
 GPU_ROWS = dict.fromkeys(("gpu_same32", "gpu_loop", "gpu_cifar94", "scaling"), "gpu")
 GPU_ROWS["gpu_methods"] = "methods"
@@ -37,6 +38,7 @@ def main() -> None:
     parser.add_argument("--cifar", type=Path, help="CIFAR-10 as class folders in train and test")
     parser.add_argument("--flowers", type=Path, help="TensorFlow's flower_photos, all 3,670")
     parser.add_argument("--sounds", type=Path, help="spoken digits in train and test folders")
+    parser.add_argument("--images", type=Path, help="any images, in class folders")
     given = parser.parse_args()
     if unknown := set(given.rows) - set(modules):
         parser.error(f"unknown rows: {', '.join(unknown)}")

@@ -1,7 +1,5 @@
 """The same model, optimiser, schedule, augmentation, image size and epochs in both tools."""
 
-import random
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +7,7 @@ import timm as models
 
 from benchmarks.harness import Comparison, Contender, Inputs
 from benchmarks.recipes import MIXING, RESNET18_CIFAR, RESNET18_PHOTOS, Shared
+from benchmarks.samples import sample
 from benchmarks.service import mixcore, running
 from benchmarks.timm_peer import timm
 
@@ -21,7 +20,7 @@ def same32(inputs: Inputs) -> Iterator[Comparison]:
 
 
 def photos(inputs: Inputs) -> Iterator[Comparison]:
-    data = _sample(inputs["flowers"], inputs.scratch / "photos", train=144, val=80)
+    data = sample(inputs["flowers"], inputs.scratch / "photos", {"train": 144, "val": 80})
     models.create_model(RESNET18_PHOTOS.model, pretrained=True)  # Nobody is timed downloading it.
     with running(inputs.scratch, data) as client:
         ours = {
@@ -37,14 +36,3 @@ def _peers(inputs: Inputs, data: Path, recipe: Shared) -> dict[str, Contender]:
         f"{name} timm": timm(inputs["timm"], data, recipe.flags(), tuned=name == "tuned")
         for name in ("default", "tuned")
     }
-
-
-def _sample(source: Path, target: Path, train: int, val: int) -> Path:
-    """So many photos of each class."""
-    for folder in filter(Path.is_dir, source.iterdir()):
-        chosen = random.Random(0).sample(sorted(folder.glob("*.jpg")), train + val)
-        for place, photo in enumerate(chosen):
-            destination = target / ("train" if place < train else "val") / folder.name
-            destination.mkdir(parents=True, exist_ok=True)
-            shutil.copy(photo, destination)
-    return target

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import suppress
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
@@ -134,10 +135,22 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
-        app()
+        status = _run()
     except (MixcoreError, OSError) as error:
         note(f"Error: {error}")
-        sys.exit(_status(error))
+        status = _status(error)
+    os._exit(status)  # Python's own exit would spend over a second taking torch apart.
+
+
+def _run() -> int:
+    try:
+        app()
+    except SystemExit as end:
+        return int(end.code or 0)
+    finally:
+        with suppress(BrokenPipeError):
+            print(end="", flush=True)
+    return 0
 
 
 def _hang_up(*_: object) -> None:

@@ -37,8 +37,10 @@ def run_predict(
     with _chosen(model, job) as source:
         if isinstance(source, Path):
             with uncollected():
-                loaded = mixcore.load(source, device or "cpu")
-            rows = loaded.stream(path)
+                from mixcore.processes import keep_freed_memory
+
+                rows = mixcore.load(source, device or "cpu").stream(path)
+            keep_freed_memory()
         elif device:
             raise InvalidInput("The service predicts on its CPU. --device goes with --model.")
         else:
@@ -56,8 +58,7 @@ def run_export(model: Path | None, job: str | None, output: Path) -> None:
             raise InvalidInput(f"{output} is the model itself. Choose another --output.")
         else:
             with uncollected():
-                loaded = mixcore.load(source)
-            loaded.export_onnx(output)
+                mixcore.load(source).export_onnx(output)
     note(f"Wrote {output}.")
 
 
