@@ -4,8 +4,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from mixcore.records import Device, Worker
-from mixcore_api.placement import Node, capacity, kind_for
-from mixcore_api.roster import Roster
+from mixcore_api.scheduling.placement import Node, capacity, kind_for
+from mixcore_api.scheduling.roster import Roster
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 
 

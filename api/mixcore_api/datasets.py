@@ -10,10 +10,11 @@ from mixcore.errors import DataError, suggest
 from mixcore.records import Dataset, ImportProgress, Page
 from mixcore.spec import BUILTIN_DATASETS, Columns, JobSpec
 from mixcore.storage import CONTACT_SHEET, Storage, confine, remove_folder
-from mixcore_api import changes, leases, states, uploads
+from mixcore_api import changes, states, uploads
 from mixcore_api.database import Transaction
 from mixcore_api.paging import Window
 from mixcore_api.refusals import Conflict, Invalid, NotFound
+from mixcore_api.scheduling import leases
 from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, new_id
 
 log = logging.getLogger(__name__)

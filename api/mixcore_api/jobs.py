@@ -9,21 +9,13 @@ from sqlalchemy.orm import Session
 from mixcore.records import Job, JobState
 from mixcore.spec import JobSpec
 from mixcore.storage import ARTIFACTS, MODEL_FILE, Storage, remove_folder
-from mixcore_api import (
-    catalogue,
-    changes,
-    cluster,
-    datasets,
-    leases,
-    limits,
-    states,
-    telemetry,
-)
+from mixcore_api import catalogue, changes, cluster, datasets, limits, states, telemetry
 from mixcore_api.database import Transaction
 from mixcore_api.identity import identity
 from mixcore_api.paging import Window
 from mixcore_api.refusals import Busy, Conflict, Invalid, NotFound
-from mixcore_api.roster import Roster
+from mixcore_api.scheduling import leases
+from mixcore_api.scheduling.roster import Roster
 from mixcore_api.tables import UNFINISHED, JobRow, TagRow
 
 

@@ -11,10 +11,10 @@ from mixcore.settings import Settings
 from mixcore_api import changes, datasets, jobs
 from mixcore_api.dashboard.sessions import Sessions
 from mixcore_api.database import Database
-from mixcore_api.dispatcher import dispatch
 from mixcore_api.helpers import Helper
-from mixcore_api.publisher import RESEND_SECONDS, Publisher
-from mixcore_api.roster import Roster
+from mixcore_api.scheduling.dispatcher import dispatch
+from mixcore_api.scheduling.publisher import RESEND_SECONDS, Publisher
+from mixcore_api.scheduling.roster import Roster
 from mixcore_api.studies.analyst import analyse_changed
 
 log = logging.getLogger(__name__)

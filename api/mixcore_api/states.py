@@ -4,9 +4,10 @@ import logging
 from typing import Literal
 
 from mixcore.records import ENDED, JobState
-from mixcore_api import changes, checkpoints, events, leases, telemetry
+from mixcore_api import changes, checkpoints, events, telemetry
 from mixcore_api.database import Transaction
 from mixcore_api.refusals import Conflict
+from mixcore_api.scheduling import leases
 from mixcore_api.tables import UNFINISHED, JobRow, now
 
 log = logging.getLogger(__name__)

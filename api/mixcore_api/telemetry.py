@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from mixcore.records import ENDED
-from mixcore_api.roster import Roster
+from mixcore_api.scheduling.roster import Roster
 from mixcore_api.tables import UNFINISHED, JobRow, LeaseRow
 
 _registry = CollectorRegistry()

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 
 from mixcore.settings import Settings
 from mixcore_api.app import create_app
-from mixcore_api.dispatcher import dispatch
+from mixcore_api.scheduling.dispatcher import dispatch
 from mixcore_api.service import Service
 
 CONTENTS = {

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mixcore.storage import CONTACT_SHEET
-from mixcore_api.attempts import MAX_FAULTS
+from mixcore_api.scheduling.attempts import MAX_FAULTS
 
 
 def dataset(api, name="pets"):

@@ -3,8 +3,9 @@
 from fastapi import APIRouter
 
 from mixcore.protocol import Assignment, Claim, Heartbeat, Orders
-from mixcore_api import assignments, changes, heartbeats
+from mixcore_api import changes
 from mixcore_api.routes.parameters import Api
+from mixcore_api.scheduling import assignments, heartbeats
 
 router = APIRouter(prefix="/internal")
 

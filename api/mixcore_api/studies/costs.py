@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from mixcore.records import DeviceKind
 from mixcore.study import Estimate, PlannedArm
-from mixcore_api.placement import Node
+from mixcore_api.scheduling.placement import Node
 from mixcore_api.studies import arms, runs
 from mixcore_api.studies.wording import count
 from mixcore_api.tables import UNFINISHED, JobRow, RunRow, now

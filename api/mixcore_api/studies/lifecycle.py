@@ -11,9 +11,9 @@ from mixcore.records import ENDED
 from mixcore.study import PlannedArm, StudySpec, StudyState
 from mixcore_api import changes, cluster, datasets, jobs
 from mixcore_api.database import Transaction
-from mixcore_api.placement import kind_for
 from mixcore_api.refusals import Busy, Conflict, Invalid, NotFound
-from mixcore_api.roster import Roster
+from mixcore_api.scheduling.placement import kind_for
+from mixcore_api.scheduling.roster import Roster
 from mixcore_api.studies import arms, runs
 from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, RunRow, StudyRow, now
 

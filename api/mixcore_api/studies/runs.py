@@ -15,8 +15,8 @@ from mixcore.storage import TALLY_FILE, Storage
 from mixcore_api import changes, events, outputs
 from mixcore_api.database import Transaction
 from mixcore_api.identity import identity
-from mixcore_api.placement import Node, kind_for
 from mixcore_api.refusals import NotFound
+from mixcore_api.scheduling.placement import Node, kind_for
 from mixcore_api.studies import arms
 from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, RunRow, StudyRow
 

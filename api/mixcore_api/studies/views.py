@@ -17,8 +17,8 @@ from mixcore.study import (
     StudySpec,
 )
 from mixcore_api import cluster, datasets, jobs
-from mixcore_api.placement import kind_for
-from mixcore_api.roster import Roster
+from mixcore_api.scheduling.placement import kind_for
+from mixcore_api.scheduling.roster import Roster
 from mixcore_api.studies import arms, costs, runs
 from mixcore_api.tables import RunRow, StudyRow
 

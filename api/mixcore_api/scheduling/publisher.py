@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from mixcore.protocol import TASK, queue_of
 from mixcore_api.database import Database
-from mixcore_api.roster import Roster
+from mixcore_api.scheduling.roster import Roster
 from mixcore_api.tables import LeaseRow
 
 RESEND_SECONDS = 1.0
@@ -48,6 +48,6 @@ class Publisher:
         celery = Celery("mixcore", set_as_current=False)
         celery.conf.update(self._config)
         if self._config["broker_url"].startswith("filesystem:"):
-            celery.conf.broker_transport = "mixcore_api.transport:Transport"
+            celery.conf.broker_transport = "mixcore_api.scheduling.transport:Transport"
         celery.amqp.producer_pool  # noqa: B018 (loads the rest before the first job needs it)
         return celery

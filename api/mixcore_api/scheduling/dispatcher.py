@@ -6,10 +6,11 @@ from pydantic import ValidationError
 from sqlalchemy import select
 
 from mixcore.validation import explain, summary
-from mixcore_api import assignments, attempts, cluster, heartbeats, leases, states
+from mixcore_api import cluster, states
 from mixcore_api.database import Database, Transaction
-from mixcore_api.placement import Request, Shares, capacity, place, useful_gpus
-from mixcore_api.roster import Roster
+from mixcore_api.scheduling import assignments, attempts, heartbeats, leases
+from mixcore_api.scheduling.placement import Request, Shares, capacity, place, useful_gpus
+from mixcore_api.scheduling.roster import Roster
 from mixcore_api.studies import lifecycle, runs
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 

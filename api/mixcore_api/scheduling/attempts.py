@@ -7,8 +7,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from mixcore.records import ImportReport, MetricRow, Record
 from mixcore.reports import Checkpointed, Ended, Measured, Progressed, Report, Started
-from mixcore_api import changes, checkpoints, datasets, events, leases, states, telemetry
+from mixcore_api import changes, checkpoints, datasets, events, states, telemetry
 from mixcore_api.database import Transaction
+from mixcore_api.scheduling import leases
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import select
 
-from mixcore_api.attempts import MAX_FAULTS
+from mixcore_api.scheduling.attempts import MAX_FAULTS
 from mixcore_api.tables import EventRow, JobRow
 
 

@@ -2,7 +2,14 @@ import random
 
 import pytest
 
-from mixcore_api.placement import MAX_OVERTAKES, Node, Request, capacity, place, useful_gpus
+from mixcore_api.scheduling.placement import (
+    MAX_OVERTAKES,
+    Node,
+    Request,
+    capacity,
+    place,
+    useful_gpus,
+)
 
 
 def node(id, free, kind="cpu", devices=None):

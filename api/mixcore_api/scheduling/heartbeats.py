@@ -10,8 +10,9 @@ from mixcore.protocol import Claim, Heartbeat, Holding, Order, Orders
 from mixcore.records import ENDED
 from mixcore.reports import Ended, Importing
 from mixcore.storage import remove_folder
-from mixcore_api import attempts, catalogue, checkpoints, datasets, jobs, leases
+from mixcore_api import catalogue, checkpoints, datasets, jobs
 from mixcore_api.database import Transaction
+from mixcore_api.scheduling import attempts, leases
 from mixcore_api.tables import JobRow, LeaseRow
 
 

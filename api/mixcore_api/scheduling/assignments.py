@@ -9,8 +9,9 @@ from mixcore.protocol import Assignment, Claim, Import, Training
 from mixcore.settings import Settings
 from mixcore.spec import Columns, JobSpec
 from mixcore.storage import Storage
-from mixcore_api import jobs, leases, uploads
+from mixcore_api import jobs, uploads
 from mixcore_api.refusals import Conflict
+from mixcore_api.scheduling import leases
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 
 _RELATIVE = Storage(Path())

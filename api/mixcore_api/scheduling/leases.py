@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from mixcore_api import changes
 from mixcore_api.database import Transaction
-from mixcore_api.placement import Shares
+from mixcore_api.scheduling.placement import Shares
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow, Work
 
 

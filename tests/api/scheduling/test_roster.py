@@ -1,5 +1,5 @@
 from mixcore.protocol import WorkerInfo
-from mixcore_api.roster import Roster
+from mixcore_api.scheduling.roster import Roster
 
 WORKER = WorkerInfo(id="w", host="h", kind="cpu", devices=["cpu"])
 
