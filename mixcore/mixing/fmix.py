@@ -44,7 +44,7 @@ class FMix(Mix):
     def masks(self) -> NDArray[np.bool_]:
         """True where the partner shows, which is where the noise is lowest."""
         noise = self._noise()
-        return noise < self._levels(None if self._large else noise)
+        return noise < self._levels(noise[:, *self._grid])
 
     def shares(self) -> NDArray[np.float64]:
         return np.array([np.count_nonzero(mask) for mask in self.masks]) / math.prod(self.size)
@@ -57,7 +57,7 @@ class FMix(Mix):
         down, across = (upload(_waves(length), x.device) for length in self.size)
         with torch.autocast("cuda", enabled=False):
             noise = down @ upload(self.spectra, x.device) @ across.T
-        mask = noise < upload(self._levels(), x.device)
+        mask = noise < upload(self._levels(self._noise(*self._grid)), x.device)
         return Stencil(mask, mask.flatten(1).mean(1, keepdim=True, dtype=torch.float32))
 
     def blend(self, x: Tensor, pairs: Pairs) -> Tensor:
@@ -76,19 +76,22 @@ class FMix(Mix):
         left, right = _waves(self.size[0])[down], _waves(self.size[1])[across].T.copy()
         return np.asarray(left @ (self.spectra @ right))
 
-    def _sample(self) -> Floats:
-        strides = (max(length // SAMPLED_SIDE, 1) for length in self.size)
-        return self._noise(*(slice(stride // 2, None, stride) for stride in strides))
+    @property
+    def _grid(self) -> list[slice]:
+        """The rows and the columns whose noise is ranked."""
+        strides = (max(length // SAMPLED_SIDE, 1) if self._large else 1 for length in self.size)
+        return [slice(stride // 2, None, stride) for stride in strides]
 
-    def _levels(self, noise: Floats | None = None) -> Floats:
+    def _levels(self, noise: Floats) -> Floats:
         """For each draw, the value that `lam` of the noise reaches."""
-        if noise is None:
-            noise = self._sample() if self._large else self._noise()
         ranked = np.sort(noise.reshape(len(noise), -1))
-        below = np.rint((1 - self.lam) * ranked.shape[1]).astype(np.int64)
-        levels = ranked[np.arange(len(ranked)), np.minimum(below, ranked.shape[1] - 1)]
-        levels[below == 0], levels[below == ranked.shape[1]] = -np.inf, np.inf
-        return np.reshape(levels, (-1, 1, 1))
+        count = ranked.shape[1]
+        below = np.rint((1 - self.lam) * count).astype(np.int64)
+        # Halfway between two pixels, so that a device's other rounding moves neither.
+        neighbours = (below[:, None] + [-1, 0]).clip(0, count - 1)
+        levels: Floats = np.take_along_axis(ranked, neighbours, 1).mean(1)
+        levels[below == 0], levels[below == count] = -np.inf, np.inf
+        return levels.reshape(-1, 1, 1)
 
 
 def _frequencies(length: int) -> NDArray[np.float64]:
