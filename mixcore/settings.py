@@ -5,6 +5,7 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -68,9 +69,8 @@ class Settings(BaseSettings):
 
     def celery(self) -> dict[str, Any]:
         """Celery's configuration. Messages are sent again until claimed, so none needs keeping."""
-        for name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
-            # Set for another application, these would outrank any configuration.
-            os.environ.pop(f"CELERY_{name}", None)
+        for name in [name for name in os.environ if name.startswith("CELERY_")]:
+            del os.environ[name]  # Set for another application, it would outrank what follows.
         shared = {
             "accept_content": ["json"],
             "task_ignore_result": True,
@@ -81,10 +81,10 @@ class Settings(BaseSettings):
         }
         if self.broker_url:
             url, file = self.broker_url.get_secret_value(), self.broker_password_file
+            tls = urlsplit(url).scheme == "rediss"
             return shared | {
                 "broker_url": url,
-                # By default kombu accepts any certificate.
-                "broker_use_ssl": url.startswith("rediss:") and {"ssl_cert_reqs": "required"},
+                "broker_use_ssl": tls and {"ssl_cert_reqs": "required"},  # kombu would accept any.
                 "broker_password": _secret(file) if file else None,
                 "broker_transport_options": {"socket_timeout": 5, "socket_connect_timeout": 5},
             }

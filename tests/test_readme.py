@@ -21,12 +21,14 @@ def test_the_commands_and_the_program_run(tmp_path):
         path.unlink()
     printed = []
     with Cluster(tmp_path) as cluster:
-        cluster.mixcore("serve", "serve")
-        until(cluster.client.workers, "a worker")
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        env = cluster.env | {"PATH": path, "MIXCORE_URL": cluster.url}
+        env = cluster.env | {"PATH": path}
         for language, code in BLOCKS:
-            if "docker compose" not in code:
+            if "docker compose up" in code:  # Until here, the commands start their own service.
+                cluster.mixcore("serve", "serve")
+                until(cluster.client.is_ready, "a worker")
+                env["MIXCORE_URL"] = cluster.url
+            else:
                 code = re.sub(r"^make setup.*", "", code)
                 program = [sys.executable] if language == "python" else ["bash", "-eo", "pipefail"]
                 done = subprocess.run(

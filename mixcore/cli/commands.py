@@ -10,7 +10,7 @@ from mixcore.cli.flags import SpecCommand, given
 app = typer.Typer()
 
 
-def _output(text: str) -> Path:
+def output_path(text: str) -> Path:
     """A Path forgets the slash that marks a folder, so the folder is made now."""
     if text.endswith("/"):
         Path(text).mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ Output = Annotated[
     typer.Option(
         "--output",
         "-o",
-        parser=_output,
+        parser=output_path,
         metavar="PATH",
         help="A new file, or a folder. [default: here]",
     ),

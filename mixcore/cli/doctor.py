@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -107,7 +108,10 @@ class Doctor:
         if free >= NCCL_BYTES:
             return Finding("ok", found)
         advice = "A job on several GPUs needs 1 GB. In Docker, set --shm-size or shm_size to 2gb."
-        return Finding("failed" if len(self._gpus[0]) > 1 else "warning", found, advice)
+        with suppress(Exception):  # The check of the GPUs has said why torch does not load.
+            if len(self._gpus[0]) > 1:
+                return Finding("failed", found, advice)
+        return Finding("warning", found, advice)
 
     @cached_property
     def _gpus(self) -> tuple[list[str], str | None]:

@@ -75,14 +75,17 @@ def demo() -> None:
     run_demo()
 
 
+def _output(default: str) -> object:
+    help = f"A file, which is replaced, or a folder. {default}"
+    return typer.Option("--output", "-o", parser=commands.output_path, metavar="PATH", help=help)
+
+
 @app.command()
 def predict(
     folder: Annotated[Path, typer.Argument(exists=True, help="A folder of samples, or one file.")],
     model: ModelFile = None,
     job: JobId = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", dir_okay=False, help="[default: print it]")
-    ] = None,
+    output: Annotated[Path | None, _output("[default: print it]")] = None,
     device: Annotated[str | None, typer.Option(help="Such as cuda. [default: cpu]")] = None,
     draw: Annotated[
         Path | None, typer.Option(file_okay=False, help="Save images with their boxes here.")
@@ -104,7 +107,7 @@ def predict(
 def export(
     model: ModelFile = None,
     job: JobId = None,
-    output: Annotated[Path, typer.Option("--output", "-o")] = Path("model.onnx"),
+    output: Annotated[Path | None, _output("[default: model.onnx]")] = None,
 ) -> None:
     """Write a model as ONNX, checked against the original.
 
@@ -112,7 +115,7 @@ def export(
     """
     from mixcore.cli.predict import run_export
 
-    run_export(model, job, output)
+    run_export(model, job, output or Path())
 
 
 def _configure(**options: object) -> None:

@@ -34,6 +34,7 @@ def run_predict(
     draw: Path | None = None,
     min_score: float | None = None,
 ) -> None:
+    output = output / "predictions.csv" if output and output.is_dir() else output
     with _chosen(model, job) as source:
         if isinstance(source, Path):
             with uncollected():

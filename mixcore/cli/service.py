@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import sys
@@ -17,8 +18,8 @@ from mixcore.lifeline import LIFELINE
 
 API, WORKER = "mixcore_api", "mixcore_worker"
 LOG_FILE = "service.log"
-SETTLED_SECONDS = 30
-"""A process that is killed is started again. So is one that fails after running this long."""
+SETTLED_SECONDS, EARLY_KILLS = 30, 5
+"""A process that ends is started again, unless it fails, or is killed so often, before settling."""
 
 
 class LocalService:
@@ -31,6 +32,7 @@ class LocalService:
         self.env, self.log, self.modules = env, log, modules
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._started: dict[str, float] = {}
+        self._early_ends = dict.fromkeys(modules, 0)
 
     def __enter__(self) -> Self:
         for module in self.modules:
@@ -65,9 +67,12 @@ class LocalService:
             code = process.poll()
             if code is None:
                 continue
-            if code > 0 and time.monotonic() - self._started[module] < SETTLED_SECONDS:
+            early = time.monotonic() - self._started[module] < SETTLED_SECONDS
+            self._early_ends[module] = self._early_ends[module] + 1 if early else 0
+            if early and (code > 0 or self._early_ends[module] == EARLY_KILLS):
                 said = self.log and Path(self.log.name).read_text(errors="replace")[-4000:].strip()
-                why = f" Its log:\n{said}" if said else ""
+                why = f" It keeps ending with: {signal.strsignal(-code)}." if code < 0 else ""
+                why += f" Its log:\n{said}" if said else ""
                 raise ServiceError(f"The {module.removeprefix('mixcore_')} could not start.{why}")
             self._start(module)
 

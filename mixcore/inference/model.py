@@ -1,5 +1,6 @@
 """`mixcore.load`: a trained model that predicts with no service and no network."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -83,8 +84,9 @@ class Model(ABC):
 
 class OnnxModel(Model):
     def __init__(self, path: Path) -> None:
+        threads = int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or cores())
         try:
-            self.session = open_session(path.read_bytes(), cores())
+            self.session = open_session(path.read_bytes(), threads)
         except Exception as error:  # onnxruntime's errors share no type.
             raise StorageError(f"{path} is missing, or is not an ONNX file.") from error
         super().__init__(parse_card(self.session.get_modelmeta().custom_metadata_map, path))

@@ -1,4 +1,6 @@
 import csv
+import subprocess
+import sys
 
 import pytest
 
@@ -21,6 +23,16 @@ def test_the_csv_holds_no_formula_and_names_what_was_unreadable(
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row)
     assert rows[0][4] == "the file is empty"
     assert "Predicted 6 of 7 files" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "file"), [("predict photos", "predictions.csv"), ("export", "model.onnx")]
+)
+def test_an_output_with_a_slash_is_a_folder(model_file, photos, tmp_path, command, file):
+    model_file()
+    line = [sys.executable, "-m", "mixcore", *command.split(), "-o", "new/"]
+    subprocess.run(line, cwd=tmp_path, check=True)
+    assert (tmp_path / "new" / file).stat().st_size
 
 
 def test_a_folder_without_images_is_an_error(model_file, tmp_path):

@@ -6,6 +6,8 @@ import sys
 import pytest
 
 import mixcore
+from mixcore.cli.service import LocalService
+from mixcore.errors import ServiceError
 from support.cluster import Cluster, alive, until
 
 
@@ -47,6 +49,13 @@ def test_killing_serve_leaves_no_process(cluster):
     serve.send_signal(signal.SIGKILL)
     until(lambda: not any(map(alive, family)), "every process to end", timeout=20)
     assert not re.search("Traceback|leak", cluster.log("serve"))
+
+
+def test_a_process_that_is_killed_at_every_start_is_given_up_on(cluster):
+    (cluster.folder / "doomed.py").write_text("import signal; signal.raise_signal(signal.SIGKILL)")
+    service = LocalService(cluster.env | {"PYTHONPATH": str(cluster.folder)}, modules=["doomed"])
+    with service, pytest.raises(ServiceError, match="keeps ending with: Killed"):
+        until(service.check, timeout=20)
 
 
 def test_a_worker_with_the_wrong_token_says_how_to_get_the_right_one(cluster):
