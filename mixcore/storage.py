@@ -56,7 +56,7 @@ def confine(path: str | Path, roots: Sequence[Path]) -> Path:
         raise DataError(f"{str(path)!r} does not exist in the import roots ({where}).")
     raise DataError(
         f"{str(path)!r} is outside the import roots ({where}), or is a link to a place that is. "
-        "Move the files there, or add their folder to MIXCORE_IMPORT_ROOTS."
+        "Give a path from a root, which under Compose is ./data, or add to MIXCORE_IMPORT_ROOTS."
     )
 
 

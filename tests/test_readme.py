@@ -40,7 +40,7 @@ def test_the_commands_and_the_program_run(tmp_path):
     assert "validation accuracy" in commands
     assert len((tmp_path / "labels.csv").read_text().splitlines()) == 41
     assert '"val_accuracy"' in curl and '"predictions"' in curl
-    assert (tmp_path / "model.onnx").stat().st_size > 100_000
+    assert next(tmp_path.glob("*.onnx")).stat().st_size > 100_000
     assert python.strip() in ("cat", "dog")
 
 

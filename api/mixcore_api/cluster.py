@@ -20,6 +20,7 @@ def workers(session: Session, roster: Roster) -> list[Worker]:
             ],
         )
         for worker in roster.present()
+        if not worker.leaving or any(holder == worker.id for holder, _ in holders)
     ]
 
 

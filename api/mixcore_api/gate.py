@@ -11,6 +11,10 @@ from mixcore_api import limits
 from mixcore_api.dashboard.sessions import Session, Sessions, from_elsewhere
 from mixcore_api.problems import problem, too_large
 
+USERS_HINT = (
+    "Send `Authorization: Bearer TOKEN`, or for a command, set MIXCORE_TOKEN. `mixcore token` "
+    "prints it on the API's machine, and under Compose, `docker compose exec api mixcore token`."
+)
 PUBLIC = ("/", "/healthz", "/readyz", "/docs", "/openapi.json", "/session")
 _FOR_THE_TOKEN_ALONE = ("/internal/", "/v1/sign-in-links")
 """A session that could make links could outlive its own end."""
@@ -42,7 +46,7 @@ class Gate:
             hint = "This path is for workers, and takes their token, MIXCORE_WORKER_TOKEN."
         else:
             secret, limit = self._users_secret, self._users_limit(scope["method"], path)
-            hint = "Send `Authorization: Bearer TOKEN`. `mixcore token` prints the token."
+            hint = USERS_HINT
         app = self._app
         if path in PUBLIC or path.startswith("/static/"):
             refusal = None

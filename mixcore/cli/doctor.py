@@ -19,7 +19,7 @@ from rich.filesize import decimal
 from mixcore.cli.output import Exit, count, one_line, say, say_json
 from mixcore.cli.session import is_running
 from mixcore.client import Client
-from mixcore.errors import MixcoreError
+from mixcore.errors import MixcoreError, ServiceError
 from mixcore.settings import Settings, load_settings
 
 SHARED_MEMORY = Path("/dev/shm")
@@ -56,7 +56,14 @@ class Doctor:
         with Client() as client:
             if not is_running(client, self.settings):
                 return Finding("ok", f"None at {client.url}, so commands start a private one.")
-            workers = client.workers()
+            try:
+                workers = client.workers()
+            except ServiceError as error:
+                if error.status != 401 or not self._has_only_the_workers_token():
+                    raise
+                if client.is_ready():
+                    return Finding("ok", f"{client.url} has a worker.")
+                workers = []
         if not workers:
             return Finding("failed", f"{client.url} has no worker.", "Run `mixcore worker`.")
         devices = ", ".join(f"{len(it.devices)} {it.kind} on {it.host}" for it in workers)
@@ -91,10 +98,9 @@ class Doctor:
         return Finding("ok", "MIXCORE_BROKER_URL answers.")
 
     def storage(self) -> Finding:
-        free, folder = min(
-            (_try_writing(it), it) for it in (self.settings.home, self.settings.storage)
-        )
-        found = f"{folder} has {decimal(free)} free."
+        room = {it: _try_writing(it) for it in (self.settings.home, self.settings.storage)}
+        found = ", and ".join(f"{it} has {decimal(free)} free" for it, free in room.items()) + "."
+        free = min(room.values())
         if free >= LOW_BYTES:
             return Finding("ok", found)
         advice = "Free some space, or move MIXCORE_HOME or MIXCORE_STORAGE to a larger disk."
@@ -112,6 +118,10 @@ class Doctor:
             if len(self._gpus[0]) > 1:
                 return Finding("failed", found, advice)
         return Finding("warning", found, advice)
+
+    def _has_only_the_workers_token(self) -> bool:
+        given = self.settings.model_fields_set
+        return "token" not in given and bool(given & {"worker_token", "worker_token_file"})
 
     @cached_property
     def _gpus(self) -> tuple[list[str], str | None]:

@@ -33,7 +33,8 @@ def bring(session: Session, path: Path, columns: dict[str, Any]) -> Dataset:
     name = _name(title)
     dataset = _newest(session, name)
     if name in BUILTIN_DATASETS or (dataset and dataset.id not in stamps):
-        name = f"{name}-{key[:8]}"
+        taken, name = name, f"{name}-{key[:8]}"
+        note(f"The service has a {taken} from elsewhere, so this one is {name}.")
         dataset = _newest(session, name)
     # A label file's stamp would say nothing of the files that it names.
     now = None if _is_label_file(path) else f"{stamp(path)} {json.dumps(columns, sort_keys=True)}"

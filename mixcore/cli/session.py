@@ -138,7 +138,7 @@ def _own(settings: Settings, worker: bool) -> Iterator[Session]:
                 f"A service is using {home}, but none answers at {settings.url}. Set MIXCORE_URL "
                 "to its address, or try again if it is starting or stopping."
             )
-    if worker:
+    if worker or settings.token:  # Whoever sets a token expects another service, and its jobs.
         note(f"No service is running. Starting a private one, which keeps its jobs in {home}.")
     # Only this user can read its token, so it may import whatever this user can read.
     own = {"import_roots": "/", "broker_url": "", "warm_predictor": False}

@@ -25,6 +25,12 @@ def test_workers_show_the_job_on_each_device(api, worker):
     assert [device["job"] for device in listed["devices"]] == [id, None]
 
 
+def test_a_worker_that_has_left_is_not_listed_as_idle(api, worker):
+    worker.info["leaving"] = True
+    worker.beat()
+    assert items(api, "/v1/workers") == []
+
+
 def test_the_catalogue_outlives_its_worker(api):
     api.submit(model="anything")
     api.worker(models=[{"name": "fastnet"}, {"name": "resnet18", "weights": ["a1_in1k"]}])

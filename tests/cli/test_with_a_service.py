@@ -97,6 +97,8 @@ def test_exit_codes_tell_what_went_wrong(mixcore, service, pets):
     assert "'resnet18'" in mixcore("train", pets, "--model", "resnett18", status=2).stderr
     mixcore("logs", "zz", status=2)
     assert "token" in mixcore("jobs", status=3, MIXCORE_TOKEN="wrong").stderr
+    on_a_worker = {"MIXCORE_TOKEN": "", "MIXCORE_WORKER_TOKEN": "its own"}
+    assert mixcore.json("doctor", **on_a_worker)[0]["status"] == "ok"
 
 
 def test_a_study_ends_in_a_table_a_report_and_a_command(mixcore, tmp_path):

@@ -96,7 +96,7 @@ class Tree:
                         others.append(name)
         except OSError as error:
             message = f"The {self.title(folder)} cannot be read: {error.strerror}."
-            raise DataError(message) from error
+            raise DataError(f"{message} The worker runs as user {os.getuid()}.") from error
         return Listing(sorted(folders), sorted(media), sorted(others))
 
     def _is_media(self, name: str) -> bool:

@@ -33,7 +33,7 @@ function report(split, signal) {
   return [
     h("div.columns",
       split.confusion_matrix && card("Confusion matrix", `Rows are true classes, columns predicted.${small ? " Choose a cell for its mistakes." : ""}`, matrix),
-      card("Classes", split.classes.length > LISTED ? `The weakest ${LISTED}` : "The weakest first", classes(split.classes))),
+      card("Classes", `The weakest ${split.classes.length > LISTED ? LISTED : "first"}, by ${split.classes.some((it) => it.average_precision != null) ? "average precision" : "recall"}`, classes(split.classes))),
     gallery,
     h("div.columns",
       split.calibration.length > 0 && card("Calibration", `Error ${percent(split.calibration_error)}. Above the diagonal, the model is too modest.`, calibration(split, signal)),
