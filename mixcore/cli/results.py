@@ -31,7 +31,8 @@ def say_job(job: Job, model: Path) -> None:
     took = job.finished_at - job.started_at if job.finished_at and job.started_at else None
     # The clock ran on while a resumed job was paused.
     time = f" in {duration(took.total_seconds())}" if took and job.attempt == 1 else ""
-    mixing = "no mixing" if methods(spec) == "none" else methods(spec)
+    never = (spec.get("mix_after_epochs") or 0) + spec["mix_off_epochs"] >= spec["epochs"]
+    mixing = "no mixing" if never or methods(spec) == "none" else methods(spec)
     say(f"Trained {spec['model']} on {spec['dataset']} with {mixing}{time}.")
     for split, title in SPLITS.items():
         if found := scores(job, split):

@@ -17,7 +17,10 @@ from mixcore.cli.session import Session, connect, lasting_service
 from mixcore.cli.specs import Fields, Request
 from mixcore.errors import InvalidInput, ServiceError, suggest
 from mixcore.records import Job
+from mixcore.spec import JobSpec
 from mixcore.study import Study
+
+FEW_SAMPLES = 200
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ def run_study(request: Request, fields: Fields, outcome: Outcome) -> None:
         earlier = _init_from(session, request.job)
         arms = [arm | _init_from(session, arm) for arm in fields["arms"]]
         study = session.client.study(fields, base=_with_data(session, request) | earlier, arms=arms)
+        _warn_of_few_samples(session, study.spec["base"])
         _see_through(session, study, outcome)
 
 
@@ -86,6 +90,14 @@ def pause(session: Session, found: Job | Study) -> Job | Study:
     while _jobs(session, found, "running"):
         time.sleep(POLL_SECONDS / 2)
     return _latest(session, found)
+
+
+def _warn_of_few_samples(session: Session, job: Fields) -> None:
+    with suppress(ServiceError, LookupError):  # A built-in dataset may not be imported yet.
+        splits = session.client.dataset(job["dataset"]).splits
+        share = JobSpec.model_validate(job).val_fraction
+        if (held := splits.get("val") or round(share * splits["train"])) < FEW_SAMPLES:
+            note(f"About {held} validation samples can show only a very large effect.")
 
 
 def _session(outcome: Outcome) -> AbstractContextManager[Session]:

@@ -103,7 +103,9 @@ def test_exit_codes_tell_what_went_wrong(mixcore, service, pets):
 
 def test_a_study_ends_in_a_table_a_report_and_a_command(mixcore, tmp_path):
     folder = write_classes(tmp_path / "bands", {"top": 20, "low": 20})
-    out = mixcore("study", folder, *QUICK, "--seeds", "2", "--arm", "mixup,alpha=1").stdout
+    done = mixcore("study", folder, *QUICK, "--seeds", "2", "--arm", "mixup,alpha=1")
+    assert "About 4 validation samples" in done.stderr
+    out = done.stdout
     header, baseline, arm = out.splitlines()[:3]
     assert "VERDICT" in header and baseline.endswith("baseline") and "mixup" in arm
     [report] = tmp_path.glob("bands-*.html")
@@ -112,6 +114,10 @@ def test_a_study_ends_in_a_table_a_report_and_a_command(mixcore, tmp_path):
     assert mixcore.json("studies")[0]["id"].startswith(report.stem[-8:])
     again = mixcore("studies", report.stem[-8:]).stdout.splitlines()
     assert again[0].endswith("succeeded.") and again[2:5] == [header, baseline, arm]
+
+
+def test_a_job_that_never_mixes_says_so(mixcore):
+    assert "with no mixing" in mixcore("train", "digits", *QUICK, "--mix-off-epochs", "1").stdout
 
 
 def test_the_dashboards_link(mixcore, service):
