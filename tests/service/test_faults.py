@@ -11,7 +11,7 @@ from functools import cache
 import pytest
 
 from support.cluster import Cluster, alive, until
-from support.faults import INTERVAL, SPEC, Outcome, between_checkpoints, write_bands
+from support.faults import INTERVAL, SPEC, Outcome, between_checkpoints, lasting, write_bands
 
 pytestmark = pytest.mark.redis
 slow = pytest.mark.faults
@@ -49,7 +49,7 @@ def client(cluster):
 @pytest.fixture(scope="module")
 def undisturbed(cluster):
     def outcome(devices):
-        job = cluster.client.submit(SPEC, devices=devices)
+        job = cluster.client.submit(lasting(devices))
         return Outcome.of(cluster.client, job.id, cluster.folder)
 
     return cache(outcome)
@@ -81,7 +81,7 @@ KILLS = [
 @pytest.mark.parametrize(("victim", "moment", "devices"), KILLS)
 def test_kill_9(cluster, client, undisturbed, victim, moment, devices):
     expected = undisturbed(devices)
-    id = client.submit(SPEC, devices=devices).id
+    id = client.submit(lasting(devices)).id
     step = between_checkpoints(client, id)
     if moment == "mid-write":
         step = freeze_in_a_write(cluster, id)
@@ -113,7 +113,7 @@ def test_kill_9(cluster, client, undisturbed, victim, moment, devices):
 @pytest.mark.parametrize("devices", [pytest.param(n, marks=slow) for n in (1, 2, 3)])
 def test_a_stopped_rank_is_killed(cluster, client, undisturbed, devices):
     expected = undisturbed(devices)
-    id = client.submit(SPEC, devices=devices).id
+    id = client.submit(lasting(devices)).id
     step = between_checkpoints(client, id)
     (stopped := cluster.ranks()[-1]).suspend()
     Outcome.of(client, id, cluster.folder).assert_same(expected)
@@ -124,7 +124,7 @@ def test_a_stopped_rank_is_killed(cluster, client, undisturbed, devices):
 @pytest.mark.parametrize("devices", [pytest.param(1, marks=slow), 2, pytest.param(3, marks=slow)])
 def test_pause_frees_the_devices_and_resume_redoes_nothing(cluster, client, undisturbed, devices):
     expected = undisturbed(devices)
-    id = client.submit(SPEC, devices=devices).id
+    id = client.submit(lasting(devices)).id
     between_checkpoints(client, id)
     client.pause(id)
     until(lambda: client.job(id).state == "paused")
@@ -136,7 +136,7 @@ def test_pause_frees_the_devices_and_resume_redoes_nothing(cluster, client, undi
 
 
 def test_a_paused_job_resumes_on_another_number_of_devices(client):
-    id = client.submit(SPEC, devices=2).id
+    id = client.submit(lasting(2)).id
     step = between_checkpoints(client, id)
     client.pause(id)
     until(lambda: client.job(id).state == "paused")
@@ -149,7 +149,7 @@ def test_a_paused_job_resumes_on_another_number_of_devices(client):
 @slow
 def test_sigterm_checkpoints_and_requeues(cluster, client, undisturbed):
     expected = undisturbed(2)
-    id = client.submit(SPEC, devices=2).id
+    id = client.submit(lasting(2)).id
     step = between_checkpoints(client, id)
     for process in cluster.family("worker"):  # As systemd does.
         process.terminate()
@@ -164,14 +164,14 @@ def test_sigterm_checkpoints_and_requeues(cluster, client, undisturbed):
 @pytest.mark.parametrize("fault", ["restarted empty", "frozen for a minute"])
 def test_redis(cluster, client, undisturbed, fault):
     expected = undisturbed(2)
-    running = client.submit(SPEC, devices=2).id
+    running = client.submit(lasting(2)).id
     between_checkpoints(client, running)
     redis = cluster.processes["redis"]
     if fault == "restarted empty":
         cluster.kill(redis)
     else:
         redis.suspend()
-    meanwhile = client.submit(SPEC, devices=2).id
+    meanwhile = client.submit(lasting(2)).id
     Outcome.of(client, running, cluster.folder).assert_same(expected)
     Outcome.of(client, meanwhile, cluster.folder).assert_same(expected)
     assert client.job(running).attempt == client.job(meanwhile).attempt == 1
@@ -191,7 +191,7 @@ def test_redis(cluster, client, undisturbed, fault):
 @slow
 def test_checkpoints_written_while_the_api_was_down_are_not_lost(cluster, client, undisturbed):
     expected = undisturbed(2)
-    id = client.submit(SPEC, devices=2).id
+    id = client.submit(lasting(2)).id
     step = between_checkpoints(client, id)
     cluster.kill(cluster.processes["api"])
     folder, later = cluster.attempt(id), step - step % INTERVAL + 2 * INTERVAL
@@ -237,7 +237,7 @@ def test_a_job_spans_workers_and_survives_losing_one(cluster, client, undisturbe
 @slow
 def test_a_backup_restores_finished_and_unfinished_jobs(cluster, client, undisturbed, tmp_path):
     expected = undisturbed(2)
-    unfinished = client.submit(SPEC, devices=2).id
+    unfinished = client.submit(lasting(2)).id
     between_checkpoints(client, unfinished)
     for name in ("worker", "api"):
         cluster.processes[name].terminate()
@@ -266,8 +266,8 @@ def test_a_full_disk_fails_the_write_and_damages_nothing(tmp_path, small_disk):
         client = cluster.client
         write_bands(cluster.data)
         client.import_dataset("bands", "bands")
-        earlier = Outcome.of(client, client.submit(SPEC).id, tmp_path)
-        id = client.submit(SPEC).id
+        earlier = Outcome.of(client, client.submit(lasting(1)).id, tmp_path)
+        id = client.submit(lasting(1)).id
         between_checkpoints(client, id)
         subprocess.run(["dd", "if=/dev/zero", f"of={small_disk}/filler"], capture_output=True)
         assert "disk is full" in client.wait(id).error

@@ -23,6 +23,11 @@ SPEC = {
 }
 
 
+def lasting(devices):
+    """A job that outlasts several reports of its progress. A lone rank's steps are the quickest."""
+    return SPEC | {"devices": devices, "epochs": 32 if devices > 1 else 120}
+
+
 def write_bands(data):
     write_classes(data / "bands", {f"{s}/{c}": 100 for s in ("train", "test") for c in "abc"})
 
