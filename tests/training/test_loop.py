@@ -64,9 +64,13 @@ def test_training_accuracy_is_weighted_by_the_target(store):
 
 
 def test_the_best_epoch_is_kept_and_not_the_last(store):
-    done = run_here(store, epochs=12, label_noise=0.6, schedule="constant", mix_method="none")
-    rows = done.rows("epoch")
-    best = max(rows, key=lambda row: (row["val_accuracy"], -row["val_loss"]))
+    spec = {"epochs": 12, "label_noise": 0.6, "schedule": "constant", "mix_method": "none"}
+    for seed in range(8):  # Whether the last epoch happens to be the best depends on the CPU.
+        done = run_here(store, seed=seed, **spec)
+        rows = done.rows("epoch")
+        best = max(rows, key=lambda row: (row["val_accuracy"], -row["val_loss"]))
+        if best["epoch"] < 12:
+            break
     assert done.result["best_epoch"] == best["epoch"] < 12
     task = task_of(CPU, store, {})
     model = task.build_model(initialise=False).eval()
