@@ -16,6 +16,7 @@ from benchmarks.service import finish, running
 from mixcore.client import Client
 from mixcore.data.importer import import_dataset
 from mixcore.predictions import ONNX_FILE
+from mixcore.storage import remove_folder
 
 FEW = 10
 """Of each class."""
@@ -58,7 +59,7 @@ class Ways:
             self.client.download(self.job, self.scratch / "model.safetensors")
 
         def train(command: Callable[..., None]) -> None:
-            command("train", self._touched(data), "--epochs", 1, "-o", self._fresh())
+            command("train", data, "--epochs", 1, "-o", self._fresh())
 
         return {"HTTP": http} | self._commands(train)
 
@@ -73,7 +74,7 @@ class Ways:
 
         def study(command: Callable[..., None]) -> None:
             options = "--epochs", 1, "--arm", "mixup", "--seeds", STUDY["seeds"], "--seed", seed()
-            command("study", self._touched(data), *options, "-o", self._fresh())
+            command("study", data, *options, "-o", self._fresh())
 
         return {"HTTP": http} | self._commands(study)
 
@@ -121,16 +122,13 @@ class Ways:
         self._alone(*arguments, MIXCORE_URL=self.client.url, MIXCORE_TOKEN=token)
 
     def _alone(self, *arguments: object, **settings: str) -> None:
-        env = os.environ | settings | {"MIXCORE_HOME": str(self.scratch / "private")}
+        home = self.scratch / "private"
+        remove_folder(home / "imports")  # A command would skip an import that it remembers.
+        env = os.environ | settings | {"MIXCORE_HOME": str(home)}
         command = [sys.executable, "-m", "mixcore", *map(str, arguments)]
         done = subprocess.run(command, env=env, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(done.stderr)
-
-    def _touched(self, data: Path) -> Path:
-        """A command skips the import of a folder in which nothing has changed."""
-        os.utime(next(path for path in data.rglob("*") if path.is_file()))
-        return data
 
     def _fresh(self) -> Path:
         return self.scratch / f"output-{next(self._numbers)}"
