@@ -15,7 +15,7 @@ from torch import Tensor
 from mixcore.mixing.pairs import Pairs
 from mixcore.mixing.plan import Mix
 from mixcore.mixing.stencil import Stencil, overlay
-from mixcore.mixing.tensors import cells, upload
+from mixcore.mixing.tensors import cells, even_sample, upload
 
 AXES = 2
 DECAY = 3
@@ -79,8 +79,7 @@ class FMix(Mix):
     @property
     def _grid(self) -> list[slice]:
         """The rows and the columns whose noise is ranked."""
-        strides = (max(length // SAMPLED_SIDE, 1) if self._large else 1 for length in self.size)
-        return [slice(stride // 2, None, stride) for stride in strides]
+        return even_sample(self.size, SAMPLED_SIDE) if self._large else [slice(None)] * AXES
 
     def _levels(self, noise: Floats) -> Floats:
         """For each draw, the value that `lam` of the noise reaches."""

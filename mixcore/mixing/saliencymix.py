@@ -17,11 +17,10 @@ from mixcore.mixing.cutmix import CutMix
 from mixcore.mixing.pairs import Indices, Pairs
 from mixcore.mixing.plan import Mix
 from mixcore.mixing.stencil import Stencil
-from mixcore.mixing.tensors import upload
+from mixcore.mixing.tensors import even_sample, upload
 
 AXES = 2
 MAP_SIDE = 32
-"""An axis is sampled at even steps, down to between this many points and twice as many."""
 CENTRE, SURROUND = 1 / 32, 1 / 8
 """The deviations of two Gaussian blurs, as shares of the axis."""
 
@@ -84,8 +83,7 @@ def _filters(
     height: int, width: int, device: torch.device
 ) -> tuple[list[slice], Tensor, Tensor, Tensor]:
     """Where to sample; the matrices that blur twice and subtract; the pixel of each point."""
-    strides = [max(length // MAP_SIDE, 1) for length in (height, width)]
-    slices = [slice(stride // 2, None, stride) for stride in strides]
+    slices = even_sample((height, width), MAP_SIDE)
     rows, columns = np.arange(height)[slices[0]], np.arange(width)[slices[1]]
     left = np.hstack([_blur(len(rows), CENTRE), -_blur(len(rows), SURROUND)])
     right = np.hstack([_blur(len(columns), CENTRE).T, _blur(len(columns), SURROUND).T])

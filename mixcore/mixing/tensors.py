@@ -1,5 +1,6 @@
 """Moving samples about cheaply, without changing their memory format."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,12 @@ def cells(*batches: Tensor) -> list[NDArray[Any]]:
         return [bits(x) for x in batches]
     pixel = f"V{batches[0].shape[1] * batches[0].element_size()}"
     return [bits(x.movedim(1, -1)).view(pixel)[..., 0] for x in batches]
+
+
+def even_sample(size: Sequence[int], side: int) -> list[slice]:
+    """For each axis, points at even steps: from `side` to twice as many, or all that it has."""
+    strides = (max(length // side, 1) for length in size)
+    return [slice(stride // 2, None, stride) for stride in strides]
 
 
 def can_overwrite(x: Tensor) -> bool:

@@ -38,8 +38,10 @@ class Learner(Generic[Batch]):
         self.parallel = _replicate(model) if ranks.backend else None
         # On a CPU, Muon's products in float32 would be a quarter of a fine-tuning step.
         halved = recipe.precision == "bf16" and ranks.device.type == "cpu"
-        rates, dtype = (recipe.lr, recipe.weight_decay), torch.bfloat16 if halved else torch.float32
-        self.optimizer = build_optimizer(model, recipe.optimizer, *rates, dtype)
+        muon_dtype = torch.bfloat16 if halved else torch.float32
+        self.optimizer = build_optimizer(
+            model, recipe.optimizer, recipe.lr, recipe.weight_decay, muon_dtype
+        )
         self.peaks = [group["lr"] for group in self.optimizer.param_groups]
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=recipe.precision == "fp16")
         self.average = ModelEmaV3(model, recipe.ema, use_warmup=True) if recipe.ema else None

@@ -33,7 +33,7 @@ function report(split, signal) {
   return [
     h("div.columns",
       split.confusion_matrix && card("Confusion matrix", `Rows are true classes, columns predicted.${small ? " Choose a cell for its mistakes." : ""}`, matrix),
-      card("Classes", `The weakest ${split.classes.length > LISTED ? LISTED : "first"}, by ${split.classes.some((it) => it.average_precision != null) ? "average precision" : "recall"}`, classes(split.classes))),
+      card("Classes", `The weakest ${split.classes.length > LISTED ? LISTED : "first"}, by ${isRanked(split.classes) ? "average precision" : "recall"}`, classes(split.classes))),
     gallery,
     h("div.columns",
       split.calibration.length > 0 && card("Calibration", `Error ${percent(split.calibration_error)}. Above the diagonal, the model is too modest.`, calibration(split, signal)),
@@ -72,8 +72,10 @@ function heatmap({ classes, confusion_matrix }, signal) {
   return plot;
 }
 
+const isRanked = (classes) => classes.some((it) => it.average_precision != null);
+
 function classes(all) {
-  const ranked = all.some((it) => it.average_precision != null);
+  const ranked = isRanked(all);
   const score = (it) => (ranked ? it.average_precision : it.recall);
   const rows = all.toSorted((a, b) => (score(a) ?? 2) - (score(b) ?? 2)).slice(0, LISTED);
   return h("div.tall", table([
