@@ -4,8 +4,11 @@ FROM python:3.11-slim
 
 ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv PYTHONUNBUFFERED=1 \
     UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
-# For `compile`: torch builds C++ on a CPU, and Triton builds its launcher on a GPU.
-RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+# g++ is for `compile`: torch builds C++ on a CPU, and Triton builds its launcher on a GPU. NCCL
+# loads the verbs library and its drivers to use InfiniBand, and falls back to TCP without them.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends g++ libibverbs1 ibverbs-providers \
+    && rm -rf /var/lib/apt/lists/*
 RUN python -m venv /opt/venv && pip install --no-cache-dir uv
 
 # The dependencies get a layer of their own, which a change to the code leaves alone.

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-faults test-docker lint
+.PHONY: setup demo test test-faults test-docker gpu-check lint
 
 setup: .venv/installed
 
@@ -22,6 +22,10 @@ test-faults: setup
 
 test-docker: setup
 	$(BIN)/pytest -m docker
+
+# Installs nothing, so that it can use a machine's own torch. ARGS is as in docs/performance.md.
+gpu-check:
+	$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

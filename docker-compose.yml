@@ -17,6 +17,7 @@ services:
     command: mixcore api --host 0.0.0.0
     environment:
       <<: *environment
+      MIXCORE_CACHE_LIMIT: ${MIXCORE_CACHE_LIMIT:-}
       MIXCORE_TOKEN: ${MIXCORE_TOKEN:-}
       MIXCORE_PUBLIC_URL: ${MIXCORE_PUBLIC_URL:-http://127.0.0.1:${MIXCORE_PORT:-8000}}
     ports:
@@ -61,6 +62,7 @@ services:
   worker:
     <<: *mixcore
     command: mixcore worker
+    env_file: worker.env
     environment:
       <<: *environment
       MIXCORE_URL: http://api:8000

@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.harness import Inputs, measure, table
+from benchmarks.samples import stand_in
 
 CPU_ROWS = {
     "cifar80": "accuracy",
@@ -18,12 +19,18 @@ CPU_ROWS = {
     "importing": "importing",
     "methods": "methods",
     "speech": "speech",
+    "scaling": "ranks",
+    "splitting": "ranks",
+    "cold": "cold",
     "startup": "startup",
     "history": "history",
     "growth": "growth",
     "interfaces": "interfaces",
 }
-GPU_ROWS = dict.fromkeys(("gpu_same32", "gpu_loop", "gpu_cifar94", "scaling"), "gpu")
+GPU_ROWS = dict.fromkeys(
+    ("gpu_group", "gpu_loop", "gpu_same32", "gpu_same224", "gpu_cifar94"), "gpu"
+)
+GPU_ROWS |= dict.fromkeys(("gpu_autotuned32", "gpu_autotuned224"), "gpu")
 GPU_ROWS["gpu_methods"] = "methods"
 
 
@@ -31,7 +38,9 @@ def main() -> None:
     modules = CPU_ROWS | GPU_ROWS
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(modules)}")
-    parser.add_argument("--gpu", action="store_true", help="run the GPU rows, not the CPU ones")
+    parser.add_argument(
+        "--stand-ins", action="store_true", help="make up images that are not given"
+    )
     parser.add_argument("--repeats", type=int, help="default: 3, and more for quick rows")
     parser.add_argument("--timm", type=Path, help="train.py in a checkout of timm")
     parser.add_argument("--airbench", type=Path, help="airbench94_muon.py")
@@ -43,10 +52,12 @@ def main() -> None:
     if unknown := set(given.rows) - set(modules):
         parser.error(f"unknown rows: {', '.join(unknown)}")
     paths = {name: path.resolve() for name, path in vars(given).items() if isinstance(path, Path)}
-    for name in given.rows or (GPU_ROWS if given.gpu else CPU_ROWS):
+    for name in given.rows or CPU_ROWS:
         row = getattr(import_module(f"benchmarks.rows.{modules[name]}"), name)
         with TemporaryDirectory() as scratch:
-            for comparison in row(Inputs(paths, Path(scratch))):
+            for comparison in row(
+                Inputs(dict(paths), Path(scratch), stand_in if given.stand_ins else None)
+            ):
                 samples = measure(comparison, given.repeats or comparison.repeats)
                 print(table(comparison.title, samples), flush=True)
 

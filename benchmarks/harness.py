@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,8 +16,13 @@ Contender = Callable[[], Sample]
 class Inputs:
     paths: dict[str, Path]
     scratch: Path
+    stand_in: Callable[[str, Path], Path] | None = None
+    """Makes up the images of an option that was not given."""
 
     def __getitem__(self, name: str) -> Path:
+        if name not in self.paths and self.stand_in and name in ("cifar", "flowers"):
+            print(f"Without --{name}, these figures are for made-up images.\n", flush=True)
+            self.paths[name] = self.stand_in(name, self.scratch / f"made-up-{name}")
         if name not in self.paths:
             sys.exit(f"This row needs --{name}.")
         return self.paths[name]
@@ -26,7 +31,7 @@ class Inputs:
 @dataclass(frozen=True)
 class Comparison:
     title: str
-    contenders: dict[str, Contender]
+    contenders: Mapping[str, Contender]
     """Ratios are to the first."""
     repeats: int = 3
 

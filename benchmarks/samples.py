@@ -1,9 +1,38 @@
-"""Smaller datasets, drawn from a large one."""
+"""The datasets that rows train on: imported, drawn from a larger one, or made up."""
 
 import random
 import shutil
 from itertools import islice
 from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.harness import Inputs
+from mixcore.data.importer import import_dataset
+
+STAND_INS = {"cifar": ((32, 32), 10, 2000, "png"), "flowers": ((500, 375), 5, 640, "jpg")}
+"""The size, the classes, the training images of each, and the format."""
+
+
+def imported(inputs: Inputs, name: str) -> Path:
+    import_dataset(name, inputs[name], [inputs[name]], inputs.scratch / name)
+    return inputs.scratch / name
+
+
+def stand_in(name: str, target: Path) -> Path:
+    """Grainy shapes, which cost about as much to read as the real images and teach nothing."""
+    size, classes, count, suffix = STAND_INS[name]
+    rng = np.random.default_rng(0)
+    grain = rng.normal(0, 6, (*size[::-1], 1)).astype(np.int16)
+    for split, files in {"train": count, "test": count // 20}.items():
+        for label in range(classes):
+            (folder := target / split / f"class-{label}").mkdir(parents=True)
+            for index in range(files):
+                shapes = Image.fromarray(rng.integers(0, 256, (12, 16, 3), np.uint8)).resize(size)
+                pixels = (np.asarray(shapes) + grain).clip(0, 255).astype(np.uint8)
+                Image.fromarray(pixels).save(folder / f"{index}.{suffix}", quality=90)
+    return target
 
 
 def sample(source: Path, target: Path, splits: dict[str, int]) -> Path:

@@ -19,20 +19,24 @@ class MethodInfo:
     """The usual Beta parameter, or None for a method that takes none."""
     prob: float
     """The usual chance that a draw mixes."""
+    partners: int = 1
+    """How many other samples one sample can show."""
 
 
 METHODS: dict[str, MethodInfo] = {
     info.name: info
     for info in (
-        MethodInfo("none", "Leaves samples and labels as they are.", None, 0.0),
+        MethodInfo("none", "Leaves samples and labels as they are.", None, 0.0, 0),
         MethodInfo("mixup", "Blends two samples, and their labels in the same ratio.", 0.2, 1.0),
         MethodInfo("cutmix", "Pastes a box from another image; labels mix by area.", 1.0, 0.5),
-        MethodInfo("cutout", "Sets one square of each image to zero; the label stays.", None, 1.0),
+        MethodInfo(
+            "cutout", "Sets one square of each image to zero; the label stays.", None, 1.0, 0
+        ),
         MethodInfo("manifold_mixup", "mixup at the input or after an early stage.", 2.0, 1.0),
         MethodInfo("fmix", "Shows another image through random blobs.", 1.0, 1.0),
         MethodInfo("resizemix", "Pastes the whole of another image, shrunk.", None, 1.0),
         MethodInfo("saliencymix", "Pastes the box that stands out in another image.", 1.0, 0.5),
-        MethodInfo("ricap", "Patches crops of four images together.", 0.3, 1.0),
+        MethodInfo("ricap", "Patches crops of four images together.", 0.3, 1.0, 3),
     )
 }
 

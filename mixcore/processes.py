@@ -9,8 +9,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 import joblib
@@ -23,6 +25,19 @@ Result = TypeVar("Result")
 def cores() -> int:
     """The cores that this process may use, within a container's quota too."""
     return int(joblib.cpu_count())
+
+
+@cache
+def memory() -> int:
+    """The bytes of memory that this process may use, within its control group's limit too."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controller, group = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        for level in (Path(group), *Path(group).parents):
+            with suppress(OSError, ValueError):  # No such level, or a limit of "max".
+                limits.append(int(Path(f"/sys/fs/cgroup/{controller}/{level}/{name}").read_text()))
+    return min(limits)
 
 
 def keep_freed_memory() -> None:

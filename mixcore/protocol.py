@@ -2,6 +2,9 @@
 
 The API leases one attempt at a job or an import to a worker, and tells it through Celery. The
 worker claims the lease over HTTP, and from then on reports in its heartbeats.
+
+A job that is bound for GPUs is first prepared, under a lease with no devices. Those leases count
+down from -1, so that they use up no attempt's number.
 """
 
 from pathlib import Path
@@ -27,12 +30,21 @@ class Claim(BaseModel):
     attempt: int
 
 
-class Training(BaseModel):
-    kind: Literal["train"] = "train"
+class JobInputs(BaseModel):
     spec: JobSpec
     dataset: Path
     """The folder of the import. Every path here is relative to the storage folder."""
     init_from: Path | None
+
+
+class Preparation(JobInputs):
+    kind: Literal["prepare"] = "prepare"
+    most_gpus: int
+    """Those of the cluster's largest machine."""
+
+
+class Training(JobInputs):
+    kind: Literal["train"] = "train"
     checkpoints: list[Path]
     """Newest first."""
     world_size: int
@@ -54,7 +66,7 @@ class Import(BaseModel):
 class Assignment(BaseModel):
     id: str
     attempt: int
-    work: Training | Import = Field(discriminator="kind")
+    work: Training | Preparation | Import = Field(discriminator="kind")
 
 
 class WorkerInfo(BaseModel):

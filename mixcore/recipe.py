@@ -6,13 +6,18 @@ from typing import Any, Literal
 from mixcore.data.sound import Clip
 from mixcore.errors import TrainingError
 from mixcore.methods import default_prob, resolve_alpha
-from mixcore.spec import NO_AUGMENT, Augment, JobSpec, Precision
+from mixcore.spec import MAX_BATCH_SIZE, NO_AUGMENT, Augment, JobSpec, Precision
 
 SMALL_SIDE = 64
 """Images up to this side are trained on at their own size. Larger ones count as photos."""
-PHOTO_SIZE = 224
 PHOTO_MODEL = "resnet18.a1_in1k"
 FASTNETS = ("fastnet", "fastnet_xl")
+BATCH_NORM_SAMPLES = 32
+"""A part of a batch that has this many is normalised as well alone as with the rest."""
+FEWEST_STEPS, FEWEST_BATCHES = 2000, 8
+"""A default batch grows only while the run keeps so many steps, and an epoch so many batches."""
+RATE_EXPONENTS = {"sgd": 1, "adamw": 0.5, "muon": 0.5}
+"""A batch that is k times as large gets a rate that is k to this power times as high."""
 STURDY = {("resnet18", "a1_in1k")}
 """Weights that are measured to gain from a high rate. One that suits them can ruin others."""
 
@@ -55,6 +60,12 @@ class Recipe(JobSpec):
         # The same on every rank, since synchronised BatchNorm communicates in each pass.
         return max(1, min(self.micro_batches, min(self.batch_size, samples) // self.devices))
 
+    def shares_statistics(self, samples: int) -> bool:
+        """Whether BatchNorm has to look past one pass of one rank, of so many training samples."""
+        parts = self.devices * self.passes(samples)
+        small = min(self.batch_size, samples) // parts < BATCH_NORM_SAMPLES
+        return parts > 1 and (small or self.sync_bn)
+
     def mixes_in(self, epoch: int) -> bool:
         """`epoch` counts from 0."""
         return self.mix_after_epochs <= epoch < self.epochs - self.mix_off_epochs
@@ -92,10 +103,6 @@ class Devices:
     gpu: bool = False
 
 
-def usual_size(side: int) -> int:
-    return max(side, 4) if side <= SMALL_SIDE else PHOTO_SIZE
-
-
 def choose_model(spec: JobSpec, side: int) -> str:
     if spec.model != "auto":
         return spec.model
@@ -104,9 +111,9 @@ def choose_model(spec: JobSpec, side: int) -> str:
 
 
 def resolve(spec: JobSpec, model: Architecture, data: DataFacts, devices: Devices) -> Recipe:
-    """Each default may depend on the values before it, whether given or not."""
+    """The recipe for one of `devices`. Each default may depend on the values before it."""
     values = spec.model_dump(exclude_none=True)
-    values |= {"model": model.name, "devices": devices.count, "precision": devices.precision}
+    values |= {"model": model.name, "devices": 1, "precision": devices.precision}
     default = values.setdefault
     tuning = _network(values, model, data)
     _mixing(values, "mixup" if data.clip else "cutmix")
@@ -120,7 +127,7 @@ def resolve(spec: JobSpec, model: Architecture, data: DataFacts, devices: Device
         _bold_fine_tuning(values, data)
     else:
         _gentle_fine_tuning(values, data)
-    default("batch_size", max(32, 2 * devices.count))
+    default("batch_size", 32)
     default("mix_after_epochs", values["epochs"] // 10 if data.clip else 0)
     default("freeze_bn", False)
     default("fit_head", False)
@@ -132,6 +139,22 @@ def resolve(spec: JobSpec, model: Architecture, data: DataFacts, devices: Device
     usual = NO_AUGMENT.model_dump() | {"flip": data.flippable}
     values["augment"] = usual | values["augment"]
     return Recipe.model_validate(values)
+
+
+def spread(recipe: Recipe, spec: JobSpec, samples: int, count: int) -> Recipe:
+    """The `recipe` that was resolved for one device, for `count` of them.
+
+    Each gets a whole default batch, as far as the run keeps enough steps to learn as much. A rate
+    that the user gave was meant for the usual batch, which therefore stays.
+    """
+    batch_size, lr = recipe.batch_size, recipe.lr
+    if not spec.batch_size and not spec.lr:
+        steps = recipe.epochs * (samples // batch_size)
+        growth = max(1, min(count, steps // FEWEST_STEPS, samples // batch_size // FEWEST_BATCHES))
+        growth = min(growth, MAX_BATCH_SIZE // batch_size)
+        batch_size, lr = batch_size * growth, lr * growth ** RATE_EXPONENTS[recipe.optimizer]
+    changes = {"devices": count, "batch_size": max(batch_size, count), "lr": lr}
+    return Recipe.model_validate(recipe.model_dump() | changes)
 
 
 def _network(values: dict[str, Any], model: Architecture, data: DataFacts) -> bool:
@@ -166,7 +189,7 @@ def _speech(values: dict[str, Any], clip: Clip, samples: int) -> None:
     default("clip_seconds", clip.seconds)
     default("start_size", values["image_size"])
     if 800 <= samples < 5000 and values["model"] == "fastnet":
-        default("batch_size", max(128, 2 * values["devices"]))  # As accurate as 64, and quicker.
+        default("batch_size", 128)  # As accurate as 64, and quicker.
     usual = {"shift": 0.1, "mask": 0.15, "crop_scale": 1, "crop_ratio": 1}
     values["augment"] = usual | values["augment"]
 
@@ -179,8 +202,7 @@ def _from_scratch(values: dict[str, Any], data: DataFacts, gpu: bool) -> None:
     long = epochs * data.samples >= 300_000
     # A GPU takes a wide network and a large batch in about the time that it takes small ones.
     roomy = long and gpu and values["model"] in FASTNETS and data.samples >= 5000
-    batch_size = 64 if data.samples < 5000 else 512 if roomy else 256 if long else 128
-    default("batch_size", max(batch_size, 2 * values["devices"]))
+    default("batch_size", 64 if data.samples < 5000 else 512 if roomy else 256 if long else 128)
     default("freeze", 0)
     default("label_smoothing", 0.1 if long else 0)
     if epochs > 5 and size >= 20:

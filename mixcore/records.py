@@ -36,6 +36,13 @@ class Progress(Record):
     eta_seconds: float | None = None
 
 
+class ImportProgress(Record):
+    stage: str
+    """Such as `unpacking`, `reading`, `comparing` or `decoding`."""
+    done: int
+    total: int | None = None
+
+
 class Hardware(Record):
     device: str
     devices: int
@@ -55,6 +62,8 @@ class Job(Record):
     attempt: int
     resumed_from_step: int | None
     hardware: Hardware | None
+    preparing: ImportProgress | None = None
+    """How far the job is with its data, while it builds a cache of them."""
     progress: Progress | None
     result: MetricRow | None
     error: str | None
@@ -145,13 +154,6 @@ class ImportReport(Record):
     """For detection."""
     notes: list[str] = []
     """What the import decided, such as which column holds the labels."""
-
-
-class ImportProgress(Record):
-    stage: str
-    """Such as `unpacking`, `reading` or `comparing`."""
-    done: int
-    total: int | None = None
 
 
 class Dataset(Record):

@@ -28,6 +28,13 @@ class Importing(BaseModel):
     progress: ImportProgress
 
 
+class Preparing(BaseModel):
+    """A job is building the cache that it will read."""
+
+    kind: Literal["preparing"] = "preparing"
+    progress: ImportProgress
+
+
 class Measured(BaseModel):
     kind: Literal["step", "epoch"]
     step: int
@@ -49,5 +56,5 @@ class Ended(BaseModel):
     error: str | None = None
 
 
-Report = Started | Progressed | Importing | Measured | Checkpointed | Ended
+Report = Started | Progressed | Importing | Preparing | Measured | Checkpointed | Ended
 Reporter = Callable[[Report], None]

@@ -21,6 +21,7 @@ class Settings(BaseSettings):
     storage: Path = Field(default_factory=lambda given: given["home"] / "storage")
     import_roots: Annotated[list[Path], NoDecode] = [Path("data")]
     upload_limit: ByteSize = ByteSize(50 * 10**9)
+    cache_limit: ByteSize = ByteSize(200 * 10**9)
     warm_predictor: bool = True
 
     host: str = "127.0.0.1"

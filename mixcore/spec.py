@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 from mixcore.errors import suggest
 from mixcore.methods import method_names, resolve_alpha
 
-MAX_DEVICES = 1024
+MAX_DEVICES, MAX_BATCH_SIZE = 1024, 65_536
 BUILTIN_DATASETS = ("digits", "mnist", "fashion-mnist", "cifar10", "cifar100")
 OTHER_NAMES = {"learning_rate": "lr", "opt": "optimizer", "method": "mix_method", "gpus": "devices"}
 
@@ -111,7 +111,7 @@ class JobSpec(Input):
 
     epochs: Annotated[Epochs, Field(ge=1)] | None = None
     """Passes over the training data."""
-    batch_size: Annotated[int, Field(ge=1, le=65_536)] | None = None
+    batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] | None = None
     """Samples in a step, over all ranks."""
     seed: Annotated[int, Field(ge=0, lt=2**53)] = 0
     """Decides the initial weights, data order, augmentation and mixing."""
@@ -125,8 +125,8 @@ class JobSpec(Input):
     """The length that sounds are padded or cut to."""
 
     devices: DeviceCount | Literal["auto"] = "auto"
-    """The number of ranks. `auto` is one, or for a `batch_size` that you give, up to a free GPU
-    for each 64 samples."""
+    """The number of ranks. `auto` is as many of one machine's GPUs as will finish soonest, or one
+    rank on CPUs."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """CPU threads for each rank. Unset, ranks share the worker's cores; on GPUs, 2 at most."""
     micro_batches: Annotated[int, Field(ge=1, le=65_536)] = 1
@@ -136,9 +136,10 @@ class JobSpec(Input):
     compile: bool = False
     """Fuse the model's kernels with `torch.compile`. That takes a while, so it suits long runs."""
     cuda_graphs: bool = True
-    """On one GPU, replay each step as a CUDA graph where that is safe."""
+    """On GPUs, replay each step as a CUDA graph where that is safe."""
     sync_bn: bool = False
-    """Share BatchNorm statistics between GPUs."""
+    """Share BatchNorm's statistics between ranks and passes always, and not only where each has
+    fewer than 32 samples."""
 
     optimizer: Literal["sgd", "adamw", "muon"] | None = None
     """SGD has Nesterov momentum 0.9."""

@@ -1,6 +1,7 @@
 """The folder that the API and the workers share, and safe ways to change it."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,8 @@ EVALUATION_FILE = "evaluation.json"
 TALLY_FILE = "tally.json"
 CONTACT_SHEET = "contact-sheet.jpg"
 """In the folder of an import."""
+CACHE_NAME = re.compile(r"(photos|pixels|waves)(-\d+)+\.bin")
+"""The files of an import that can be made again from its originals."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,17 @@ def write_file(path: Path, data: bytes, mode: int = 0o666) -> None:
     """`atomic_write`, for content that is all at hand."""
     with atomic_write(path, mode) as file:
         file.write(data)
+
+
+def cache_lock(cache: Path) -> Path:
+    """Held by whoever is building `cache`."""
+    return cache.with_suffix(".lock")
+
+
+def remove_partial_cache(cache: Path) -> None:
+    """Delete what a builder that was killed had written. The caller holds the cache's lock."""
+    for leftover in cache.parent.glob(f".{cache.name}.*.partial"):
+        leftover.unlink(missing_ok=True)
 
 
 def remove_folder(folder: Path) -> None:

@@ -3,7 +3,7 @@ from pydantic import ValidationError
 
 from mixcore.errors import TrainingError
 from mixcore.models.registry import describe
-from mixcore.recipe import DataFacts, Devices, choose_model, resolve
+from mixcore.recipe import DataFacts, Devices, choose_model, resolve, spread
 from mixcore.spec import JobSpec
 
 
@@ -84,3 +84,24 @@ def test_a_gpu_gets_a_wider_network_and_more_epochs_only_where_there_is_data_for
     assert gpu.model == cpu.model
     assert gpu.width > cpu.width and gpu.epochs > cpu.epochs and gpu.batch_size > cpu.batch_size
     assert recipe(samples=1000, gpu=True) == recipe(samples=1000)
+
+
+@pytest.mark.parametrize(
+    ("samples", "given", "growth", "rate"),
+    [
+        (3_000, {}, 1, 1),
+        (100_000, {}, 4, 2),
+        (1_281_000, {}, 8, 8**0.5),
+        (1_281_000, {"optimizer": "sgd"}, 8, 8),
+        (1_281_000, {"batch_size": 64}, 1, 1),
+        (1_281_000, {"lr": 0.01}, 1, 1),
+        (300, {"epochs": 10_000}, 1, 1),
+    ],
+    ids=str,
+)
+def test_a_default_batch_grows_with_the_devices_in_a_long_run(samples, given, growth, rate):
+    given = {"model": "resnet50"} | given
+    one = recipe(500, samples, **given)
+    eight = spread(one, JobSpec(dataset="d", **given), samples, 8)
+    assert (eight.devices, eight.batch_size) == (8, one.batch_size * growth)
+    assert eight.lr == pytest.approx(one.lr * rate)

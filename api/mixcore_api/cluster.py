@@ -1,10 +1,20 @@
 """The workers and their leases, seen together."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from mixcore.records import Device, Worker
-from mixcore_api.scheduling.placement import Node, capacity, kind_for
+from mixcore_api.scheduling.placement import (
+    Node,
+    Request,
+    capacity,
+    fit,
+    kind_for,
+    largest_machine,
+    quickest,
+)
 from mixcore_api.scheduling.roster import Roster
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 
@@ -25,16 +35,24 @@ def workers(session: Session, roster: Roster) -> list[Worker]:
 
 
 def nodes(session: Session, roster: Roster) -> list[Node]:
-    holders = _holders(session)
-    return [
-        Node(
-            worker.id,
-            worker.kind,
-            devices=len(worker.devices),
-            free=[i for i in range(len(worker.devices)) if (worker.id, i) not in holders],
-        )
-        for worker in roster.available()
-    ]
+    """A worker that is briefly silent has nothing free, but still counts towards what could fit."""
+    holders, found = _holders(session), []
+    available = {worker.id for worker in roster.available()}
+    for worker in (worker for worker in roster.present() if not worker.leaving):
+        # Which GPUs a job gets depends on all that there are.
+        usable = worker.id in available and (worker.kind == "cpu" or roster.has_heard_all())
+        for card in dict.fromkeys(worker.devices):
+            alike = [index for index, name in enumerate(worker.devices) if name == card]
+            free = [index for index in alike if usable and (worker.id, index) not in holders]
+            found.append(Node(worker.id, worker.kind, len(alike), free, card))
+    return found
+
+
+def request(job: JobRow, nodes: Sequence[Node]) -> Request:
+    """What `job` asks of this cluster."""
+    chooses = job.spec["devices"] == "auto" and job.device_kind != "cpu"
+    devices = quickest(job.estimates or (), nodes) if chooses else job.devices
+    return Request(job.id, devices, job.overtaken, job.device_kind)
 
 
 def waiting_reasons(session: Session, roster: Roster, jobs: list[JobRow]) -> dict[str, str]:
@@ -50,18 +68,24 @@ def waiting_reasons(session: Session, roster: Roster, jobs: list[JobRow]) -> dic
 def _reason(job: JobRow, nodes: list[Node], importing: bool) -> str:
     if not nodes:
         return "No worker is up. Start one with `mixcore worker`."
-    needs = f"The job needs {job.devices} device{'s' if job.devices > 1 else ''}"
-    if job.devices > (largest := capacity(nodes)):
-        return f"{needs} and the cluster has {largest}. Add a worker, or ask for fewer."
-    if not kind_for(job.devices, nodes, job.device_kind):
+    devices = request(job, nodes).devices
+    needs = f"The job needs {devices} device{'s' if devices > 1 else ''}"
+    if devices > (largest := capacity(nodes)):
+        alike = " of one model" if largest < sum(node.devices for node in nodes) else ""
+        return f"{needs} and the cluster has {largest}{alike}. Add a worker, or ask for fewer."
+    if not (kind := kind_for(devices, nodes, job.device_kind)):
         return f"{needs} of kind {job.device_kind}, like the rest of its study. Add such a worker."
     if importing:
         return f"The dataset {job.dataset!r} is being imported."
-    nodes = [node for node in nodes if job.device_kind in (None, node.kind)]
+    if kind == "cuda" and job.estimates is None:
+        return "The job's data is being prepared, which holds no GPU."
+    if fit(devices, kind, nodes):
+        return "The job is waiting for its turn in the queue."
+    nodes = [node for node in nodes if node.kind == kind]
     total, free = sum(node.devices for node in nodes), sum(len(node.free) for node in nodes)
-    if free < job.devices:
-        return f"{needs}, and {total - free} of the cluster's {total} are busy."
-    return "The job is waiting for its turn in the queue."
+    if free >= devices:
+        needs += " on one machine" if devices <= largest_machine(nodes, kind) else " of one model"
+    return f"{needs}, and {total - free} of the cluster's {total} are busy."
 
 
 def _holders(session: Session) -> dict[tuple[str, int], str]:

@@ -111,7 +111,7 @@ def cancel(tx: Transaction, job: JobRow) -> None:
 
 def pause(tx: Transaction, job: JobRow) -> None:
     """A job that workers have taken up runs on until they have saved a checkpoint."""
-    if any(lease.held for lease in leases.on(tx, job)):
+    if job.state == "running" and any(lease.held for lease in leases.on(tx, job)):
         job.pausing = True
     else:
         states.move(tx, job, "pause")

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from mixcore.settings import Settings
-from mixcore_api import changes, datasets, jobs
+from mixcore_api import caches, changes, datasets, jobs
 from mixcore_api.dashboard.sessions import Sessions
 from mixcore_api.database import Database
 from mixcore_api.helpers import Helper
@@ -46,10 +46,12 @@ class Service:
     def running(self) -> Iterator[None]:
         round = partial(dispatch, self.database, self.roster)
         analyse = partial(analyse_changed, self.database)
+        evict = partial(caches.sweep, self.database, self.settings.files, self.settings.cache_limit)
         with (
             self._repeating("dispatch", round, changes.WORK, self.roster.tick_seconds),
             self._repeating("publish", self.publisher.publish, changes.LEASES, RESEND_SECONDS / 2),
             self._repeating("analyse", analyse, changes.STUDIES, seconds=5),
+            self._repeating("evict", evict, None, caches.SWEEP_SECONDS),
         ):
             yield
         for helper in (self.predictor, self.exporter):
@@ -68,7 +70,7 @@ class Service:
 
     @contextmanager
     def _repeating(
-        self, name: str, work: Callable[[], object], key: str, seconds: float
+        self, name: str, work: Callable[[], object], key: str | None, seconds: float
     ) -> Iterator[None]:
         """Do `work` on a thread as soon as `key` changes, and every `seconds` regardless."""
         wake, stop = threading.Event(), threading.Event()
@@ -90,7 +92,7 @@ class Service:
                 wake.clear()
 
         thread = threading.Thread(target=repeat, name=name, daemon=True)
-        with self.changes.listening(key, wake.set):
+        with self.changes.listening(key, wake.set) if key else nullcontext():
             thread.start()
             try:
                 yield

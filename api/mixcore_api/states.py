@@ -31,10 +31,14 @@ def move(tx: Transaction, job: JobRow, name: Move, reason: str | None = None) ->
     if job.state not in sources:
         state = "still pausing" if job.pausing else job.state
         raise Conflict(f"Cannot {name} job {job.id}: it is {state}, not {' or '.join(sources)}.")
-    if job.state == "running":
+    if name != "start":
         leases.release(tx, job)
+    if job.state == "running":
         job.progress = job.progress and job.progress | {"eta_seconds": None}
     job.state, job.pausing, job.overtaken = target, False, 0
+    job.preparing = None
+    if target not in ("queued", "running"):
+        job.estimates = None  # Its cache may be evicted before it is queued again.
     if target == "running":
         job.started_at = job.started_at or now()
     job.error = reason if target == "failed" else None

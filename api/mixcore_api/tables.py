@@ -38,6 +38,7 @@ class Base(DeclarativeBase):
         list[dict[str, Any]]: JSON,
         list[str]: JSON,
         list[int]: JSON,
+        list[float]: JSON,
         Literal: String,
     }
 
@@ -87,6 +88,10 @@ class JobRow(Work):
     for_study: Mapped[bool] = mapped_column(default=False)
     device_kind: Mapped[DeviceKind | None]
     """The only kind that it may run on."""
+    preparations: Mapped[int] = mapped_column(default=0)
+    preparing: Mapped[dict[str, Any] | None]
+    estimates: Mapped[list[float] | None]
+    """Set once it is prepared: its seconds on one GPU, two and so on, if there is a choice."""
 
     # Copies of the spec's fields that queries need.
     dataset: Mapped[str] = mapped_column(index=True)
@@ -207,10 +212,11 @@ class LeaseRow(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     attempt: Mapped[int] = mapped_column(primary_key=True)
     worker: Mapped[str] = mapped_column(primary_key=True)
-    kind: Mapped[Literal["train", "import"]]
+    kind: Mapped[Literal["train", "prepare", "import"]]
     devices: Mapped[list[int]] = mapped_column(default=list)
     first_rank: Mapped[int] = mapped_column(default=0)
     world_size: Mapped[int] = mapped_column(default=0)
+    """For a preparation, the largest that the job could be given."""
     held: Mapped[bool] = mapped_column(default=False)
     """Whether a heartbeat has listed it."""
     reports: Mapped[int] = mapped_column(default=0)

@@ -1,31 +1,41 @@
 """The rows for GPUs. They need only the trainer's packages."""
 
-import json
 import re
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from subprocess import PIPE, STDOUT, Popen
-from tempfile import mkdtemp
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 
-from benchmarks.harness import Comparison, Contender, Inputs, Sample
-from benchmarks.recipes import MIXING, RESNET18_CIFAR, RESNET18_PHOTOS
-from benchmarks.rows.loop import bare, imported, shortened, whole
+from benchmarks.harness import Comparison, Inputs, Sample
+from benchmarks.recipes import RESNET18_CIFAR, RESNET18_PHOTOS, Shared
+from benchmarks.rows.loop import bare, shortened, whole
+from benchmarks.samples import imported, sample
 from benchmarks.timm_peer import timm
-from mixcore.data import feed
-from mixcore.reports import Report
+from benchmarks.trainer import Layout, led_by, trainer
+from mixcore.data import loader
+from mixcore.data.augment import Normalise
+from mixcore.data.importer import import_dataset
+from mixcore.data.store import Store
+from mixcore.inference.torch_model import TorchModel
 from mixcore.spec import JobSpec
+from mixcore.storage import ARTIFACTS, MODEL_FILE
 from mixcore.training.ranks import Ranks
 from mixcore.training.run import train
 
+RESNET50 = replace(RESNET18_PHOTOS, model="resnet50", batch=64, epochs=5, pretrained=False)
+COMPILE_MODES = ("default", "reduce-overhead")
+"""timm's. Its third, max-autotune, compiles for so long that it has rows of its own."""
 TO_94: dict[str, Any] = {
     "model": "fastnet_xl",
     "epochs": 14,
@@ -37,28 +47,50 @@ TO_94: dict[str, Any] = {
 WARM_RUNS = 5
 
 
-def gpu_same32(inputs: Inputs) -> Iterator[Comparison]:
+def gpu_group(inputs: Inputs) -> Iterator[Comparison]:
+    """What the step for several ranks costs, with no rank to wait for."""
+    cases = {
+        "ResNet-18 at 32 px": (imported(inputs, "cifar"), replace(RESNET18_CIFAR, epochs=5)),
+        "ResNet-50 at 224 px": (imported(inputs, "flowers"), RESNET50),
+    }
+    for title, (store, recipe) in cases.items():
+        contenders = {
+            "one graph": trainer(store, recipe.spec()),
+            "a group of one": trainer(store, recipe.spec(), Layout(grouped=True)),
+        }
+        yield Comparison(f"The step for several ranks, {title}", contenders, repeats=2)
+
+
+def gpu_same32(inputs: Inputs, modes: Sequence[str] = COMPILE_MODES) -> Iterator[Comparison]:
     recipe = replace(RESNET18_CIFAR, epochs=3)
-    ours = _trainer(imported(inputs, "cifar"), recipe.spec())
-    peer = timm(inputs["timm"], inputs["cifar"], recipe.flags(), tuned=True, device="cuda")
-    yield Comparison(
-        "ResNet-18 at 32 px", {"tuned timm": lambda: _rate_first(peer()), "mixcore": ours}
-    )
+    yield _against_timm(inputs, "ResNet-18 at 32 px", inputs["cifar"], recipe, Layout(), modes)
+
+
+def gpu_same224(inputs: Inputs, modes: Sequence[str] = COMPILE_MODES) -> Iterator[Comparison]:
+    photos = inputs["flowers"]
+    if not (photos / "train").exists():
+        photos = sample(photos, inputs.scratch / "photos", {"train": 600, "test": 30})
+    layout = Layout(threads=2, before=_stream_photos)
+    yield _against_timm(inputs, "ResNet-50 at 224 px, from JPEGs", photos, RESNET50, layout, modes)
+
+
+gpu_autotuned32 = partial(gpu_same32, modes=["max-autotune"])
+gpu_autotuned224 = partial(gpu_same224, modes=["max-autotune"])
 
 
 def gpu_loop(inputs: Inputs) -> Iterator[Comparison]:
-    spec = shortened(replace(RESNET18_PHOTOS, model="resnet50", batch=64).spec(), 56, epochs=4)
+    spec = shortened(RESNET50.spec(), 48, epochs=4)
     place = spec, imported(inputs, "flowers"), Ranks(torch.device("cuda:0"))
 
     def streamed() -> Sample:
-        with patch.object(feed, "RESIDENT_SHARE", 0):
+        with patch.multiple(loader, RESIDENT_SHARE=0, HOST_SHARE=0):
             return whole(*place)()
 
     contenders = {
         "bare step, as a CUDA graph": bare(*place, replayed=True),
         "bare step": bare(*place),
         "whole loop": whole(*place),
-        "whole loop, data on the host": streamed,
+        "whole loop, decoding every photo": streamed,
     }
     yield Comparison("The loop, ResNet-50 at 224 px", contenders)
 
@@ -70,8 +102,10 @@ def gpu_cifar94(inputs: Inputs) -> Iterator[Comparison]:
     def runs() -> Iterator[tuple[float, float]]:
         for seed in count():
             spec, began = JobSpec(dataset="data", seed=seed, **TO_94), time.perf_counter()
-            result = train(spec, store, inputs.scratch / "run", ranks) or {}
-            yield time.perf_counter() - began, result["test_accuracy"] or 0
+            train(spec, store, inputs.scratch / "run", ranks)
+            model = TorchModel(inputs.scratch / "run" / ARTIFACTS / MODEL_FILE, ranks.device)
+            accuracy = _accuracy_over_views(model, Store(store))
+            yield time.perf_counter() - began, accuracy
 
     contenders = {
         "mixcore": lambda: _once_warm(runs()),
@@ -80,50 +114,41 @@ def gpu_cifar94(inputs: Inputs) -> Iterator[Comparison]:
     yield Comparison("CIFAR-10 to 94%", contenders, repeats=1)
 
 
-def scaling(inputs: Inputs) -> Iterator[Comparison]:
-    """Each device gets the same batch. Without GPUs, this uses one and two CPU ranks."""
-    store, gpus = imported(inputs, "cifar"), torch.cuda.device_count()
-    each, steps = (512, 2000) if gpus else (128, 100)
-    contenders = {}
-    for size in (size for size in (1, 2, 4, 8) if size <= (gpus or 2)):
-        samples = min(50_000, each * size * steps)
-        spec = {"batch_size": each * size, "train_limit": samples, "val_fraction": 0}
-        spec["epochs"] = each * size * steps // samples
-        model = {"model": "preact_resnet18" if gpus else "fastnet"}
-        contenders[f"{size} devices"] = _trainer(store, MIXING | spec | model, size)
-    yield Comparison("Scaling", contenders)
+def _against_timm(
+    inputs: Inputs, title: str, data: Path, recipe: Shared, layout: Layout, modes: Sequence[str]
+) -> Comparison:
+    """By the rate of the median epoch, so that timm is not charged for compiling."""
+    import_dataset("data", data, [data], store := inputs.scratch / "store")
+    contenders = {"mixcore": trainer(store, recipe.spec(), layout)}
+    contenders["mixcore, compiled"] = trainer(store, recipe.spec() | {"compile": True}, layout)
+    for mode in modes:
+        flags = f"{recipe.flags()} --torchcompile inductor --torchcompile-mode {mode}"
+        peer = timm(inputs["timm"], data, flags, tuned=True, device="cuda")
+        contenders[f"timm, compiled: {mode}"] = led_by("images/s", peer)
+    return Comparison(title, contenders, repeats=1)
 
 
-def _rate_first(sample: Sample) -> Sample:
-    return {"images/s": sample["images/s"]} | sample
+def _stream_photos() -> None:
+    """As from a set that is too large to keep, on the GPU or on the host."""
+    loader.RESIDENT_SHARE = loader.HOST_SHARE = 0
 
 
-def _trainer(store: Path, settings: dict[str, Any], devices: int = 1) -> Contender:
-    def contender() -> Sample:
-        folder = Path(mkdtemp(dir=store.parent))
-        arguments = devices, JobSpec(dataset="data", **settings), store, folder
-        torch.multiprocessing.spawn(_rank, arguments, devices)  # type: ignore[attr-defined, no-untyped-call]
-        sample: Sample = json.loads((folder / "sample.json").read_text())
-        return sample
-
-    return contender
-
-
-def _rank(rank: int, size: int, spec: JobSpec, store: Path, folder: Path) -> None:
-    device = torch.device(f"cuda:{rank}" if torch.cuda.is_available() else "cpu")
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    torch.set_num_threads(1)
-    ranks = Ranks.join(folder / "meeting", device, rank, size) if size > 1 else Ranks(device)
-    reports: list[Report] = []
-    began = time.perf_counter()
-    result = train(spec, store, folder, ranks, report=reports.append) or {}
-    seconds = time.perf_counter() - began
-    if ranks.leads:
-        rates = [r.row["samples_per_second"] or 0 for r in reports if r.kind == "epoch"]
-        sample = {"images/s": statistics.median(rates), "training seconds": seconds}
-        sample["accuracy %"] = 100 * (result["test_accuracy"] or 0)
-        (folder / "sample.json").write_text(json.dumps(sample))
+def _accuracy_over_views(model: TorchModel, store: Store) -> float:
+    """As airbench scores: each image and its mirror, as they are and moved a pixel either way."""
+    rows = store.split(0)["test"]
+    normalise = Normalise(model.card.mean, model.card.std, model.device)
+    x = normalise(torch.tensor(store.pixels(32)[rows], device=model.device))
+    padded = F.pad(x, (1, 1, 1, 1), "reflect")
+    views = {x: 0.5, padded[..., :32, :32]: 0.25, padded[..., 2:, 2:]: 0.25}
+    with torch.inference_mode(), torch.autocast(model.device.type, torch.bfloat16):
+        logits = [
+            weight * torch.cat([model.network(part) for part in seen.split(2000)]).float()
+            for view, weight in views.items()
+            for seen in (view, view.flip(-1))
+        ]
+    return float(
+        np.mean(torch.stack(logits).sum(0).argmax(1).cpu().numpy() == store.labels()[rows])
+    )
 
 
 def _once_warm(runs: Iterator[tuple[float, float]]) -> Sample:

@@ -13,9 +13,9 @@ from torchvision import datasets, transforms
 from benchmarks.harness import Comparison, Contender, Inputs, Sample
 from mixcore.data.importer import import_dataset
 from mixcore.processes import cores
-from mixcore.recipe import PHOTO_SIZE
 
 WIDTH, HEIGHT, PER_CLASS = 4032, 3024, 24
+PEER_SIZE = 224
 
 
 def importing(inputs: Inputs) -> Iterator[Comparison]:
@@ -23,7 +23,7 @@ def importing(inputs: Inputs) -> Iterator[Comparison]:
     sizes = _write(inputs["flowers"], photos)
 
     def peer() -> None:
-        resize = transforms.Resize((PHOTO_SIZE,) * 2, transforms.InterpolationMode.BICUBIC)
+        resize = transforms.Resize((PEER_SIZE,) * 2, transforms.InterpolationMode.BICUBIC)
         images = datasets.ImageFolder(
             photos, transforms.Compose([resize, transforms.PILToTensor()])
         )
@@ -41,7 +41,7 @@ def importing(inputs: Inputs) -> Iterator[Comparison]:
         return run
 
     yield Comparison(
-        f"{len(sizes)} JPEGs of 12 megapixels and {np.mean(sizes) / 1e6:.1f} MB to {PHOTO_SIZE} px",
+        f"{len(sizes)} JPEGs of 12 megapixels and {np.mean(sizes) / 1e6:.1f} MB",
         {
             "ImageFolder": contender(peer),
             "mixcore": contender(lambda: import_dataset("photos", photos, [photos], store)),

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from benchmarks.harness import Comparison, Contender, Inputs, Sample
 from benchmarks.recipes import MIXING, RESNET18_CIFAR, RESNET18_PHOTOS
-from mixcore.data.importer import import_dataset
+from benchmarks.samples import imported
 from mixcore.data.store import Store
 from mixcore.processes import keep_freed_memory
 from mixcore.reports import Measured, Report
 from mixcore.spec import JobSpec
-from mixcore.tasks.image import ImageClassification
-from mixcore.tasks.task import Position
+from mixcore.tasks.catalogue import open_task
+from mixcore.tasks.task import Position, Shard
 from mixcore.training.graphs import Graphed
 from mixcore.training.learner import Learner
 from mixcore.training.order import Order
@@ -35,11 +35,6 @@ def loop(inputs: Inputs) -> Iterator[Comparison]:
     yield against_bare("fastnet at 32 px", cifar, fastnet, steps=100)
     yield against_bare("ResNet-18 at 32 px", cifar, RESNET18_CIFAR.spec(), steps=20)
     yield against_bare("ResNet-18 at 224 px", flowers, RESNET18_PHOTOS.spec(), steps=8)
-
-
-def imported(inputs: Inputs, name: str) -> Path:
-    import_dataset(name, inputs[name], [inputs[name]], inputs.scratch / name)
-    return inputs.scratch / name
 
 
 def against_bare(title: str, store: Path, settings: dict[str, Any], steps: int) -> Comparison:
@@ -74,9 +69,9 @@ def whole(spec: JobSpec, store: Path, ranks: Ranks) -> Contender:
 
 def bare(spec: JobSpec, store: Path, ranks: Ranks, replayed: bool = False) -> Contender:
     def contender() -> Sample:
-        task = ImageClassification(spec, Store(store), ranks, None)
+        task = open_task(spec, Store(store), ranks)
         learner, order = Learner(task, ranks), Order(task.rows["train"], task.recipe)
-        x, target = task.batch(order.rows(0), Position(0, 1, 0), order.rows(0))
+        x, target = task.batch(Shard.whole(order.rows(0)), Position(0, 1, 0))
         for group in learner.optimizer.param_groups:
             group["capturable"] = replayed
 

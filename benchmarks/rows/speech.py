@@ -14,11 +14,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.harness import Comparison, Contender, Inputs, Sample
-from benchmarks.rows.loop import imported
+from benchmarks.samples import imported
 from mixcore.data.store import Store
 from mixcore.processes import cores, keep_freed_memory
 from mixcore.reports import Report
 from mixcore.spec import JobSpec
+from mixcore.tasks.catalogue import open_task
 from mixcore.tasks.speech import SpeechClassification
 from mixcore.training.learner import Learner
 from mixcore.training.ranks import Ranks
@@ -38,7 +39,8 @@ def speech(inputs: Inputs) -> Iterator[Comparison]:
         rates = [r.row["samples_per_second"] or 0 for r in reports if r.kind == "epoch"]
         return {"clips/s": statistics.median(rates), "test %": 100 * (result["test_accuracy"] or 0)}
 
-    task = SpeechClassification(spec, Store(store), ranks, None)
+    task = open_task(spec, Store(store), ranks)
+    assert isinstance(task, SpeechClassification)
     peers = {
         f"DataLoader, {workers} workers": _behind_a_loader(task, inputs["sounds"], workers)
         for workers in sorted({0, 1, cores()})

@@ -64,7 +64,9 @@ def follow_job(session: Session, id: str) -> Job:
     """The job, once it has ended or been paused."""
     with Bar() as bar:
         while (job := session.client.job(id, POLL_SECONDS)).state not in (*ENDED, "paused"):
-            if (at := job.progress) and not job.waiting_for:
+            if data := job.preparing:
+                bar.show(f"Preparing the data: {data.stage}", data.done, data.total)
+            elif (at := job.progress) and not job.waiting_for:
                 text = f"Epoch {at.epoch} of {at.epochs}{_left(at.eta_seconds)}"
                 bar.show("Scoring" if at.step == at.steps else text, at.step, at.steps)
             else:

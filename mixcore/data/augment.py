@@ -1,18 +1,39 @@
 """Augmentation of whole batches on their device. Every random number is drawn on the host."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mixcore.data.crops import Boxes, Windows, draw_windows, in_pixels
 from mixcore.mixing.tensors import upload
 from mixcore.recipe import Augmentation
 
-Boxes = NDArray[np.int64]
-"""(N, 4): top, left, height and width."""
+Uniforms = NDArray[np.float64]
+
+
+class Draws(NamedTuple):
+    """Uniform numbers for each augmentation, with a row for each sample."""
+
+    crop: Uniforms
+    shift: Uniforms
+    erase: Uniforms
+    mask: Uniforms
+
+    @classmethod
+    def of(cls, rng: np.random.Generator, count: int, places: NDArray[np.intp]) -> Self:
+        """For some `places` in a batch of `count`. A sample gets the same whoever trains on it."""
+        return cls(*np.split(rng.random((count, 15))[places], [4, 6, 11], 1))
+
+    def windows(self, settings: Augmentation) -> Windows:
+        return draw_windows(self.crop, (settings.crop_scale, 1), settings.crop_ratio)
+
+    def offsets(self, reach: int | NDArray[np.int64]) -> NDArray[np.int64]:
+        """Two whole numbers for each sample, up to `reach` either way."""
+        return np.asarray((self.shift * (2 * reach + 1)).astype(int) - reach)
 
 
 class Normalise:
@@ -41,40 +62,26 @@ def augment(
     images: Tensor,
     settings: Augmentation,
     flips: NDArray[np.bool_],
-    size: int,
     normalise: Normalise,
-    rng: np.random.Generator,
+    draws: Draws,
 ) -> Tensor:
-    """A training batch of side `size`, made from (N, side, side, 3) bytes."""
-    count, side = images.shape[:2]
-    reach = round(settings.shift * side)
+    """A training batch, made from (N, size, size, 3) images that have been cropped already."""
+    size = images.shape[1]
+    reach = round(settings.shift * size)
     if reach or settings.flip:
-        images = move(images, rng.integers(-reach, reach + 1, (count, 2)), flips & settings.flip)
-    if settings.crop_scale < 1 or settings.crop_ratio > 1:
-        boxes = draw_boxes(rng, count, side, (settings.crop_scale, 1), settings.crop_ratio)
-        images = (crop_each if images.is_cpu else crop_all)(images, boxes, size)
-    elif size != side:
-        images = _resize(images, size)
+        images = move(images, draws.offsets(reach), flips & settings.flip)
     batch = normalise(images)
     if settings.erase:
         # The ranges of Zhong et al., "Random Erasing Data Augmentation".
-        boxes = draw_boxes(rng, count, size, (0.02, 1 / 3), 3.3)
-        erase(batch, boxes * (rng.random((count, 1)) < settings.erase))
+        boxes = in_pixels(draw_windows(draws.erase[:, 1:], (0.02, 1 / 3), 3.3), (size, size))
+        erase(batch, boxes * (draws.erase[:, :1] < settings.erase))
     if settings.mask:
         # As in Park et al., "SpecAugment".
-        widths = rng.integers(round(settings.mask * size) + 1, size=(count, 2))
-        rows, columns = _inside(np.hstack([rng.integers(size - widths + 1), widths]), batch)
+        widths = (draws.mask[:, 2:] * (round(settings.mask * size) + 1)).astype(int)
+        starts = (draws.mask[:, :2] * (size - widths + 1)).astype(int)
+        rows, columns = _inside(np.hstack([starts, widths]), batch)
         batch.masked_fill_(rows | columns, 0)
     return batch
-
-
-def draw_boxes(
-    rng: np.random.Generator, count: int, side: int, shares: tuple[float, float], stretch: float
-) -> Boxes:
-    area = rng.uniform(*shares, (count, 1))
-    ratio = stretch ** rng.uniform(-1, 1, (count, 1))
-    extent = (side * np.sqrt(area * ratio ** np.array([-1, 1]))).round().clip(1, side).astype(int)
-    return np.hstack([rng.integers(0, side - extent + 1), extent])
 
 
 def move(images: Tensor, offsets: NDArray[np.int64], flips: NDArray[np.bool_]) -> Tensor:
@@ -90,25 +97,6 @@ def move(images: Tensor, offsets: NDArray[np.int64], flips: NDArray[np.bool_]) -
     return moved.view(count, side, -1).gather(2, index).view_as(images)
 
 
-def crop_each(images: Tensor, boxes: Boxes, size: int) -> Tensor:
-    """On a CPU, resizing bytes one image at a time is several times faster than `crop_all`."""
-    crops = [
-        _resize(images[row, None, top : top + height, left : left + width], size)
-        for row, (top, left, height, width) in enumerate(boxes.tolist())
-    ]
-    return torch.cat(crops)
-
-
-def crop_all(images: Tensor, boxes: Boxes, size: int) -> Tensor:
-    centres = (np.arange(size) + 0.5) / size
-    lines = (boxes[:, :2, None] + boxes[:, 2:, None] * centres) * (2 / images.shape[1]) - 1
-    rows, columns = upload(lines, images.device, torch.float32).unbind(1)
-    grid = torch.stack(torch.broadcast_tensors(columns[:, None, :], rows[:, :, None]), dim=-1)
-    planes = images.permute(0, 3, 1, 2).float()
-    crops = F.grid_sample(planes, grid, padding_mode="border", align_corners=False)
-    return crops.permute(0, 2, 3, 1)
-
-
 def erase(batch: Tensor, boxes: Boxes) -> None:
     rows, columns = _inside(boxes, batch)
     batch.masked_fill_(rows & columns, 0)
@@ -119,9 +107,3 @@ def _inside(boxes: Boxes, batch: Tensor) -> tuple[Tensor, Tensor]:
     lines = np.arange(batch.shape[-1]) - boxes[:, :2, None]
     rows, columns = upload((lines >= 0) & (lines < boxes[:, 2:, None]), batch.device).unbind(1)
     return rows[:, None, :, None], columns[:, None, None, :]
-
-
-def _resize(images: Tensor, size: int) -> Tensor:
-    planes = images.permute(0, 3, 1, 2)
-    planes = planes if planes.is_cpu else planes.float()  # Only the CPU kernel takes bytes.
-    return F.interpolate(planes, (size, size), mode="bilinear", antialias=True).permute(0, 2, 3, 1)

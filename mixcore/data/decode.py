@@ -1,5 +1,6 @@
 """The one way from an image file to pixels."""
 
+from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,18 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow would warn from half of this.
 
 def decode(data: bytes, size: int) -> tuple[Pixels, int]:
     """The image as a viewer shows it, resized to (size, size, 3), and its longer side."""
-    image: Image.Image = _open(data)
+    image = open_image(data)
     side = max(image.size)
     # A JPEG decodes several times faster at a fraction of its size, never below `size`.
     image.draft(None, (size, size))
+    image = render(image, data, lambda upright: (size, size))
+    return np.frombuffer(image.tobytes(), np.uint8).reshape(size, size, 3), side
+
+
+def render(
+    image: Image.Image, data: bytes, size_for: Callable[[Image.Image], tuple[int, int]]
+) -> Image.Image:
+    """The `image` that was opened from `data`: upright, resized, in sRGB and on white."""
     ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
     transform = to_srgb(profile, image.mode == "CMYK") if isinstance(profile, bytes) else None
@@ -38,16 +47,14 @@ def decode(data: bytes, size: int) -> tuple[Pixels, int]:
     image = flatten(image)
     if image.mode != (mode := transform.input_mode if transform else "RGB"):
         image = image.convert(mode)
-    if image.size != (size, size):
-        image = image.resize((size, size), Image.Resampling.BICUBIC)
-    if transform:
-        image = transform.apply(image)
-    return np.frombuffer(image.tobytes(), np.uint8).reshape(size, size, 3), side
+    if image.size != (size := size_for(image)):
+        image = image.resize(size, Image.Resampling.BICUBIC)
+    return transform.apply(image) if transform else image
 
 
 def longer_side(data: bytes) -> int:
     """Read from the header alone."""
-    return max(_open(data).size)
+    return max(open_image(data).size)
 
 
 def is_image(path: Path) -> bool:
@@ -65,7 +72,7 @@ def encode(pixels: NDArray[Any]) -> bytes:
     return b"P%d %d %d 255\n" % (5 if pixels.ndim == 2 else 6, width, height) + pixels.tobytes()
 
 
-def _open(data: bytes) -> Image.Image:
+def open_image(data: bytes) -> Image.Image:
     try:
         image = Image.open(BytesIO(data), formats=FORMATS)
         if image.width * image.height <= MAX_PIXELS:

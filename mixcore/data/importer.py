@@ -96,14 +96,16 @@ def _copy_files(source: Source, census: Census, folder: Path, progress: Progress
     per_chunk = min(medium.per_chunk, CHUNK_BYTES // length + 1)
     with (
         atomic_write(folder / ORIGINALS) as originals,
-        atomic_write(folder / medium.cache) if medium.cache else nullcontext() as cache,
+        medium.cache.writing(folder) if medium.cache else nullcontext() as cache,
         atomic_write(folder / NAMES) as names,
         closing(map_chunks(read, chain(first, stream), per_chunk)) as chunks,
     ):
         for samples, chunk in chunks:
             kept = census.add(samples, chunk.records, chunk.errors)
             originals.write(chunk.originals)
-            medium.add(chunk.packed, cache)
+            records = medium.add(chunk.packed)
+            if cache:
+                cache(records)
             names.write("".join(f"{json.dumps(sample.name)}\n" for sample in kept).encode())
             progress("reading", done := done + len(samples), source.total)
     return medium

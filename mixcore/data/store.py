@@ -8,33 +8,31 @@ kin.bin           a key for each, shared by copies and by a group's members (not
 label-sets.json   multi-label and detection: the lists of classes that a record's label indexes
 boxes.bin         detection only: every box, image by image
 extents.bin       detection only: each image's size and number of boxes
-pixels-224.bin    a cache: every image as 224 x 224 x 3 bytes
-waves-R-N.bin     a cache: every sound as N int16 values at R Hz
+
+`caches.py` describes the other files, which are made from these.
 """
 
 import json
-import math
-import shutil
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy import sparse
 
 from mixcore.data.boxes.table import BoxTable
+from mixcore.data.caches import squares
 from mixcore.data.decode import Pixels, decode
 from mixcore.data.holdout import hold_out, hold_out_format_1
-from mixcore.data.sound import Clip, Wave, decode_sound
+from mixcore.data.packed import PackedFiles
+from mixcore.data.sound import Clip
 from mixcore.data.source import SPLITS, Split
 from mixcore.errors import DataError
-from mixcore.processes import map_chunks
-from mixcore.storage import atomic_write, check_version
+from mixcore.storage import check_version
 
 VERSION = 2
 MANIFEST, SAMPLES, ORIGINALS, NAMES = "manifest.json", "samples.bin", "originals.bin", "names.jsonl"
@@ -58,15 +56,6 @@ class Manifest(BaseModel):
     flippable: bool
     clip: Clip | None = None
     """For sounds: the rate and the length that suit them."""
-
-
-def pixel_cache(size: int) -> str:
-    return f"pixels-{size}.bin"
-
-
-def chunk_size(bytes_each: int) -> int:
-    """Enough samples to outweigh the cost of passing them to another process."""
-    return min(max(3 * 2**20 // bytes_each, 1), 512)
 
 
 def membership(label_sets: Sequence[Sequence[int]], classes: int) -> sparse.csr_array:
@@ -120,10 +109,13 @@ class Store:
     def names(self, rows: Iterable[int]) -> list[str]:
         return read_names(self.folder, rows)
 
+    @cached_property
+    def originals(self) -> PackedFiles:
+        samples = np.asarray(self.samples)
+        return PackedFiles(self.folder / ORIGINALS, samples["offset"], samples["length"])
+
     def original(self, row: int) -> bytes:
-        with (self.folder / ORIGINALS).open("rb") as file:
-            file.seek(self.samples["offset"][row])
-            return file.read(self.samples["length"][row])
+        return self.originals[row]
 
     def split(self, val_fraction: float, test_fraction: float = 0.0) -> dict[Split, Rows]:
         """The rows of each split. One that the dataset lacks is held out of train.
@@ -164,46 +156,5 @@ class Store:
 
     def pixels(self, size: int) -> Pixels:
         """Every image, memory-mapped as (N, size, size, 3). The first call decodes them."""
-        return self.cached(pixel_cache(size), partial(_pixels, size), (size, size, 3), np.uint8)
-
-    def waves(self, clip: Clip) -> Wave:
-        name = f"waves-{clip.rate}-{clip.length}.bin"
-        return self.cached(name, partial(decode_sound, clip=clip), (clip.length,), np.int16)
-
-    def cached(
-        self, name: str, read: Callable[[bytes], NDArray[Any]], shape: tuple[int, ...], dtype: type
-    ) -> NDArray[Any]:
-        """What `read` gives for every sample's file, kept on disk and memory-mapped."""
-        path = self.folder / name
-        if not path.exists():
-            with FileLock(path.with_suffix(".lock")):
-                if not path.exists():
-                    self._decode_all(path, read, math.prod(shape) * np.dtype(dtype).itemsize)
-        return np.asarray(np.memmap(path, dtype, "r")).reshape(-1, *shape)
-
-    def _decode_all(self, path: Path, read: Callable[[bytes], NDArray[Any]], each: int) -> None:
-        for leftover in self.folder.glob(f".{path.name}.*"):
-            leftover.unlink()
-        needed, free = len(self.samples) * each, shutil.disk_usage(self.folder).free
-        if needed > free:
-            raise DataError(
-                f"This dataset's cache takes {needed / 1e9:.1f} GB, and the storage disk has "
-                f"{free / 1e9:.1f} GB free. Lower image_size or clip_seconds, or free some space."
-            )
-        work = partial(_decode_originals, self.folder / ORIGINALS, read)
-        spans = zip(self.samples["offset"], self.samples["length"], strict=True)
-        with atomic_write(path) as file:
-            for _, decoded in map_chunks(work, spans, chunk_size(each)):
-                file.write(decoded)
-
-
-def _pixels(size: int, data: bytes) -> Pixels:
-    return decode(data, size)[0]
-
-
-def _decode_originals(
-    path: Path, read: Callable[[bytes], NDArray[Any]], spans: list[tuple[int, int]]
-) -> bytes:
-    with path.open("rb") as file:
-        file.seek(spans[0][0])
-        return b"".join(read(file.read(length)).tobytes() for _, length in spans)
+        squares(size).build(self.originals)
+        return squares(size).array(self.folder)

@@ -26,12 +26,10 @@ class Hidden(NamedTuple):
     partners: Tensor
     shares: Tensor
 
-    def part(self, rows: slice) -> "Hidden":
-        """For rows whose partners are all among them."""
-        partners = self.partners[rows]
-        return Hidden(
-            self.place, partners - rows.start if rows.start else partners, self.shares[rows]
-        )
+    def window(self, places: Tensor) -> "Hidden":
+        """For consecutive `places` of a batch in which each sample's partner is the next."""
+        partners = torch.arange(len(places), device=places.device).roll(-1)
+        return Hidden(self.place, partners, self.shares[places])
 
     def mix(self, values: Tensor) -> Tensor:
         partners, shares = self.partners.to(values.device), self.shares.to(values.device)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from functools import cache
 from hashlib import blake2b
 from importlib import import_module
-from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any, Literal, cast
 
@@ -19,7 +18,7 @@ from torch.utils.data import default_collate, get_worker_info
 from mixcore.errors import InvalidInput, suggest
 from mixcore.methods import default_prob, method_names, resolve_alpha
 from mixcore.mixing.hidden import Hidden, Taps, split
-from mixcore.mixing.pairs import Indices, Pairs, random_cycle
+from mixcore.mixing.pairs import Indices, Pairs, next_in_line, random_cycle
 from mixcore.mixing.plan import Method, Mix, Plan, Step
 from mixcore.mixing.targets import dense_targets, mix_targets
 from mixcore.mixing.tensors import FLOATS, can_overwrite, duplicate
@@ -118,15 +117,12 @@ class Mixer:
         with self._taps.mixing(hidden):
             yield x, targets
 
-    def draw(self, shape: Sequence[int], passes: int = 1) -> Plan:
+    def draw(self, shape: Sequence[int], *, shuffled: bool = False) -> Plan:
         """Make every random choice for one batch of this shape.
 
-        With several `passes`, partners stay within equal parts of the batch, cut at the ceilings of
-        the multiples of N / passes.
+        In a batch that is `shuffled` already, each sample's partner is simply the next one.
         """
         shape = tuple(shape)
-        if not _is_integer(passes) or passes < 1:
-            raise InvalidInput(f"passes must be an integer, 1 or more, got {passes!r}.")
         # Checked for the most demanding method, so that a wrong shape fails at once, not by chance.
         strictest = max(self.methods, key=lambda name: _module(name).AXES)
         axes = _module(strictest).AXES
@@ -134,8 +130,7 @@ class Mixer:
             raise InvalidInput(
                 f"{strictest} expects shape (N, ...{', H, W' if axes else ''}), got {shape}."
             )
-        cuts = pairwise(math.ceil(i * shape[0] / passes) for i in range(passes + 1))
-        partners = np.concatenate([a + random_cycle(self._rng, b - a) for a, b in cuts])
+        partners = next_in_line(shape[0]) if shuffled else random_cycle(self._rng, shape[0])
         steps = []
         for name, rows in self._assign(shape[0]):
             alpha = self.alpha.get(name, math.nan)

@@ -24,6 +24,11 @@ def random_cycle(rng: np.random.Generator, size: int) -> Indices:
     return partners
 
 
+def next_in_line(size: int) -> Indices:
+    """The cycle in which each sample's partner is the one after it."""
+    return np.arange(1, size + 1) % max(size, 1)
+
+
 class Pairs:
     """The ascending `rows` of a batch on `device`, each with its entry in `partners`."""
 

@@ -1,18 +1,21 @@
 """What is drawn for one batch, and what a method has to provide."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mixcore.mixing.pairs import Indices, Pairs
+from mixcore.mixing.pairs import Indices, Pairs, next_in_line
 
 
 class Mix(ABC):
-    """One method's random parameters: one set that all its rows share, or one for each row."""
+    """One method's random parameters: one set that all its rows share, or one for each row.
+
+    A subclass is a dataclass, in whose arrays the first axis counts those sets.
+    """
 
     @abstractmethod
     def shares(self) -> NDArray[np.float64]:
@@ -98,3 +101,24 @@ class Plan:
         """After which of a model's `layers` the batch is mixed, from 1. 0 if only at the input."""
         places = (step.mix.place(layers) for step in self.steps)
         return next((place for place in places if place is not None), 0)
+
+    def window(self, places: Indices) -> "Plan":
+        """The plan for consecutive `places` of a batch that was drawn as `shuffled`.
+
+        Samples are mixed as in the whole batch, but for the last few, whose partners are missing.
+        """
+        steps = []
+        for step in self.steps:
+            positions = np.full(len(self.partners), -1)
+            positions[step.rows] = np.arange(len(step.rows))
+            if len(rows := np.flatnonzero(positions[places] >= 0)):
+                steps.append(Step(_take(step.mix, positions[places[rows]], len(step.rows)), rows))
+        return Plan(next_in_line(len(places)), tuple(steps), self.size)
+
+
+def _take(value: Any, positions: Indices, rows: int) -> Any:
+    """A `Mix` for so many `rows`, or a part of one, cut down to those at `positions`."""
+    if is_dataclass(value) and not isinstance(value, type):
+        parts = {it.name: _take(getattr(value, it.name), positions, rows) for it in fields(value)}
+        return replace(value, **parts)
+    return value[positions] if isinstance(value, np.ndarray) and len(value) == rows else value

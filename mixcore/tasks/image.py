@@ -12,26 +12,27 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from mixcore.data.augment import augment
+from mixcore.data.augment import Draws, augment
+from mixcore.data.crops import whole
+from mixcore.data.loader import Loader
 from mixcore.data.sound import Clip
 from mixcore.data.source import Split
 from mixcore.data.store import Rows, Store
 from mixcore.errors import TrainingError
 from mixcore.mixing.hidden import Taps
-from mixcore.mixing.plan import Plan
-from mixcore.mixing.tensors import upload
+from mixcore.mixing.tensors import gather, upload
 from mixcore.models import registry
 from mixcore.models.fastnet import WhitenedNet
 from mixcore.models.head import fit_head, start_at_priors
 from mixcore.models.stages import STAGES, early_stages
 from mixcore.models.transfer import classifier_of, load_matching
-from mixcore.recipe import FASTNETS, Augmentation, DataFacts, choose_model, resolve
+from mixcore.recipe import FASTNETS, Augmentation, DataFacts, Devices, choose_model, resolve
 from mixcore.seeds import Stream, generator
 from mixcore.spec import JobSpec
 from mixcore.tasks.objectives import MultiLabel, Objective, SingleLabel
 from mixcore.tasks.pictures import PictureTask
 from mixcore.tasks.probes import Change, Probes
-from mixcore.tasks.task import Position, Scores, Shown
+from mixcore.tasks.task import Position, Scores, Shard, Shown
 from mixcore.training.ranks import Ranks
 
 CALIBRATION_SAMPLES = 1000
@@ -44,14 +45,17 @@ ImageBatch = tuple[Any, ...]
 
 
 class ImageClassification(PictureTask):
-    def __init__(self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None) -> None:
-        super().__init__(spec, store, ranks, init_from)
+    def __init__(
+        self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None, devices: Devices
+    ) -> None:
+        super().__init__(spec, store, ranks, init_from, devices)
         manifest = store.manifest
         self.objective: Objective = MultiLabel() if manifest.multilabel else SingleLabel()
         self.metrics, self.score = self.objective.metrics, self.objective.score
         self.true_labels = store.labels()
         self.labels = self.true_labels.copy()
         """What training sees."""
+        self._trained_on = np.isin(np.arange(len(self.labels)), self.rows["train"])
         self.corrupted = self._corrupt_labels(spec, len(manifest.classes))
 
         architecture = registry.describe(self.model_name(spec, choose_model(spec, manifest.side)))
@@ -70,11 +74,15 @@ class ImageClassification(PictureTask):
         self.taps = Taps() if "manifold_mixup" in self.mixer.methods else None
 
     def pictures(self, rows: Rows) -> Tensor:
-        return self.feed.get(rows)
+        """With no augmentation."""
+        if (loader := self._loader_of(rows)) is self.exact_loader:
+            return loader.batch(rows)
+        return loader.crops(rows, whole(len(rows)), self.recipe.image_size)
 
-    def to_augment(self, rows: Rows, rng: np.random.Generator) -> tuple[Tensor, Augmentation]:
-        """The pictures, and what is left to do to them."""
-        return self.pictures(rows), self.recipe.augment
+    def to_augment(self, rows: Rows, draws: Draws, size: int) -> tuple[Tensor, Augmentation]:
+        """The cropped pictures, and what is left to do to them."""
+        settings = self.recipe.augment
+        return self.loader.crops(rows, draws.windows(settings), size), settings
 
     def build_model(self, initialise: bool) -> nn.Module:
         recipe = self.recipe
@@ -96,28 +104,23 @@ class ImageClassification(PictureTask):
             self._fit_head(model, sample[: max(HEAD_SAMPLES, 20 * len(self.card.classes))])
         return model
 
-    def batch(self, rows: Rows, at: Position, upcoming: Rows) -> ImageBatch:
-        rng = generator(self.recipe.seed, Stream.AUGMENT, at.step, self.ranks.rank)
-        images, settings = self.to_augment(rows, rng)
-        self.feed.prefetch(upcoming)
-        x = augment(images, settings, self.flips(rows, at), self._size(at), self.normalise, rng)
-        y = torch.from_numpy(self.labels[rows])
-        x, target, hidden = self.mixer.prepare(x, y, self.plan(len(rows), at), STAGES)
+    def batch(self, shard: Shard, at: Position) -> ImageBatch:
+        rows, draws, plan = self.samples(shard, at)
+        images, settings = self.to_augment(rows, draws, self.shape_at(at)[0])
+        x = augment(images, settings, self.flips(rows, at), self.normalise, draws)
+        x, target, hidden = self.mixer.prepare(x, torch.from_numpy(self.labels[rows]), plan, STAGES)
         return (x, target, hidden) if hidden else (x, target)
 
-    def plan(self, samples: int, at: Position) -> Plan:
-        """How this rank mixes its batch."""
-        # Inside the model a sample can only meet those in its own pass.
-        passes = self.recipe.passes(len(self.rows["train"])) if self.taps else 1
-        return self.draw((samples, 3, self._size(at), self._size(at)), at, passes)
-
     def loss(self, model: nn.Module, batch: ImageBatch, part: slice) -> Tensor:
-        x, target = batch[0][part], batch[1][part]
-        hidden = batch[2].part(part) if len(batch) > 2 and len(x) > 1 else None
-        if len(x) == 1:  # BatchNorm refuses a lone value, and a copy changes no mean.
-            x, target = torch.cat([x, x]), torch.cat([target, target])
+        x, target, hidden = batch[0][part], batch[1][part], batch[2] if len(batch) > 2 else None
+        if len(x) == 1 or (hidden and len(x) < len(batch[0])):
+            # One more sample comes along: the last one's partner, which it meets inside the model.
+            # BatchNorm also refuses a lone value, and there a copy changes no mean.
+            places = torch.arange(part.start, part.stop + 1, device=x.device) % len(batch[0])
+            x = gather(batch[0], places) if hidden else torch.cat([x, x])
+            hidden = hidden and hidden.window(places)
         with self.taps.mixing(hidden) if self.taps else nullcontext():
-            logits = model(x)
+            logits = model(x)[: len(target)]
         return self.objective.loss(logits.float(), target, self.recipe.label_smoothing)
 
     def evaluate(self, model: nn.Module, split: Split) -> Scores:
@@ -132,6 +135,7 @@ class ImageClassification(PictureTask):
         self, model: nn.Module, rows: Rows, labels: NDArray[Any], change: Change | None = None
     ) -> Scores:
         outcomes = self.outcomes(model, rows, labels, change)
+        self.ranks.work_alone()
         return self.objective.scores(outcomes, labels[rows], self.store, rows)
 
     def outcomes(
@@ -145,7 +149,7 @@ class ImageClassification(PictureTask):
 
     def show(self, rows: Rows, at: Position, count: int) -> list[Shown]:
         self.bypass_cache()
-        x, target, *hidden = self.batch(rows, at, rows)
+        x, target, *hidden = self.batch(Shard.whole(rows), at)
         classes, smoothing = self.card.classes, self.recipe.label_smoothing
         weights = ((target[:count] - smoothing / len(classes)) / (1 - smoothing)).numpy().round(4)
         shown = [
@@ -180,10 +184,15 @@ class ImageClassification(PictureTask):
         self.labels[rows] = self.objective.corrupt(self.labels[rows], classes, rng)
         return rows
 
-    def _size(self, at: Position) -> int:
+    def shape_at(self, at: Position) -> tuple[int, int]:
         """The first size for a fifth of the run, halfway for another, and then the last."""
         first, last = self.recipe.start_size, self.recipe.image_size
-        return (first, (first + last) // 2, last)[min(5 * (at.step + 1) // at.steps, 2)]
+        size = (first, (first + last) // 2, last)[min(5 * (at.step + 1) // at.steps, 2)]
+        return size, size
+
+    def _loader_of(self, rows: Rows) -> Loader:
+        """For rows of one split."""
+        return self.loader if self._trained_on[rows[0]] else self.exact_loader
 
     def plain(self, rows: Rows) -> Tensor:
         return self.normalise(self.pictures(rows))
@@ -195,5 +204,5 @@ class ImageClassification(PictureTask):
             x = self.plain(part)
             # Only now, since the first batch may have had to wait for a whole cache.
             self.ranks.pulse()
-            self.feed.prefetch(rows[start + size : start + 2 * size])
+            self._loader_of(part).prefetch(rows[start + size : start + 2 * size])
             yield part, x

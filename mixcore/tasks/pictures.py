@@ -1,6 +1,7 @@
 """What the tasks that show pictures to a network decide alike."""
 
-from functools import cached_property
+import math
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,38 +10,45 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from mixcore.data.augment import Normalise
+from mixcore.data import caches
+from mixcore.data.augment import Draws, Normalise
 from mixcore.data.decode import decode
-from mixcore.data.feed import Feed, Undecoded
+from mixcore.data.gpu_photos import quickest_loader
+from mixcore.data.loader import ArrayLoader, FileLoader, Loader
+from mixcore.data.photos import SHAPE, store_side, unpack
 from mixcore.data.store import Rows, Store
 from mixcore.errors import TrainingError
+from mixcore.methods import METHODS
 from mixcore.mixing.mixer import Mixer
+from mixcore.mixing.pairs import next_in_line
 from mixcore.mixing.plan import Plan
 from mixcore.models import registry
 from mixcore.models.convolution import tune_for_cpu
 from mixcore.models.file import ModelCard, read_card
-from mixcore.recipe import Devices, Recipe
+from mixcore.recipe import SMALL_SIDE, Devices, Recipe, spread
 from mixcore.seeds import Stream, generator
 from mixcore.spec import JobSpec
-from mixcore.tasks.task import Position
+from mixcore.tasks.task import Position, Shard
 from mixcore.training.ranks import Ranks
 
 
 class PictureTask:
     """A subclass resolves its recipe, and then calls `adopt`."""
 
-    def __init__(self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None) -> None:
+    def __init__(
+        self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None, devices: Devices
+    ) -> None:
         self.store, self.ranks, self.init_from = store, ranks, init_from
         self.rows = store.split(spec.val_fraction, spec.test_fraction)
         if spec.train_limit:
             chosen = generator(spec.seed, Stream.SUBSET).permutation(self.rows["train"])
             self.rows["train"] = np.sort(chosen[: spec.train_limit])
         self.earlier = read_card(init_from) if init_from else None
-        precision = ranks.best_precision() if spec.precision == "auto" else spec.precision
-        self.devices = Devices(ranks.size, precision, gpu=ranks.device.type == "cuda")
+        self.spec, self.devices = spec, devices
         self._flip_phases = generator(spec.seed, Stream.FLIP).integers(2, size=len(store.samples))
 
     def adopt(self, recipe: Recipe, task: str, canvas: tuple[int, int] | None = None) -> None:
+        recipe = spread(recipe, self.spec, len(self.rows["train"]), self.devices.count)
         manifest = self.store.manifest
         known = self.earlier or manifest
         mean, std = known.mean, known.std
@@ -67,19 +75,79 @@ class PictureTask:
             label_smoothing=recipe.label_smoothing,
             inplace=True,
         )
+        # Inside the model, a sample meets a partner that another method may have mixed already.
+        methods = set(self.mixer.methods)
+        reaches = (METHODS[name].partners for name in methods - {"manifold_mixup"})
+        self.overlap = max(reaches, default=0) + ("manifold_mixup" in methods)
+        """How many of the next rank's samples this one needs, as partners for its own."""
+
+    @property
+    def sample_shape(self) -> tuple[int, int]:
+        width, height = self.card.canvas or (self.recipe.image_size,) * 2
+        return height, width
 
     @cached_property
-    def feed(self) -> Feed:
-        return Feed(self.cache(), self.ranks.device)
+    def cache(self) -> caches.Cache:
+        size, side = self.recipe.image_size, self.store.manifest.side
+        if size <= SMALL_SIDE and (side <= SMALL_SIDE or self._needed_side == size):
+            return caches.squares(size)
+        # A detector's size is that of the longer side. A square also has to fill the shorter one.
+        return caches.photos(
+            store_side(self._needed_side / (1 if self.card.canvas else SHAPE), side)
+        )
 
-    def cache(self) -> NDArray[Any]:
-        return self.store.pixels(self.recipe.image_size)
+    @cached_property
+    def loader(self) -> Loader:
+        """Of the training samples."""
+        cache, store, device = self.cache, self.store, self.ranks.device
+        cache.build(store.originals)
+        files = cache.files(store.folder, len(store.samples))
+        if cache.row is not None:
+            return ArrayLoader(cache.array(store.folder), files, device)
+        host = FileLoader(files, partial(unpack, needed=self._needed_side), device)
+        if device.type != "cuda":
+            return host
+        return quickest_loader(host, self.rows["train"], self.recipe.image_size)
+
+    @cached_property
+    def exact_loader(self) -> Loader:
+        """Of the very inputs that predictions are made from, for the samples that are scored."""
+        if self.cache.row is not None:
+            return self.loader
+        return FileLoader(self.store.originals, self.decode, self.ranks.device)
 
     def decode(self, data: bytes) -> NDArray[Any]:
+        """An original file, as a prediction reads it."""
         return decode(data, self.recipe.image_size)[0]
 
     def bypass_cache(self) -> None:
-        self.feed = Undecoded(self.store, self.decode)
+        """Convert the originals as they are needed. One batch is no reason to decode them all."""
+
+        def convert(data: bytes) -> NDArray[Any]:
+            if self.cache.row is not None:
+                return self.decode(data)
+            return unpack(self.cache.convert(data), self._needed_side)
+
+        self.loader = FileLoader(self.store.originals, convert, self.ranks.device)
+
+    def prefetch(self, shard: Shard) -> None:
+        self.loader.prefetch(shard.batch[shard.places(self.overlap)])
+
+    def samples(self, shard: Shard, at: Position) -> tuple[Rows, Draws, Plan]:
+        """The rows that `shard` needs, and its part of what is drawn for the whole batch."""
+        count, places = len(shard.batch), shard.places(self.overlap)
+        draws = Draws.of(generator(self.recipe.seed, Stream.AUGMENT, at.step), count, places)
+        plan = self.plan(count, at)
+        return shard.batch[places], draws, plan if len(shard) == count else plan.window(places)
+
+    def plan(self, samples: int, at: Position) -> Plan:
+        if not self.recipe.mixes_in(at.epoch):
+            return Plan(next_in_line(samples), ())
+        self.mixer.reseed(self.recipe.seed, at.step)
+        return self.mixer.draw((samples, 3, *self.shape_at(at)), shuffled=True)
+
+    def shape_at(self, at: Position) -> tuple[int, int]:
+        return self.sample_shape
 
     def model_name(self, spec: JobSpec, usual: str) -> str:
         if self.earlier:
@@ -97,11 +165,11 @@ class PictureTask:
         """An image is flipped in every other epoch, which wastes fewer views than a coin toss."""
         return np.asarray((self._flip_phases[rows] + at.epoch) % 2 == 1)
 
-    def draw(self, shape: tuple[int, ...], at: Position, passes: int = 1) -> Plan:
-        if not self.recipe.mixes_in(at.epoch):
-            return Plan(np.arange(shape[0]), ())
-        self.mixer.reseed(self.recipe.seed, at.step, self.ranks.rank)
-        return self.mixer.draw(shape, passes)
+    @property
+    def _needed_side(self) -> int:
+        """The pixels along a side from which the smallest crop needs no enlarging."""
+        crops = self.recipe.augment
+        return math.ceil(self.recipe.image_size * math.sqrt(crops.crop_ratio / crops.crop_scale))
 
     @property
     def pass_size(self) -> int:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+import numpy as np
 from torch import Tensor, nn
 
+from mixcore.data.caches import Cache
 from mixcore.data.decode import Pixels
 from mixcore.data.source import Split
 from mixcore.data.store import Rows, Store
@@ -22,6 +24,27 @@ class Position:
     steps: int
     epoch: int
     """From 0."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One rank's part of a step's batch."""
+
+    batch: Rows
+    start: int
+    stop: int
+
+    @classmethod
+    def whole(cls, batch: Rows) -> "Shard":
+        return cls(batch, 0, len(batch))
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def places(self, overlap: int) -> Rows:
+        """Its places in the batch, and up to `overlap` more that hold its samples' partners."""
+        stop = self.stop + (overlap if len(self) < len(self.batch) else 0)
+        return np.arange(self.start, stop) % len(self.batch)
 
 
 @dataclass
@@ -54,11 +77,23 @@ class Task(Protocol[Batch]):
     score: str
     """The measure that chooses the best epoch."""
 
+    @property
+    def cache(self) -> Cache:
+        """What training reads. It has to be built before anything but `plan` and `show` is used."""
+
+    @property
+    def sample_shape(self) -> tuple[int, int]:
+        """The height and the width of the model's input, once it has grown to its full size."""
+
     def build_model(self, initialise: bool) -> nn.Module:
         """The model on its device. Unless `initialise`, a checkpoint will give its weights."""
 
-    def batch(self, rows: Rows, at: Position, upcoming: Rows) -> Batch:
-        """A function of the seed, the position and the rank. `upcoming` may be read ahead."""
+    def batch(self, shard: Shard, at: Position) -> Batch:
+        """A function of the seed and the position. Its first samples are the shard's own, just as
+        one rank would have augmented and mixed them."""
+
+    def prefetch(self, shard: Shard) -> None:
+        """Start reading what `batch` will need in a few steps."""
 
     def plan(self, samples: int, at: Position) -> Plan:
         """How `batch` mixes so many samples."""

@@ -1,28 +1,36 @@
 """A model with its optimiser: everything that a step changes."""
 
+import logging
 import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import pairwise
 from typing import Generic
 
 import torch
-from timm.layers import convert_sync_batchnorm
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from mixcore.data.source import Split
 from mixcore.errors import TrainingError
 from mixcore.models.transfer import freeze
 from mixcore.seeds import Stream, generator
 from mixcore.tasks.task import Batch, Scores, Task
+from mixcore.training.batch_norm import SharedBatchNorm
 from mixcore.training.checkpoints import State
+from mixcore.training.gradients import GradientSync
 from mixcore.training.graphs import Graphed
+from mixcore.training.muon import Muon
 from mixcore.training.optimizers import build_optimizer, scaled_rates
 from mixcore.training.ranks import Ranks
+
+MEASURED_PASSES = 8
+"""Without gradients, about this many passes fit in the memory of one."""
+
+log = logging.getLogger(__name__)
 
 
 class Learner(Generic[Batch]):
@@ -30,33 +38,22 @@ class Learner(Generic[Batch]):
         self.task, self.ranks = task, ranks
         self.recipe = recipe = task.recipe
         torch.manual_seed(recipe.seed)
-        model = task.build_model(initialise=state is None)
-        if recipe.sync_bn and ranks.backend and ranks.device.type == "cuda":
-            model = convert_sync_batchnorm(model)
-        self.model = model
+        self.model = model = task.build_model(initialise=state is None)
+        ranks.follow_leader(model.state_dict().values())
         freeze(model, recipe.freeze)
-        self.parallel = _replicate(model) if ranks.backend else None
-        # On a CPU, Muon's products in float32 would be a quarter of a fine-tuning step.
-        halved = recipe.precision == "bf16" and ranks.device.type == "cpu"
-        muon_dtype = torch.bfloat16 if halved else torch.float32
+        muon_dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
         self.optimizer = build_optimizer(
             model, recipe.optimizer, recipe.lr, recipe.weight_decay, muon_dtype
         )
         self.peaks = [group["lr"] for group in self.optimizer.param_groups]
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=recipe.precision == "fp16")
         self.average = ModelEmaV3(model, recipe.ema, use_warmup=True) if recipe.ema else None
-        self._passes = recipe.passes(len(task.rows["train"]))
-        if recipe.compile and not shutil.which(os.environ.get("CXX", "g++")):
-            raise TrainingError("compile needs g++ on the worker. Install it, or leave it out.")
-        self._loss = torch.compile(task.loss, dynamic=False) if recipe.compile else task.loss
-        # DDP decides on the host what to send, so it cannot be replayed.
-        alone_on_gpu = ranks.device.type == "cuda" and not self.parallel and recipe.cuda_graphs
-        self.graphed = Graphed(self._learn, ranks.device) if alone_on_gpu else None
-        self._lr_share = torch.zeros((), device=ranks.device)
         if state:
             for name, part in self._parts().items():
                 part.load_state_dict(state[name])
         self._enter_training()
+        self._divide_batch()
+        self._choose_kernels()
 
     @property
     def scored(self) -> nn.Module:
@@ -70,11 +67,14 @@ class Learner(Generic[Batch]):
         """
         self._seed_dropout(step)
         (self.ranks.warn_of_wait if self.recipe.compile else self.ranks.pulse)()
-        if self.graphed:
-            # A graph would fix a plain number at its first value.
-            measures = self.graphed(batch, samples, weight, self._lr_share.fill_(lr_share))
+        # A graph would fix a plain number at its first value.
+        share = self._lr_share.fill_(lr_share) if self.graphed else lr_share
+        if self._sync:
+            measures = self._run_backward(batch, samples, weight)
+            self._sync.reduce()
+            self._run_update(share)
         else:
-            measures = self._learn(batch, samples, weight, lr_share)
+            measures = self._run_both(batch, samples, weight, share)
         if self.average:
             self.average.update(self.model, step + 1)
         return measures
@@ -97,22 +97,92 @@ class Learner(Generic[Batch]):
     def state_dict(self) -> State:
         return {name: part.state_dict() for name, part in self._parts().items()}
 
-    def _learn(self, batch: Batch, samples: int, weight: float, lr_share: float | Tensor) -> Tensor:
-        passes, measured = self._passes, []
-        for start, stop in pairwise(math.ceil(i * samples / passes) for i in range(passes + 1)):
-            with self.parallel.no_sync() if self.parallel and stop < samples else nullcontext():
-                with self.ranks.autocast(self.recipe.precision):
-                    means = self._loss(self.parallel or self.model, batch, slice(start, stop))
-                means = means * (weight * (stop - start) / samples)
-                # DDP averages over the ranks, where the weights call for a sum.
-                self.scaler.scale(means[0] * self.ranks.size).backward()
+    def _divide_batch(self) -> None:
+        """Set up the ranks and the passes to learn what one pass over the whole batch would."""
+        samples, model = len(self.task.rows["train"]), self.model
+        norms = [it for it in model.modules() if isinstance(it, _BatchNorm) and it.training]
+        self._passes = self.recipe.passes(samples)
+        self._shares_statistics = bool(norms) and self.recipe.shares_statistics(samples)
+        if self._shares_statistics:
+            log.info("BatchNorm's statistics are shared between the ranks and their passes.")
+        self._group = MEASURED_PASSES if self._shares_statistics else 1
+        if (updates := math.ceil(self._passes / self._group)) > 1:
+            for norm in norms:  # Running statistics forget as quickly as with one update a step.
+                norm.momentum = norm.momentum and 1 - (1 - norm.momentum) ** (1 / updates)
+        self._sync = None
+        if self.ranks.backend:
+            trained = [it for it in model.parameters() if it.requires_grad]
+            running = [it for norm in norms for it in norm.buffers() if it.is_floating_point()]
+            self._sync = GradientSync(trained, running, self.ranks)
+
+    def _choose_kernels(self) -> None:
+        """Compile and replay whatever part of the step has no collective inside it."""
+        recipe, device = self.recipe, self.ranks.device
+        if recipe.compile and not shutil.which(os.environ.get("CXX", "g++")):
+            raise TrainingError("compile needs g++ on the worker. Install it, or leave it out.")
+        self._loss = self.task.loss
+        if recipe.compile and self._shares_statistics:
+            log.warning("The model is not compiled, since its layers share their statistics.")
+        elif recipe.compile:
+            self._loss = torch.compile(self.task.loss, dynamic=False)
+        self.graphed: list[Graphed] = []
+        self._lr_share = torch.zeros((), device=device)
+
+        def replayed(function: Callable[..., Tensor], can: bool = True) -> Callable[..., Tensor]:
+            if not (can and recipe.cuda_graphs and device.type == "cuda"):
+                return function
+            self.graphed.append(Graphed(function, device))
+            return self.graphed[-1]
+
+        if self._sync:
+            shared = isinstance(self.optimizer, Muon) and self.optimizer.share_work(self.ranks)
+            self._run_backward = replayed(self._backward, not self._shares_statistics)
+            self._run_update = replayed(self._update, not shared)
+        else:
+            self._run_both = replayed(self._backward_and_update)
+
+    def _backward_and_update(
+        self, batch: Batch, samples: int, weight: float, lr_share: float | Tensor
+    ) -> Tensor:
+        measures = self._backward(batch, samples, weight)
+        self._update(lr_share)
+        return measures
+
+    def _backward(self, batch: Batch, samples: int, weight: float) -> Tensor:
+        measured: list[Tensor] = []
+        for part, means in self._forward_passes(batch, samples):
+            means = means * (weight * (part.stop - part.start) / samples)
+            sync = self._sync if part.stop == samples else None
+            # Shared statistics have collectives of their own, whose order must not be disturbed.
+            with sync.collecting(overlap=not self._shares_statistics) if sync else nullcontext():
+                self.scaler.scale(means[0]).backward()
             measured.append(means.detach())
             self.ranks.pulse()
+        return sum(measured[1:], measured[0])
+
+    def _forward_passes(self, batch: Batch, samples: int) -> Iterator[tuple[slice, Tensor]]:
+        def forward(part: slice) -> Tensor:
+            with norm, self.ranks.autocast(self.recipe.precision):
+                return self._loss(self.model, batch, part)
+
+        groups = math.ceil(self._passes / self._group)
+        cuts = _cuts(samples, self._passes)
+        for first, last in pairwise(_cuts(self._passes, groups)):
+            norm = SharedBatchNorm(self.ranks) if self._shares_statistics else nullcontext()
+            if last - first > 1:
+                with torch.no_grad():
+                    forward(slice(cuts[first], cuts[last]))
+            for start, stop in pairwise(cuts[first : last + 1]):
+                yield slice(start, stop), forward(slice(start, stop))
+
+    def _update(self, lr_share: float | Tensor) -> Tensor:
+        if self._sync:
+            self._sync.hand_over()
         with scaled_rates(self.optimizer, self.peaks, lr_share):
             self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        return sum(measured[1:], measured[0])
+        return self._lr_share  # A graph has to give something back.
 
     def _parts(self) -> State:
         parts = {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
@@ -120,7 +190,6 @@ class Learner(Generic[Batch]):
 
     @contextmanager
     def _scoring(self, exact: bool) -> Iterator[None]:
-        self.ranks.follow_leader(self.scored.buffers())
         self.scored.eval()
         with torch.no_grad(), self.ranks.autocast("fp32" if exact else self.recipe.precision):
             yield
@@ -129,7 +198,7 @@ class Learner(Generic[Batch]):
     def _enter_training(self) -> None:
         self.model.train()
         for layer in self.model.modules() if self.recipe.freeze_bn else ():
-            if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+            if isinstance(layer, _BatchNorm):
                 layer.training = False
 
     def _seed_dropout(self, step: int) -> None:
@@ -141,10 +210,6 @@ class Learner(Generic[Batch]):
             torch.cuda.manual_seed(seed)
 
 
-def _replicate(model: nn.Module) -> DistributedDataParallel:
-    # Looking for unused parameters also stops DDP from regrouping its buckets after the first
-    # step, which would make a resumed run add its gradients in another order.
-    parallel = DistributedDataParallel(model, find_unused_parameters=True)
-    # Running statistics matter only when evaluating, so they are sent then and not at every step.
-    parallel.broadcast_buffers = False
-    return parallel
+def _cuts(count: int, parts: int) -> list[int]:
+    """The edges of `parts` nearly equal runs of `count` things."""
+    return [math.ceil(place * count / parts) for place in range(parts + 1)]

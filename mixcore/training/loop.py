@@ -8,17 +8,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Generic
 
+import numpy as np
 import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
 from mixcore.data.source import Split
-from mixcore.data.store import Rows
 from mixcore.errors import TrainingError
 from mixcore.records import MetricRow
 from mixcore.reports import Checkpointed, Reporter, Started
 from mixcore.storage import ARTIFACTS
-from mixcore.tasks.task import Batch, Scores, Task
+from mixcore.tasks.task import Batch, Scores, Shard, Task
 from mixcore.training.artifacts import write_artifacts
 from mixcore.training.checkpoints import CheckpointWriter, load_newest
 from mixcore.training.journal import Journal, Window
@@ -32,6 +32,7 @@ EPOCH_CHECKPOINT_SECONDS = 5
 """An epoch ends with a checkpoint unless the last one is younger than this."""
 STRIDE_SECONDS = 0.5
 """A GPU is given about this much work before the host waits to read the losses."""
+PREFETCH_STEPS = 3
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ class Trainer(Generic[Batch]):
             folder, lambda path: self.report(Checkpointed(file=path.name))
         )
         self._saved_at = time.monotonic()
-        self._steps_ahead = 1
+        self._steps_ahead, self._prefetched = 1, 0
         self._last: Scores | None = None
 
     def run(self) -> MetricRow | None:
@@ -94,6 +95,7 @@ class Trainer(Generic[Batch]):
                 self._save()
             if stop:
                 self.writer.wait()
+                self.ranks.part_ways()
                 return None
             self.journal.progress(at.step)
         return self._conclude()
@@ -128,15 +130,20 @@ class Trainer(Generic[Batch]):
         return bool(stop), bool(save)
 
     def _step(self, step: int, lr_share: float) -> Tensor:
-        (rows, weight), (upcoming, _) = self._share(step), self._share(step + 1)
-        batch = self.task.batch(rows, self.order.position(step), upcoming)
-        return self.learner.step(batch, len(rows), weight, step, lr_share)
+        shard, weight = self._shard(step)
+        batch = self.task.batch(shard, self.order.position(step))
+        for later in range(max(step + 1, self._prefetched), step + 1 + PREFETCH_STEPS):
+            self.task.prefetch(self._shard(later)[0])
+            self._prefetched = later + 1
+        return self.learner.step(batch, len(shard), weight, step, lr_share)
 
-    def _share(self, step: int) -> tuple[Rows, float]:
-        everyone = self.order.rows(step)
-        mine = self.ranks.share(everyone)
+    def _shard(self, step: int) -> tuple[Shard, float]:
+        """This rank's part of the batch, and the share of the batch that it counts for."""
+        batch = self.order.rows(step)
+        mine = self.ranks.share(np.arange(len(batch)))
         # A rank with no sample still has to join the others' sums, so it repeats one for nothing.
-        return mine if len(mine) else everyone[:1], len(mine) / len(everyone)
+        start, last = mine[[0, -1]].tolist() if len(mine) else (0, 0)
+        return Shard(batch, start, last + 1), len(mine) / len(batch)
 
     def _validate(self) -> None:
         at, metric = self.at, f"val_{self.task.score}"
@@ -187,7 +194,8 @@ class Trainer(Generic[Batch]):
             self._check_finite(f"{split} loss", scores.measures["loss"], self.at.step)
             result |= _named(split, scores) | {f"{split}_samples": len(self.task.rows[split])}
         result |= self.learner.probe(final=True)
-        self.ranks.warn_of_wait()
+        self.ranks.part_ways()  # A collective would time out while the leader writes its reports.
+        self.ranks.work_alone()
         if self.ranks.leads:
             write_artifacts(self.folder / ARTIFACTS, self.task, self.best_weights, known)
         self.journal.progress(self.at.step, last=True)

@@ -1,6 +1,7 @@
 """Muon for the hidden weights of a network, with AdamW for whatever else it has."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,11 +10,18 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.optimizer import ParamsT
 
+from mixcore.training.all_reduce import all_reduce_buffer
+from mixcore.training.ranks import Ranks
+
 # An odd quintic whose iterates lift every singular value towards 1, and do so steeply near 0.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
 _ITERATIONS = 3
 _TINY = 1e-20
 _LARGE_ROWS = 256
+_FLOP_PER_BYTE = {"cpu": 20, "cuda": 3000}
+"""The arithmetic that a device does in the time that it takes to exchange a byte."""
+_EXCHANGE_BYTES = 2**20
+"""What the latency of an exchange is worth."""
 
 
 class Muon(torch.optim.Optimizer):
@@ -31,8 +39,21 @@ class Muon(torch.optim.Optimizer):
         dtype: torch.dtype = torch.float32,
     ) -> None:
         self.dtype = dtype
+        self._shared: _SharedWork | None = None
         defaults = {"lr": lr, "weight_decay": weight_decay, "orthogonal": True}
         super().__init__(params, defaults | {"momentum": 0.6, "betas": (0.8, 0.95)})
+
+    def share_work(self, ranks: Ranks) -> bool:
+        """Deal the matrices out to the ranks, if that saves more than exchanging the results costs.
+
+        Every rank keeps all the momentum, so a checkpoint suits any number of ranks.
+        """
+        matrices = [p for it in self.param_groups if it["orthogonal"] for p in it["params"]]
+        saved = sum(map(_flop, matrices)) * (1 - 1 / ranks.size)
+        sent = _EXCHANGE_BYTES + sum(p.numel() for p in matrices) * self.dtype.itemsize
+        if ranks.one_machine and saved > sent * _FLOP_PER_BYTE[ranks.device.type]:
+            self._shared = _SharedWork(matrices, self.dtype, ranks)
+        return self._shared is not None
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -50,15 +71,29 @@ class Muon(torch.optim.Optimizer):
         directions = torch._foreach_lerp(grads, momenta, group["momentum"])
         torch._foreach_mul_(params, 1 - group["lr"] * group["weight_decay"])
 
+        pairs, shared = dict(zip(params, directions, strict=True)), self._shared
+        if shared:
+            pairs = {p: direction for p, direction in pairs.items() if p in shared.mine}
+        updates = dict(self._updates(pairs, group["lr"]))
+        if shared:
+            updates = shared.exchange(updates)
+        torch._foreach_sub_(list(updates), list(updates.values()))
+
+    def _updates(
+        self, directions: dict[Tensor, Tensor], lr: float | Tensor
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         # Deep networks repeat a few shapes, so batching them saves most kernel launches.
         by_shape = defaultdict(list)
-        for p, direction in zip(params, directions, strict=True):
+        for p in directions:
+            by_shape[p.shape].append(p)
+        for alike in by_shape.values():
             # With channels last, a channels-last filter flattens without a copy.
-            by_shape[p.shape].append((p.movedim(1, -1), direction.movedim(1, -1)))
-        for pairs in by_shape.values():
-            stack = torch.stack([direction.flatten(1).to(self.dtype) for _, direction in pairs])
-            updates = orthogonalize(stack).unflatten(2, pairs[0][0].shape[1:])
-            torch._foreach_sub_([p for p, _ in pairs], updates.mul_(group["lr"]).unbind())
+            filters = [directions[p].movedim(1, -1) for p in alike]
+            stack = orthogonalize(torch.stack([it.flatten(1).to(self.dtype) for it in filters]))
+            # A GPU subtracts a whole list in one kernel only if the types are the same.
+            stack = (stack if stack.is_cpu else stack.float()).mul_(lr)
+            updates = stack.unflatten(2, filters[0].shape[1:]).movedim(-1, 2)
+            yield from zip(alike, updates, strict=True)
 
     def _adamw(self, group: dict[str, Any], params: list[Tensor], grads: list[Tensor]) -> None:
         states = [self.state[p] for p in params]
@@ -85,6 +120,35 @@ class Muon(torch.optim.Optimizer):
             eps=1e-8,
             maximize=False,
         )
+
+
+class _SharedWork:
+    """Which matrices this rank orthogonalises, and the way that it gets the others' updates."""
+
+    def __init__(self, matrices: list[Tensor], dtype: torch.dtype, ranks: Ranks) -> None:
+        self.mine: set[Tensor] = set()
+        loads = [0] * ranks.size
+        for p in sorted(matrices, key=_flop, reverse=True):
+            rank = loads.index(min(loads))
+            loads[rank] += _flop(p)
+            if rank == ranks.rank:
+                self.mine.add(p)
+        self._buffer, views = all_reduce_buffer(matrices, dtype, ranks)
+        self._views = dict(zip(matrices, views, strict=True))
+
+    def exchange(self, updates: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+        self._buffer.values.zero_()
+        for p, update in updates.items():
+            self._views[p].copy_(update)
+        self._buffer.start(slice(None))
+        self._buffer.wait()
+        return self._views
+
+
+def _flop(matrix: Tensor) -> int:
+    """Of `orthogonalize`."""
+    short, long = sorted((len(matrix), matrix[0].numel()))
+    return 2 * short**2 * (2 * long + (4 * _ITERATIONS - 3) * short)
 
 
 def orthogonalize(matrices: Tensor) -> Tensor:

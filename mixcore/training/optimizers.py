@@ -21,7 +21,7 @@ def build_optimizer(
     weight_decay: float,
     muon_dtype: torch.dtype = torch.float32,
 ) -> torch.optim.Optimizer:
-    """Optimise the parameters that require grad. Pass the model itself, not its DDP wrapper.
+    """Optimise the parameters that require grad.
 
     Each group's `lr` is its peak, so a schedule must scale them all by one factor.
     """
@@ -40,17 +40,37 @@ def build_optimizer(
 
     # One kernel for each weight. A fused step also spares fp16's loss scaler its wait for the GPU.
     fused = not any(p.is_meta for p in model.parameters())
-    if name == "sgd":
-        sgd = torch.optim.SGD(
+    optimizer: torch.optim.Optimizer
+    if name == "muon":
+        return Muon(groups, lr, weight_decay, muon_dtype)
+    if name == "adamw":
+        optimizer = torch.optim.AdamW(groups, lr, weight_decay=weight_decay, fused=fused)
+    else:
+        optimizer = torch.optim.SGD(
             groups, lr, momentum=0.9, nesterov=True, weight_decay=weight_decay, fused=fused
         )
         # The fused kernel would leave these unset if the loss scaler skipped the first step.
         for p in (*hidden, *outer, *undecayed):
-            sgd.state[p]["momentum_buffer"] = torch.zeros_like(p)
-        return sgd
-    if name == "adamw":
-        return torch.optim.AdamW(groups, lr, weight_decay=weight_decay, fused=fused)
-    return Muon(groups, lr, weight_decay, muon_dtype)
+            optimizer.state[p]["momentum_buffer"] = torch.zeros_like(p)
+    _step_filters_in_place(optimizer, hidden + outer)
+    return optimizer
+
+
+def _step_filters_in_place(optimizer: torch.optim.Optimizer, weights: list[nn.Parameter]) -> None:
+    """On a CPU, a fused step copies a channels-last filter back and forth, at thrice its own cost.
+
+    So for the step, each filter is seen with its channels as the last axis, where it is contiguous.
+    """
+    filters = [p for p in weights if p.is_cpu and p.ndim == 4 and not p.is_contiguous()]
+
+    def move_axis(source: int, destination: int) -> None:
+        for p in filters:
+            for tensor in (p, p.grad, *optimizer.state.get(p, {}).values()):
+                if isinstance(tensor, Tensor) and tensor.ndim == 4:
+                    tensor.data = tensor.data.movedim(source, destination)
+
+    optimizer.register_step_pre_hook(lambda *_: move_axis(1, -1))
+    optimizer.register_step_post_hook(lambda *_: move_axis(-1, 1))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ class Order:
         self.batch_size = min(recipe.batch_size, len(rows))
         self.steps_per_epoch = len(rows) // self.batch_size
         self.steps = recipe.epochs * self.steps_per_epoch
-        self._shuffled = lru_cache(2)(
+        self._shuffled = lru_cache(8)(
             lambda epoch: generator(recipe.seed, Stream.ORDER, epoch).permutation(rows)
         )
 

@@ -1,8 +1,8 @@
 """One process's place among those that train a job together."""
 
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
@@ -15,6 +15,7 @@ from torch import Tensor
 from mixcore.data.store import Rows
 from mixcore.records import Hardware
 from mixcore.spec import Precision
+from mixcore.training.shared_memory import MOST_RANKS, SMALL_BYTES, SharedMemoryGroup, machine
 
 COLLECTIVE_TIMEOUT = timedelta(minutes=30)
 
@@ -26,10 +27,16 @@ class Ranks:
     size: int = 1
     backend: str | None = None
     """None for a rank that has joined no group."""
+    one_machine: bool = True
+    """Whether all the ranks can see each other's processes."""
+    local: SharedMemoryGroup | None = None
+    """Stands in for gloo wherever it is quicker."""
     pulse: Callable[[], None] = lambda: None
     """Called for each batch, trained on or evaluated, so that a hang can be told from work."""
     warn_of_wait: Callable[[], None] = lambda: None
     """Called before work that can take many times as long as any batch."""
+    work_alone: Callable[[], None] = lambda: None
+    """Called before work of any length that waits for neither a device nor another rank."""
 
     @classmethod
     def join(
@@ -47,7 +54,10 @@ class Ranks:
                 timeout=COLLECTIVE_TIMEOUT,
                 device_id=device if backend == "nccl" else None,
             )
-            ranks.sum(torch.zeros(1, device=device)).item()  # NCCL connects its GPUs at first use.
+            # NCCL connects its GPUs at first use, which this is.
+            ranks = replace(ranks, one_machine=len(set(ranks.collect(*machine()))) == 1)
+            if ranks.one_machine and device.type == "cpu" and size <= MOST_RANKS:
+                ranks = replace(ranks, local=SharedMemoryGroup(rank, size, ranks.collect))
         except RuntimeError as error:  # A FileStore's timeout has no type of its own.
             raise dist.DistError(str(error)) from error
         return ranks
@@ -62,9 +72,25 @@ class Ranks:
 
     def sum(self, values: Tensor) -> Tensor:
         """Add `values` up over all ranks, in place."""
-        if self.backend:
+        if self.local and values.nbytes <= SMALL_BYTES:
+            self.local.sum(values)
+        elif self.backend:
             dist.all_reduce(values)
         return values
+
+    def collect(self, *numbers: int) -> list[tuple[int, ...]]:
+        """Every rank's `numbers`."""
+        table = torch.zeros(self.size, len(numbers), dtype=torch.int64)
+        table[self.rank] = torch.tensor(numbers)
+        return [tuple(row) for row in self.sum(table.to(self.device)).tolist()]
+
+    def barrier(self) -> None:
+        self.sum(torch.zeros(1, device=self.device)).item()
+
+    def part_ways(self) -> None:
+        """Wait until no rank needs another, after which any of them may end."""
+        with suppress(RuntimeError):  # A peer can end before this rank has heard its last word.
+            self.barrier()
 
     def gather(self, parts: list[Tensor], rows: int) -> Tensor:
         """All `rows` rows of a float32 table, from each rank's `share` of them in `parts`."""
@@ -85,9 +111,7 @@ class Ranks:
 
     def check_agreement(self, what: str, value: int) -> None:
         """Machines can see a shared folder differently, and must not train on from there."""
-        values = torch.zeros(self.size, dtype=torch.int64, device=self.device)
-        values[self.rank] = value
-        if self.backend and len(set(self.sum(values).tolist())) > 1:
+        if self.backend and len(set(self.collect(value))) > 1:
             raise dist.DistError(f"The ranks disagree on {what}.")
 
     def hardware(self) -> Hardware:

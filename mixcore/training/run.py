@@ -11,6 +11,7 @@ from mixcore.spec import JobSpec
 from mixcore.tasks.catalogue import open_task
 from mixcore.training.board import Board
 from mixcore.training.loop import Trainer
+from mixcore.training.preparation import prepare
 from mixcore.training.ranks import Ranks
 
 
@@ -27,10 +28,13 @@ def train(
 ) -> MetricRow | None:
     """Train on the import in `dataset`, writing checkpoints and the model in `folder`.
 
-    Every rank calls this. If `should_stop` says so on any of them, between two steps, all return
-    None, and a later call that is given the `checkpoints` (newest first) goes on from there.
+    Every rank calls this. If `should_stop` says so on any of them, while the data is prepared
+    or between two steps, all return None, and a later call that is given the `checkpoints`
+    (newest first) goes on from there.
     """
     folder.mkdir(parents=True, exist_ok=True)
     task = open_task(spec, Store(dataset), ranks, init_from)
+    if not prepare(task, ranks, report, should_stop):
+        return None
     with closing(Board(report, folder, checkpoints)) as record:
         return Trainer(task, ranks, folder, record, should_stop, checkpoints).run()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from mixcore.data.augment import Normalise, augment, crop_all, crop_each, draw_boxes, erase, move
+from mixcore.data.augment import Draws, Normalise, augment, erase, move
 from mixcore.recipe import Augmentation
 
 CPU = torch.device("cpu")
@@ -26,21 +26,6 @@ def test_moving_is_a_crop_of_the_reflected_image(seed):
         np.testing.assert_array_equal(moved, expected[:, ::-1] if flips[row] else expected)
 
 
-def test_the_cpu_and_gpu_crops_agree_on_smooth_images():
-    ramps = np.stack(np.meshgrid(np.arange(40) * 3, np.arange(40) * 5), -1)[..., [0, 1, 1]]
-    images = torch.from_numpy(ramps.astype(np.uint8)).expand(20, -1, -1, -1).contiguous()
-    boxes = draw_boxes(np.random.default_rng(0), 20, 40, (0.2, 1), 1.5)
-    assert (crop_each(images, boxes, 32) - crop_all(images, boxes, 32)).abs().max() < 3
-
-
-def test_boxes_lie_inside_with_the_area_and_stretch_asked_for():
-    top, left, height, width = draw_boxes(np.random.default_rng(0), 2000, 200, (0.2, 0.4), 2).T
-    assert min(top.min(), left.min()) == 0
-    assert max((top + height).max(), (left + width).max()) == 200
-    assert np.quantile(height * width / 200**2, [0, 1]) == pytest.approx([0.2, 0.4], abs=0.01)
-    assert np.quantile(width / height, [0, 0.5, 1]) == pytest.approx([0.5, 1, 2], abs=0.05)
-
-
 def test_erasing_zeroes_its_box_alone():
     batch = torch.ones(2, 3, 6, 6)
     erase(batch, np.array([[1, 2, 3, 4], [0, 0, 0, 0]]))
@@ -51,7 +36,8 @@ def test_erasing_zeroes_its_box_alone():
 def test_no_augmentation_only_normalises_into_channels_last():
     rng = np.random.default_rng(0)
     images, mean, std = noise(rng, 3, 8), [0.1, 0.5, 0.9], [0.2, 0.3, 0.4]
-    batch = augment(images, NOTHING, np.ones(3, bool), 8, Normalise(mean, std, CPU), rng)
+    draws = Draws.of(rng, 3, np.arange(3))
+    batch = augment(images, NOTHING, np.ones(3, bool), Normalise(mean, std, CPU), draws)
     assert batch.is_contiguous(memory_format=torch.channels_last)
     expected = (images / 255 - torch.tensor(mean)) / torch.tensor(std)
     torch.testing.assert_close(batch.permute(0, 2, 3, 1), expected)

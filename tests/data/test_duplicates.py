@@ -10,7 +10,9 @@ from support.images import photo, saved, write_files
 
 def clusters(images):
     pixels = np.array([np.asarray(image.convert("RGB")) for image in images])
-    return find_copies(np.arange(len(pixels)), sketch(pixels), pixels, lambda *progress: None)
+    return find_copies(
+        np.arange(len(pixels)), sketch(pixels), pixels.__getitem__, lambda *progress: None
+    )
 
 
 def test_the_worst_duplicates_come_first(top, load):

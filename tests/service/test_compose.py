@@ -17,6 +17,12 @@ from support.tones import write_tones
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1800)]
 ROOT = Path(__file__).parents[2]
+PASSED = {
+    "NCCL_P2P_DISABLE": "1",
+    "HF_TOKEN": "a-token",
+    "CUDA_VISIBLE_DEVICES": "3",
+    "no_proxy": "*",
+}
 
 
 def output(*command, env=None):
@@ -45,7 +51,7 @@ class Stack:
         ]
 
     def compose(self, *arguments):
-        env = os.environ | {"MIXCORE_PORT": str(self.port), "MIXCORE_TOKEN": ""}
+        env = os.environ | {"MIXCORE_PORT": str(self.port), "MIXCORE_TOKEN": ""} | PASSED
         return output(*self.command, *arguments, env=env).strip()
 
     def inspect(self, service):
@@ -84,6 +90,18 @@ def test_services_are_healthy_unprivileged_and_closed(stack):
     assert "docker compose exec api mixcore token" in logs
     assert f"http://127.0.0.1:{stack.port}/#/sign-in?code=" in logs
     assert stack.client.http.headers["Authorization"].split()[1] not in logs
+
+
+def test_the_worker_gets_the_shells_variables_and_can_load_infinibands_library(stack):
+    lines = stack.compose("exec", "-T", "worker", "env").splitlines()
+    assert {f"{name}={value}" for name, value in PASSED.items()} <= set(lines)
+    assert not any(line.startswith("NCCL_SOCKET_IFNAME") for line in lines)
+    load = "import ctypes; print(ctypes.CDLL('libibverbs.so.1').ibv_get_device_list.__name__)"
+    assert stack.compose("exec", "-T", "worker", "python", "-c", load) == "ibv_get_device_list"
+
+
+def test_two_ranks_share_memory_inside_a_container(stack):
+    assert stack.client.wait(stack.client.submit(SPEC, devices=2).id).state == "succeeded"
 
 
 def test_sounds_go_from_an_upload_to_a_prediction_and_the_dashboard_is_served(stack, tmp_path):

@@ -40,7 +40,12 @@ class Cluster:
         self.data.mkdir(exist_ok=True)
         self.processes = {}
         port, self.redis_port = free_port(), free_port()
-        settings = {"home": folder / "home", "port": port, "token": TOKEN} | settings
+        settings = {
+            "home": folder / "home",
+            "port": port,
+            "token": TOKEN,
+            "interface": "lo",
+        } | settings
         settings["import_roots"] = self.data
         if redis:
             settings["broker_url"] = f"redis://:{REDIS_PASSWORD}@127.0.0.1:{self.redis_port}"

@@ -1,5 +1,6 @@
 import csv
 import json
+from functools import partial
 from io import BytesIO
 
 import numpy as np
@@ -20,11 +21,11 @@ from mixcore.storage import EVALUATION_FILE, TALLY_FILE
 from mixcore.tasks.catalogue import open_task
 from mixcore.tasks.detection.coco import Evaluator
 from mixcore.tasks.preview import preview
-from mixcore.tasks.task import Position
+from mixcore.tasks.task import Position, Shard
 from mixcore.training.learner import Learner
 from mixcore.training.ranks import Ranks
 from support.images import imported, saved
-from support.ranks import first_gradients, on_ranks, run, run_here, same_weights
+from support.ranks import gradients, on_ranks, run, run_here, same_weights
 from support.shapes import imported_shapes, scene, scores_of
 
 CPU = Ranks(torch.device("cpu"))
@@ -113,8 +114,8 @@ def test_scores_are_the_same_at_any_world_size(tmp_path, trained):
 def test_uneven_ranks_and_micro_batches_give_the_gradient_of_one_batch(store, samples):
     spec = TINY | {"mix_method": "none", "augment": "none", "freeze_bn": True, "epochs": 1}
     spec |= {"batch_size": 5, "train_limit": samples}
-    split, _ = on_ranks(2, first_gradients, store, spec | {"micro_batches": 2})
-    np.testing.assert_allclose(split, first_gradients(CPU, store, spec), atol=1e-4)
+    split, _ = on_ranks(2, gradients, store, spec | {"micro_batches": 2})
+    np.testing.assert_allclose(split, gradients(CPU, store, spec), atol=1e-4)
 
 
 def test_a_resumed_run_ends_with_the_same_weights(store):
@@ -130,14 +131,14 @@ def test_fetching_a_sample_twice_leaves_its_boxes_unchanged(store, method):
     task = task_of(store, EVERYTHING | {"mix_method": method, "prob": 1})
     rows = task.rows["train"]
     before = [task.store.boxes[row].tobytes() for row in rows]
-    first, second = (task.batch(rows, Position(0, 9, 0), rows) for _ in range(2))
+    first, second = (task.batch(Shard.whole(rows), Position(0, 9, 0)) for _ in range(2))
     assert all(map(torch.equal, first, second))
     assert [task.store.boxes[row].tobytes() for row in rows] == before
 
 
 def test_cutmix_leaves_each_box_on_its_own_colour(store):
     task = task_of(store, TINY | {"mix_method": "cutmix", "mix_mode": "sample", "prob": 1})
-    x, scenes = task.mixed(task.rows["train"], Position(0, 9, 0))
+    x, scenes = task.mixed(Shard.whole(task.rows["train"]), Position(0, 9, 0))
     for image, boxes in zip(task.normalise.undo(x).numpy(), scenes, strict=True):
         for box in boxes:
             left, top, right, bottom = box["corners"].round().astype(int)
@@ -199,10 +200,12 @@ def test_what_detection_cannot_do_is_refused(store, spec, message):
 
 
 def test_a_preview_shows_the_weights_of_the_boxes(store):
-    shown = preview(JobSpec(dataset="test", batch_size=32, **TINY), store)
+    shown = preview(JobSpec(dataset="test", batch_size=32, augment="none", **TINY), store)
     assert Image.open(BytesIO(shown.png())).width > 500
     totals = [sum(tile.values()) for tile in shown.weights]
-    assert sum(totals) == pytest.approx(61, abs=0.01)  # Each box is in two images.
+    task = task_of(store, {}, Ranks(torch.device("cpu")))
+    boxes = sum(len(task.store.boxes[row]) for row in task.rows["train"])
+    assert sum(totals) == pytest.approx(boxes, abs=0.01)  # Each box is in two images.
     assert any(0.1 < total % 1 < 0.9 for total in totals)
 
 
@@ -210,11 +213,11 @@ def steps_on(device, store, spec, graphed=True):
     ranks = Ranks(torch.device(device))
     learner = Learner(task_of(store, EVERYTHING | spec, ranks), ranks)
     if not graphed:
-        learner.graphed.obstacle = "the test says so"
+        learner.graphed[0].obstacle = "the test says so"
     measures = []
     for step in range(1 if device == "meta" else 8):
         rows = learner.task.rows["train"][step : step + 8]
-        batch = learner.task.batch(rows, Position(step, 8, 0), rows)
+        batch = learner.task.batch(Shard.whole(rows), Position(step, 8, 0))
         measures.append(learner.step(batch, len(rows), 1, step, 1))
     return learner, torch.stack(measures)
 
@@ -228,7 +231,7 @@ def test_a_step_leaves_no_tensor_behind_and_reads_none(store):
 def test_one_graph_replays_batches_with_any_number_of_boxes(store, precision):
     spec = {"precision": precision, "lr": 1e-4}
     replayed, measures = steps_on("cuda:0", store, spec)
-    assert (replayed.graphed.obstacle, len(replayed.graphed.graphs)) == (None, 1)
+    assert (replayed.graphed[0].obstacle, len(replayed.graphed[0].graphs)) == (None, 1)
     launched = steps_on("cuda:0", store, spec, graphed=False)[1]
     torch.testing.assert_close(measures, launched, rtol=0.02, atol=0.01)
     assert np.isfinite(list(replayed.evaluate("val").measures.values())).all()
@@ -293,3 +296,15 @@ def test_onnx_gives_the_same_boxes(trained, tmp_path):
     image, truth = scene(5)
     exported = mixcore.load(trained.model).export_onnx(tmp_path / "model.onnx")
     check_boxes(mixcore.load(exported).predict(image)[0], truth)
+
+
+def test_no_deadline_for_a_hang_runs_while_boxes_are_matched_or_reported(store, monkeypatch):
+    signs, during = [], []
+    calls = {name: partial(signs.append, name) for name in ("pulse", "warn_of_wait", "work_alone")}
+    real = Evaluator.average_precisions
+    monkeypatch.setattr(
+        Evaluator, "average_precisions", lambda *given: during.append(signs[-1]) or real(*given)
+    )
+    run(Ranks(torch.device("cpu"), **calls), store, TINY | {"epochs": 2})
+    assert len(during) > 2
+    assert set(during) == {"work_alone"}

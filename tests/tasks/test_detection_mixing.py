@@ -3,14 +3,14 @@ import pytest
 import torch
 
 from mixcore.data.boxes.table import BOX
+from mixcore.data.crops import draw_windows
 from mixcore.mixing.boxes import Boxes
 from mixcore.mixing.cutmix import CutMix
 from mixcore.mixing.mixup import Mixup
 from mixcore.mixing.plan import Plan, Step
 from mixcore.models.detector import cells
-from mixcore.recipe import Augmentation
 from mixcore.tasks.detection.loss import BACKGROUND, Assigner, losses
-from mixcore.tasks.detection.scenes import mix_boxes, place, weighted
+from mixcore.tasks.detection.scenes import View, mix_boxes, place, weighted
 
 CANVAS = 96, 64
 
@@ -53,13 +53,14 @@ def test_an_image_with_no_boxes_mixes(mix):
 
 @pytest.mark.parametrize("flip", [False, True])
 def test_augmentation_moves_a_box_with_its_pixels(flip):
-    image = torch.zeros(96, 96, 3, dtype=torch.uint8)
-    image[24:60, 12:48] = 255
-    settings = Augmentation(flip=flip, shift=0.3, crop_scale=0.5, crop_ratio=1.3, erase=0, mask=0)
+    image = torch.zeros(96, 192, 3, dtype=torch.uint8)
+    image[24:60, 24:96] = 255
     drawn, rng, checked = boxes(np.array([12, 24, 48, 60]) / 96), np.random.default_rng(0), 0
     for _ in range(30):
         canvas = torch.zeros(64, 96, 3, dtype=torch.uint8)
-        for corners in place(canvas, image, drawn, (96, 56), settings, flip, rng)["corners"]:
+        [window] = draw_windows(rng.random((1, 4)), (0.5, 1), 1.3)
+        view = View(window, rng.integers(-16, 17, 2).tolist(), flip)
+        for corners in place(canvas, image, drawn, (96, 56), view)["corners"]:
             down, across = np.nonzero(canvas[..., 0].numpy() > 127)
             shown = across.min(), down.min(), across.max() + 1, down.max() + 1
             np.testing.assert_allclose(corners, shown, atol=1)

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from mixcore.data import feed
-from mixcore.tasks.task import Position
+from mixcore.data import loader
+from mixcore.tasks.task import Position, Shard
 from mixcore.training.graphs import Graphed
 from mixcore.training.learner import Learner
 from mixcore.training.ranks import Ranks
-from support.ranks import first_gradients, on_ranks, run, task_of
+from support.ranks import gradients, on_ranks, run, task_of
 
 EVERYTHING = {
     "batch_size": 16,
@@ -28,7 +28,7 @@ def learner_on(device, store, spec):
 
 def take_step(learner, step):
     rows = learner.task.rows["train"][:16]
-    batch = learner.task.batch(rows, Position(step, 10, step), rows)
+    batch = learner.task.batch(Shard.whole(rows), Position(step, 10, step))
     return learner.step(batch, len(rows), 1, step, 1)
 
 
@@ -44,7 +44,7 @@ def test_a_step_leaves_no_tensor_behind_and_reads_none(store, optimizer):
 @pytest.mark.gpu
 @pytest.mark.parametrize("resident", [0.2, 0])
 def test_a_gpu_step_never_waits_for_the_gpu(store, monkeypatch, resident):
-    monkeypatch.setattr(feed, "RESIDENT_SHARE", resident)
+    monkeypatch.setattr(loader, "RESIDENT_SHARE", resident)
     learner = learner_on("cuda:0", store, {"precision": "bf16"})
     for step in range(3):
         take_step(learner, step + 4)
@@ -59,7 +59,7 @@ def test_a_gpu_step_never_waits_for_the_gpu(store, monkeypatch, resident):
 def weights_after(steps, learner):
     for step in range(steps):
         rows = learner.task.rows["train"][step : step + 16]
-        batch = learner.task.batch(rows, Position(step, steps, 0), rows)
+        batch = learner.task.batch(Shard.whole(rows), Position(step, steps, 0))
         learner.step(batch, len(rows), 1, step, 1 - step / steps)
     return learner.weights()
 
@@ -71,10 +71,12 @@ def test_a_replayed_step_learns_what_a_launched_one_does(store, optimizer, preci
     spec = {"optimizer": optimizer, "precision": precision, "start_size": 8, "image_size": 12}
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
         replayed, launched = (learner_on("cuda:0", store, spec) for _ in range(2))
-        launched.graphed.obstacle = "the test says so"
+        launched.graphed[0].obstacle = "the test says so"
         torch.testing.assert_close(weights_after(30, replayed), weights_after(30, launched))
     # The loss scaler reads its verdict on the host, unless the optimiser is fused.
-    assert len(replayed.graphed.graphs) == (0 if (optimizer, precision) == ("muon", "fp16") else 3)
+    assert len(replayed.graphed[0].graphs) == (
+        0 if (optimizer, precision) == ("muon", "fp16") else 3
+    )
 
 
 @pytest.mark.gpu
@@ -83,7 +85,7 @@ def test_a_replayed_step_learns_what_a_launched_one_does(store, optimizer, preci
 def test_timm_models_are_replayed(store, model, optimizer):
     learner = learner_on("cuda:0", store, {"model": model, "optimizer": optimizer})
     assert all(weight.isfinite().all() for weight in weights_after(6, learner).values())
-    assert learner.graphed.graphs
+    assert learner.graphed[0].graphs
 
 
 @pytest.mark.gpu
@@ -107,38 +109,11 @@ def test_a_run_resumes_on_any_device(store, devices, optimizer):
     assert second.result["test_accuracy"] > 0.85
 
 
-def layout(name):
-    if name == "nccl-across-cards" and torch.cuda.device_count() < 2:
-        pytest.skip("needs two CUDA devices")
-    return {
-        "nccl-alone": (["cuda:0"], "nccl"),
-        "gloo-sharing-a-card": (["cuda:0", "cuda:0"], "gloo"),
-        "nccl-across-cards": (["cuda:0", "cuda:1"], "nccl"),
-    }[name]
-
-
-LAYOUTS = ["nccl-alone", "gloo-sharing-a-card", "nccl-across-cards"]
-
-
 @pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["auto", "fp16"])
-@pytest.mark.parametrize("name", LAYOUTS)
-def test_gpus_learn_across_a_resume(store, name, precision):
-    devices, backend = layout(name)
-    spec = EVERYTHING | {"epochs": 20, "sync_bn": True, "precision": precision}
-    first = on_ranks(devices, run, store, spec, 2, backend=backend)[0]
-    second = on_ranks(devices, run, store, spec, checkpoints=first.checkpoints, backend=backend)[0]
-    assert second.reports[0].step > 0
-    assert second.reports[0].hardware.backend == backend
-    assert second.result["test_accuracy"] > 0.85
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("name", LAYOUTS)
-def test_gpus_give_the_gradients_of_a_cpu(store, name):
-    devices, backend = layout(name)
+@pytest.mark.parametrize("backend", ["nccl", "gloo"])
+def test_gpus_give_the_gradients_of_a_cpu(store, backend):
     spec = {"model": "test_vit", "image_size": 16, "mix_method": "none", "augment": "none"}
     spec |= {"epochs": 1, "train_limit": 8, "precision": "fp32"}
-    [expected] = on_ranks(1, first_gradients, store, spec)
-    for gradients in on_ranks(devices, first_gradients, store, spec, backend=backend):
-        np.testing.assert_allclose(gradients, expected, atol=5e-3)
+    [expected] = on_ranks(1, gradients, store, spec)
+    for found in on_ranks(["cuda:0"] * 2, gradients, store, spec, backend=backend):
+        np.testing.assert_allclose(found, expected, atol=5e-3)

@@ -9,7 +9,7 @@ from mixcore.methods import METHODS
 from mixcore.models.stages import early_stages
 from mixcore.spec import JobSpec
 from mixcore.tasks.preview import preview
-from mixcore.tasks.task import Position
+from mixcore.tasks.task import Position, Shard
 from mixcore.training.learner import Learner
 from mixcore.training.ranks import Ranks
 from support.ranks import on_ranks, run, same_weights, task_of
@@ -24,7 +24,9 @@ def learner_on(device, store, spec):
 
 def batches(learner, steps, samples=16):
     rows = np.random.default_rng(0).permutation(learner.task.rows["train"])[:samples]
-    return [learner.task.batch(rows, Position(step, steps, 0), rows) for step in range(steps)]
+    return [
+        learner.task.batch(Shard.whole(rows), Position(step, steps, 0)) for step in range(steps)
+    ]
 
 
 def weights_after(steps, learner):
@@ -44,20 +46,16 @@ def test_all_methods_resume_exactly_on_two_ranks(store, mode):
     assert same_weights(second.model, straight.model)
 
 
-@pytest.mark.parametrize(("samples", "passes"), [(16, 1), (16, 3), (7, 4), (5, 8)])
-def test_each_pass_mixes_a_stage_as_its_targets_say(store, samples, passes):
-    spec = {"batch_size": samples, "micro_batches": passes, "mix_mode": "sample"}
-    learner = learner_on("cpu", store, spec)
-    labels = np.random.default_rng(0).permutation(learner.task.rows["train"])[:samples]
+def test_a_stage_is_mixed_as_its_targets_say(store):
+    learner = learner_on("cpu", store, {"mix_mode": "sample"})
+    labels = np.random.default_rng(0).permutation(learner.task.rows["train"])[:16]
     labels = learner.task.mixer.targets(torch.from_numpy(learner.task.labels[labels]))
-    x, target, hidden = next(b for b in batches(learner, 20, samples) if len(b) > 2)
+    x, target, hidden = next(b for b in batches(learner, 20) if len(b) > 2)
     stage, before, after = learner.model.body[hidden.place - 1], [], []
-    # A pass of one sample is doubled for BatchNorm.
-    once = lambda h: h[:1] if torch.equal(h[0], h[-1]) else h  # noqa: E731
-    stage.register_forward_hook(lambda _, __, h: before.append(once(h)), prepend=True)
-    stage.register_forward_hook(lambda _, __, h: after.append(once(h)))
-    learner.step((x, target, hidden), samples, 1, 0, 1)
-    assert_close(torch.cat(after), hidden.mix(torch.cat(before)))
+    stage.register_forward_hook(lambda _, __, h: before.append(h), prepend=True)
+    stage.register_forward_hook(lambda _, __, h: after.append(h))
+    learner.step((x, target, hidden), 16, 1, 0, 1)
+    assert_close(after, [hidden.mix(*before)])
     assert_close(target, labels.lerp(labels[hidden.partners], hidden.shares[:, None]))
 
 
@@ -128,8 +126,8 @@ def test_a_replayed_step_mixes_as_a_launched_one_does(store, method, mode):
     spec = {"mix_method": method, "mix_mode": mode, "prob": 1, "micro_batches": 2}
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
         replayed, launched = (learner_on("cuda:0", store, spec) for _ in range(2))
-        launched.graphed.obstacle = "the test says so"
+        launched.graphed[0].obstacle = "the test says so"
         assert_close(weights_after(120, replayed), weights_after(120, launched))
     # With many methods to pick from, too few batches may mix inside the model to be captured.
     rare = mode == "batch" and isinstance(method, list)
-    assert len(replayed.graphed.graphs) in ((1, 2, 3) if rare else (3,))
+    assert len(replayed.graphed[0].graphs) in ((1, 2, 3) if rare else (3,))

@@ -25,9 +25,9 @@ NO_BATCHNORM = {
 )
 def test_any_ranks_give_the_gradients_of_one(store, size, batch, passes):
     spec = NO_BATCHNORM | {"train_limit": batch}
-    [alone] = on_ranks(1, ranks.first_gradients, store, spec)
+    [alone] = on_ranks(1, ranks.gradients, store, spec)
     assert np.abs(alone).max() > 1e-3
-    for shared in on_ranks(size, ranks.first_gradients, store, spec | {"micro_batches": passes}):
+    for shared in on_ranks(size, ranks.gradients, store, spec | {"micro_batches": passes}):
         np.testing.assert_allclose(shared, alone, atol=1e-5)
 
 
@@ -42,7 +42,7 @@ def test_evaluation_counts_each_sample_once(tmp_path, size):
     "spec",
     [
         {"mix_method": "none", "augment": {"shift": 0.25}},
-        {"mix_method": "mixup", "augment": "none"},
+        {"mix_method": "mixup", "mix_mode": "sample", "augment": "none"},
     ],
     ids=["augmentation", "mixing"],
 )

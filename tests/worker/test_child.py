@@ -1,4 +1,5 @@
 import errno
+import os
 import time
 
 import pytest
@@ -9,8 +10,9 @@ from mixcore.protocol import Assignment, Training
 from mixcore.reports import Ended
 from mixcore.settings import Settings
 from mixcore.spec import JobSpec
+from mixcore.training.ranks import Ranks
 from mixcore_worker.attempt import Attempt
-from mixcore_worker.child import explain
+from mixcore_worker.child import _take_place, explain
 
 
 def nccl_error(cause):
@@ -71,3 +73,12 @@ def test_a_rank_whose_peer_never_comes_is_killed(tmp_path):
         assert [end.error for end in attempt.holding().reports] == ["Rank 0 stopped responding."]
     finally:
         attempt.end(Ended(outcome="interrupted"))
+
+
+@pytest.mark.parametrize(("given", "used"), [("^docker,lo", "^docker,lo"), ("", "=lo")])
+def test_a_users_choice_of_interface_for_nccl_is_kept(tmp_path, monkeypatch, given, used):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", given)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    monkeypatch.setattr(Ranks, "join", lambda *_: os.environ["NCCL_SOCKET_IFNAME"])
+    work = Training.model_construct(world_size=2, devices=[0, 1])
+    assert _take_place(work, Settings(home=tmp_path), tmp_path, 0, torch.device("cuda:0")) == used

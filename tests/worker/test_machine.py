@@ -1,3 +1,4 @@
+from mixcore.errors import MixcoreError
 from mixcore.settings import Settings
 from mixcore_worker.machine import Gpu, Machine, network_interface
 
@@ -31,3 +32,10 @@ def test_ranks_leave_loopback_only_to_span_workers(tmp_path):
     settings = Settings(home=tmp_path, interface="eth7")
     assert network_interface(settings, spans_workers=False).startswith("lo")
     assert network_interface(settings, spans_workers=True) == "eth7"
+
+
+def test_a_spanning_job_never_takes_loopback_even_beside_the_api(tmp_path):
+    try:
+        assert network_interface(Settings(home=tmp_path), spans_workers=True) != "lo"
+    except MixcoreError as error:
+        assert "no network interface but loopback" in str(error)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-from mixcore.protocol import Assignment, Holding, Training
+from mixcore.protocol import Assignment, Holding, Import, Preparation, Training
 from mixcore.reports import Ended, Report
 from mixcore.settings import Settings
 from mixcore.storage import write_file
@@ -53,8 +53,9 @@ class Attempt:
         """How many reports there had been when the unsent ones were last written."""
 
     def __str__(self) -> str:
-        kind = "Job" if self.devices else "Import"
-        return f"{kind} {self.assignment.id}, attempt {self.assignment.attempt}"
+        kind = "Import" if isinstance(self.assignment.work, Import) else "Job"
+        stage = "preparation" if isinstance(self.assignment.work, Preparation) else "attempt"
+        return f"{kind} {self.assignment.id}, {stage} {abs(self.assignment.attempt)}"
 
     @property
     def settled(self) -> bool:
@@ -68,6 +69,8 @@ class Attempt:
             if isinstance(work, Training):
                 for rank, device in enumerate(devices, work.first_rank):
                     self._launch(f"Rank {rank}", "run_rank", rank, device)
+            elif isinstance(work, Preparation):
+                self._launch("The process that prepares the data", "run_preparation")
             else:
                 self._launch("The importer", "run_import")
         except (EOFError, OSError) as error:
@@ -88,7 +91,7 @@ class Attempt:
             self.end(endings[0])
 
     def interrupt(self) -> None:
-        """Have a job checkpoint and stop. An import has nothing to keep."""
+        """Have a job checkpoint and stop. Other work has nothing to keep."""
         if self.devices:
             self._wish(replace(self._wishes, stop=True))
         else:

@@ -1,4 +1,4 @@
-"""What runs in the worker's child processes: a rank, an import, or a look at the machine."""
+"""What runs in the worker's child processes: a rank, an import, a preparation or a probe."""
 
 import errno
 import logging
@@ -20,10 +20,11 @@ from mixcore.data.importer import import_dataset
 from mixcore.errors import MixcoreError
 from mixcore.logs import start_logging
 from mixcore.models.registry import catalogue
-from mixcore.protocol import Assignment, Import, Training
+from mixcore.protocol import Assignment, Import, Preparation, Training
 from mixcore.records import ImportProgress
 from mixcore.reports import Ended, Importing, Outcome
 from mixcore.settings import Settings
+from mixcore.training.preparation import prepare_for_gpus
 from mixcore.training.ranks import Ranks
 from mixcore.training.run import train
 from mixcore_worker.channel import Tether, Wishes
@@ -37,7 +38,7 @@ HANG_STALLS = 10
 PROGRESS_SECONDS = 0.5
 """Between an import's reports, each of which costs the API a commit."""
 LONG_WAITS = 12
-"""Compiling and writing reports get this many times as long."""
+"""A step that may compile gets this many times as long."""
 GPU_THREADS = 2
 """More gain a GPU's rank nothing, and they spin against those of other workers on the host."""
 PEER_SECONDS = 2
@@ -87,6 +88,23 @@ def run_import(
     _conclude(tether, run)
 
 
+def run_preparation(
+    connection: Connection, wishes: Wishes, assignment: Assignment, settings: Settings
+) -> None:
+    work, storage = assignment.work, settings.storage
+    assert isinstance(work, Preparation)
+    start_logging(f"preparation of job {assignment.id}")
+    tether = Tether(connection, wishes)
+    torch.set_num_threads(1)
+
+    def run() -> Ended:
+        inputs = work.spec, storage / work.dataset, work.init_from and storage / work.init_from
+        estimates = prepare_for_gpus(*inputs, work.most_gpus, tether.report)
+        return Ended(outcome="succeeded", result={"estimates": estimates})
+
+    _conclude(tether, run)
+
+
 def run_rank(
     connection: Connection,
     wishes: Wishes,
@@ -123,6 +141,7 @@ def run_rank(
             ranks,
             pulse=lambda: tether.expect_progress(hang_seconds),
             warn_of_wait=lambda: tether.expect_progress(LONG_WAITS * hang_seconds),
+            work_alone=lambda: tether.expect_progress(math.inf),
         )
         result = train(
             work.spec,
@@ -134,10 +153,6 @@ def run_rank(
             checkpoints=[settings.storage / path for path in work.checkpoints],
             init_from=work.init_from and settings.storage / work.init_from,
         )
-        if ranks.backend:
-            # No rank may be killed while another still needs it. Past here, none does.
-            with suppress(RuntimeError):
-                dist.barrier()
         return Ended(outcome="succeeded" if result else "interrupted", result=result)
 
     _conclude(tether, run)
@@ -150,11 +165,14 @@ def _take_place(
         torch.cuda.set_device(device)
     if work.world_size == 1:
         return Ranks(device)
-    try:
-        interface = network_interface(settings, work.world_size > len(work.devices))
-    except OSError as error:
-        raise dist.DistError(f"No route to {settings.url}: {error}") from error
-    os.environ.update(GLOO_SOCKET_IFNAME=interface, NCCL_SOCKET_IFNAME=f"={interface}")
+    library = "NCCL" if device.type == "cuda" else "GLOO"
+    if not os.environ.get(variable := f"{library}_SOCKET_IFNAME"):
+        try:
+            interface = network_interface(settings, work.world_size > len(work.devices))
+        except OSError as error:
+            raise dist.DistError(f"No route to {settings.url}: {error}") from error
+        # NCCL takes a name as a prefix, unless it follows an equals sign.
+        os.environ[variable] = f"={interface}" if library == "NCCL" else interface
     return Ranks.join(meeting, device, rank, work.world_size)
 
 

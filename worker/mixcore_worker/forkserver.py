@@ -12,8 +12,6 @@ CHILD = "mixcore_worker.child"
 ENVIRONMENT = {
     # numpy does only small sums here, and its idle threads would spin against torch's.
     "OPENBLAS_NUM_THREADS": "1",
-    # DDP would advise every job against a flag that exact resume depends on.
-    "TORCH_CPP_LOG_LEVEL": "ERROR",
     # Otherwise NCCL keeps the reason for a failure out of the rank's log.
     "NCCL_DEBUG": "WARN",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",

@@ -5,6 +5,8 @@ import secrets
 import socket
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psutil
@@ -24,6 +26,7 @@ NO_GPU = (
 GPUS_TAKEN = (
     "Other workers on this host hold every GPU. Give each worker its own with CUDA_VISIBLE_DEVICES."
 )
+LOOPBACK, DEFAULT_ROUTE = "127.0.0.1", "00000000"
 
 log = logging.getLogger(__name__)
 
@@ -86,13 +89,39 @@ def inspect_machine(settings: Settings) -> Machine:
 
 
 def network_interface(settings: Settings, spans_workers: bool) -> str:
-    """Ranks talk over loopback. Across workers, they take the interface that leads to the API."""
-    if spans_workers and settings.interface:
+    """Ranks talk over loopback. Across workers, they take the interface that leads to the API.
+
+    On the API's own machine that can be loopback, so there they take that of the default route.
+    """
+    if not spans_workers:
+        return _interface_with(LOOPBACK)
+    if settings.interface:
         return settings.interface
-    host = urlsplit(settings.url).hostname if spans_workers else "127.0.0.1"
+    if not ip_address(ours := _address_towards(urlsplit(settings.url).hostname)).is_loopback:
+        return _interface_with(ours)
+    states = psutil.net_if_stats()
+    outward = [
+        name
+        for name, addresses in psutil.net_if_addrs().items()
+        if name in states and states[name].isup and "loopback" not in states[name].flags
+        if any(address.family == socket.AF_INET for address in addresses)
+    ]
+    routes = [line.split()[:2] for line in Path("/proc/net/route").read_text().splitlines()]
+    if outward:
+        return max(outward, key=lambda name: [name, DEFAULT_ROUTE] in routes)
+    raise MixcoreError(
+        "The job spans workers, and this one has no network interface but loopback. If they all "
+        "run on this machine, set MIXCORE_INTERFACE to lo."
+    )
+
+
+def _address_towards(host: str | None) -> str:
     family, kind, _, _, address = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
     with socket.socket(family, kind) as route:
         route.connect(address)  # This sends nothing. It only makes the kernel choose a route.
-        ours = route.getsockname()[0]
+        return str(route.getsockname()[0])
+
+
+def _interface_with(address: str) -> str:
     interfaces = psutil.net_if_addrs().items()
-    return next(name for name, found in interfaces if any(a.address == ours for a in found))
+    return next(name for name, found in interfaces if any(it.address == address for it in found))

@@ -5,14 +5,14 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from mixcore.protocol import Assignment, Claim, Import, Training
+from mixcore.protocol import Assignment, Claim, Import, JobInputs, Preparation, Training
 from mixcore.settings import Settings
 from mixcore.spec import Columns, JobSpec
 from mixcore.storage import Storage
 from mixcore_api import jobs, uploads
 from mixcore_api.refusals import Conflict
 from mixcore_api.scheduling import leases
-from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
+from mixcore_api.tables import DatasetRow, JobRow
 
 _RELATIVE = Storage(Path())
 """Each machine may mount the storage folder somewhere else."""
@@ -23,9 +23,17 @@ def assign(session: Session, settings: Settings, claim: Claim) -> Assignment:
     if lease is None:
         raise Conflict(f"Attempt {claim.attempt} at {claim.id} is not leased to {claim.worker}.")
     row = leases.work_of(session, lease)
-    work: Training | Import
-    if isinstance(row, JobRow):
-        work = _training(session, row, lease)
+    work: Training | Preparation | Import
+    if isinstance(row, JobRow) and lease.kind == "prepare":
+        work = Preparation(**dict(_job_inputs(session, row)), most_gpus=lease.world_size)
+    elif isinstance(row, JobRow):
+        work = Training(
+            **dict(_job_inputs(session, row)),
+            checkpoints=[Path(pointer) for pointer in row.checkpoints],
+            world_size=lease.world_size,
+            first_rank=lease.first_rank,
+            devices=lease.devices,
+        )
     else:
         work = Import(
             name=row.name,
@@ -43,14 +51,10 @@ def stored_spec(job: JobRow) -> JobSpec:
     return JobSpec.model_validate(known)
 
 
-def _training(session: Session, job: JobRow, lease: LeaseRow) -> Training:
+def _job_inputs(session: Session, job: JobRow) -> JobInputs:
     dataset = session.scalars(select(DatasetRow).where(DatasetRow.id == job.dataset_id)).one()
-    return Training(
+    return JobInputs(
         spec=stored_spec(job),
         dataset=_RELATIVE.attempt(dataset.id, dataset.attempt),
         init_from=jobs.model_of(session, _RELATIVE, job.init_from) if job.init_from else None,
-        checkpoints=[Path(pointer) for pointer in job.checkpoints],
-        world_size=lease.world_size,
-        first_rank=lease.first_rank,
-        devices=lease.devices,
     )

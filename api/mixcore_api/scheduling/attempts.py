@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from mixcore.records import ImportReport, MetricRow, Record
-from mixcore.reports import Checkpointed, Ended, Measured, Progressed, Report, Started
+from mixcore.reports import Checkpointed, Ended, Measured, Preparing, Progressed, Report, Started
 from mixcore_api import changes, checkpoints, datasets, events, states, telemetry
 from mixcore_api.database import Transaction
 from mixcore_api.scheduling import leases
@@ -18,6 +18,10 @@ MAX_FAULTS = 5
 """Retries in a row, without a new checkpoint."""
 
 _metric_row = TypeAdapter(MetricRow)
+
+
+class _Prepared(Record):
+    estimates: list[float]
 
 
 class _Contents(Record):
@@ -33,11 +37,13 @@ def record(tx: Transaction, job: JobRow, report: Report) -> None:
     match report:
         case Started(step=step):
             job.spec = job.spec | report.spec | {"dataset_id": job.dataset_id}
-            job.hardware = report.hardware.model_dump()
+            job.hardware, job.preparing = report.hardware.model_dump(), None
             job.resumed_from_step = step if job.attempt > 1 else None
             checkpoints.rewind(tx, job, step)
             events.rewind(tx, job, step)
             events.add(tx, job, "started", {"attempt": job.attempt, "step": step})
+        case Preparing():
+            job.preparing = report.progress.model_dump()
         case Progressed():
             job.progress = report.progress.model_dump()
             tx.announce(changes.job_events(job.id))
@@ -61,7 +67,7 @@ def end(tx: Transaction, lease: LeaseRow, ended: Ended) -> None:
             retry(tx, work, None)
         case "failed":
             _fail(tx, work, error)
-        case "out_of_memory" if isinstance(work, JobRow) and work.spec.get("batch_size"):
+        case "out_of_memory" if isinstance(work, JobRow) and _can_split(work):
             _split_batch(tx, work, lease.world_size, error)
         case _:
             fault(tx, work, error)
@@ -80,7 +86,10 @@ def fault(tx: Transaction, work: JobRow | DatasetRow, reason: str) -> None:
 
 def _succeed(tx: Transaction, work: JobRow | DatasetRow, result: dict[str, Any]) -> None:
     try:
-        if isinstance(work, JobRow):
+        if isinstance(work, JobRow) and work.state == "queued":
+            work.estimates, work.faults = _Prepared.model_validate(result).estimates, 0
+            _end_preparation(tx, work)
+        elif isinstance(work, JobRow):
             work.result = _metric_row.validate_python(result)
             states.move(tx, work, "succeed")
         else:
@@ -99,10 +108,21 @@ def _fail(tx: Transaction, work: JobRow | DatasetRow, error: str) -> None:
 
 
 def retry(tx: Transaction, work: JobRow | DatasetRow, reason: str | None) -> None:
-    if isinstance(work, JobRow):
+    if isinstance(work, JobRow) and work.state == "queued":
+        _end_preparation(tx, work)
+    elif isinstance(work, JobRow):
         states.move(tx, work, "pause" if work.pausing else "requeue", reason)
     else:
         datasets.restart(tx, work, reason)
+
+
+def _end_preparation(tx: Transaction, job: JobRow) -> None:
+    job.preparing = None
+    leases.release(tx, job)
+
+
+def _can_split(job: JobRow) -> bool:
+    return job.state == "running" and bool(job.spec.get("batch_size"))
 
 
 def _split_batch(tx: Transaction, job: JobRow, ranks: int, error: str) -> None:

@@ -9,12 +9,14 @@ from mixcore.validation import explain, summary
 from mixcore_api import cluster, states
 from mixcore_api.database import Database, Transaction
 from mixcore_api.scheduling import assignments, attempts, heartbeats, leases
-from mixcore_api.scheduling.placement import Request, Shares, capacity, place, useful_gpus
+from mixcore_api.scheduling.placement import capacity, kind_for, largest_machine, place
 from mixcore_api.scheduling.roster import Roster
 from mixcore_api.studies import lifecycle, runs
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 
 IMPORTS_PER_WORKER = 2
+PREPARATIONS_PER_WORKER, PREPARATIONS_PER_DATASET = 4, 2
+"""The second keeps the jobs that all wait for one large cache from taking every place."""
 LOOKAHEAD = 100
 """How far down the queue to look for a job that fills a gap. It bounds the time of a round."""
 
@@ -56,7 +58,7 @@ def _start_imports(tx: Transaction, roster: Roster) -> None:
 
 def _start_jobs(tx: Transaction, roster: Roster) -> None:
     nodes = cluster.nodes(tx, roster)
-    if not any(node.free for node in nodes):
+    if not any(node.free or node.kind == "cuda" for node in nodes):
         return
     runs.pin_devices(tx, nodes)
     importing = select(DatasetRow.id).where(DatasetRow.state == "importing")
@@ -66,25 +68,45 @@ def _start_jobs(tx: Transaction, roster: Roster) -> None:
         JobRow.dataset_id.not_in(importing),
         JobRow.device_kind.is_(None) | JobRow.device_kind.in_({node.kind for node in nodes}),
     )
-    head = runnable.order_by(JobRow.priority.desc(), JobRow.number).limit(LOOKAHEAD)
-    queue = {job.id: job for job in tx.scalars(head)}
-    requests = (
-        Request(j.id, j.devices, useful_gpus(j.spec), j.overtaken, j.device_kind)
-        for j in queue.values()
-    )
-    plan = place(requests, nodes)
+    head = tx.scalars(runnable.order_by(JobRow.priority.desc(), JobRow.number).limit(LOOKAHEAD))
+    preparing = set(tx.scalars(select(LeaseRow.id).where(LeaseRow.kind == "prepare")))
+    ready, unprepared = {}, []
+    for job in (job for job in head.all() if job.id not in preparing):
+        if job.estimates is None and kind_for(job.devices, nodes, job.device_kind) == "cuda":
+            unprepared.append(job)
+        else:
+            ready[job.id] = job
+    if unprepared and roster.has_heard_all():
+        _prepare(tx, roster, unprepared, largest_machine(nodes, "cuda"))
+    plan = place((cluster.request(job, nodes) for job in ready.values()), nodes)
     for id, times in plan.overtakes.items():
-        queue[id].overtaken += times
+        ready[id].overtaken += times
     for id, shares in plan.starts.items():
-        _start(tx, queue[id], shares)
+        if _can_run(tx, job := ready[id]):
+            leases.grant(tx, job, shares)
+            states.move(tx, job, "start", f"Attempt {job.attempt}, on {', '.join(shares)}.")
 
 
-def _start(tx: Transaction, job: JobRow, shares: Shares) -> None:
+def _prepare(tx: Transaction, roster: Roster, jobs: list[JobRow], most_gpus: int) -> None:
+    """Have workers build these jobs' caches and size them, before any holds a GPU."""
+    under_way = select(LeaseRow.worker, JobRow.dataset_id).join(JobRow, JobRow.id == LeaseRow.id)
+    found = tx.execute(under_way.where(LeaseRow.kind == "prepare")).all()
+    load, datasets = Counter(it.worker for it in found), Counter(it.dataset_id for it in found)
+    workers = [worker.id for worker in roster.available()]
+    for job in jobs:
+        if not (free := [it for it in workers if load[it] < PREPARATIONS_PER_WORKER]):
+            break
+        if datasets[job.dataset_id] < PREPARATIONS_PER_DATASET and _can_run(tx, job):
+            leases.grant_preparation(tx, job, worker := min(free, key=load.__getitem__), most_gpus)
+            load[worker] += 1
+            datasets[job.dataset_id] += 1
+
+
+def _can_run(tx: Transaction, job: JobRow) -> bool:
+    """A job that cannot is failed."""
     try:
         assignments.stored_spec(job)
     except ValidationError as error:
         why = summary(explain(error.errors()))
         states.move(tx, job, "fail", f"This release of mixcore cannot run the stored spec. {why}")
-    else:
-        leases.grant(tx, job, shares)
-        states.move(tx, job, "start", f"Attempt {job.attempt}, on {', '.join(shares)}.")
+    return job.state == "queued"

@@ -30,6 +30,13 @@ def grant(tx: Transaction, work: Work, shares: Shares) -> None:
     tx.announce(changes.LEASES)
 
 
+def grant_preparation(tx: Transaction, job: JobRow, worker: str, most_gpus: int) -> None:
+    job.preparations += 1
+    place = {"id": job.id, "attempt": -job.preparations, "worker": worker}
+    tx.add(LeaseRow(**place, kind="prepare", world_size=most_gpus))
+    tx.announce(changes.LEASES)
+
+
 def release(tx: Transaction, work: Work) -> None:
     """End the attempt at `work`. Its workers are told to stop, and are no longer listened to."""
     tx.execute(delete(LeaseRow).where(LeaseRow.id == work.id))
@@ -45,6 +52,6 @@ def on(session: Session, work: Work) -> Sequence[LeaseRow]:
 
 
 def work_of(session: Session, lease: LeaseRow) -> JobRow | DatasetRow:
-    if lease.kind == "train":
+    if lease.kind != "import":
         return session.scalars(select(JobRow).where(JobRow.id == lease.id)).one()
     return session.scalars(select(DatasetRow).where(DatasetRow.id == lease.id)).one()

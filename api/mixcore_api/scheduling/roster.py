@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 RESPONSIVE_SECONDS = 3.0
 """A worker that is silent for longer keeps its leases, but may be dead, so it gets no new ones."""
+ROLL_CALL_SECONDS = 1.5
 
 
 class Roster:
@@ -62,6 +63,10 @@ class Roster:
             for worker in self.present()
             if not worker.leaving and self._silence(worker.id) <= RESPONSIVE_SECONDS
         ]
+
+    def has_heard_all(self) -> bool:
+        """Whether the API has been up long enough for every worker to have sent a heartbeat."""
+        return self._now() >= ROLL_CALL_SECONDS
 
     def _silence(self, id: str) -> float:
         with self._lock:

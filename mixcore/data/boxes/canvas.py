@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mixcore.data.crops import resize
 from mixcore.mixing.tensors import upload
 
 MULTIPLE = 32
@@ -38,8 +38,6 @@ def blank(count: int, canvas: Size, mean: Sequence[float], device: torch.device)
 
 
 def resized(image: Tensor, size: Size) -> Tensor:
-    """(H, W, 3) bytes. The pixel cache holds squares, and this gives them their shape back."""
-    planes = image[None].permute(0, 3, 1, 2)
-    planes = planes if planes.is_cpu else planes.float()  # Only the CPU kernel takes bytes.
-    planes = F.interpolate(planes, size[::-1], mode="bilinear", antialias=True)
-    return (planes if planes.is_cpu else planes.round().byte())[0].permute(1, 2, 0)
+    """(H, W, 3) bytes."""
+    pixels = resize(image[None], size[::-1], "bilinear")[0]
+    return pixels if pixels.is_cpu else pixels.round().byte()

@@ -4,7 +4,7 @@ Sorting tiny sketches by random projections brings likely pairs side by side (Ch
 "Similarity estimation techniques from rounding algorithms", 2002). Only those are compared.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -47,8 +47,10 @@ def sketch(pixels: Pixels) -> Pixels:
     return np.asarray(small).reshape(len(pixels), -1)
 
 
-def find_copies(hashes: NDArray[Any], sketches: Pixels, pixels: Pixels, progress: Progress) -> Rows:
-    """For each image, the row that stands for all its copies."""
+def find_copies(
+    hashes: NDArray[Any], sketches: Pixels, pixels: Callable[[int], Pixels], progress: Progress
+) -> Rows:
+    """For each image, the row that stands for all its copies. `pixels` gives a row as a square."""
     # Going by the order of the hashes makes the result the same in any order of the files.
     _, rows, file_of = np.unique(hashes, return_index=True, return_inverse=True)
     pairs = _likely_pairs(sketches[rows], progress)
@@ -100,11 +102,11 @@ def _planes() -> Iterator[NDArray[np.float32]]:
 class _Clusters:
     """Each member is a copy of its cluster's leader, so small changes cannot add up to a chain."""
 
-    def __init__(self, pixels: Pixels, rows: Rows) -> None:
+    def __init__(self, pixels: Callable[[int], Pixels], rows: Rows) -> None:
         self.leaders = np.arange(len(rows))
         self.members: dict[int, list[int]] = {}
         self.failures = np.zeros(len(rows), np.int32)
-        self.look = lru_cache(4096)(lambda place: _closer_look(pixels[rows[place]]))
+        self.look = lru_cache(4096)(lambda place: _closer_look(pixels(int(rows[place]))))
 
     def join(self, one: int, other: int) -> None:
         if self.leaders[one] == self.leaders[other] or self.failures[[one, other]].max() >= TRIES:

@@ -4,25 +4,36 @@ import statistics
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
+from mixcore.data import caches
 from mixcore.data.decode import FORMATS, Pixels, decode
 from mixcore.data.importing.census import Register
 from mixcore.data.importing.duplicates import find_copies, sketch
+from mixcore.data.photos import USUAL_SIDE, shrink, unpack
+from mixcore.data.sheet import TILE
 from mixcore.data.source import Progress, Source
-from mixcore.data.store import Manifest, Rows, Store, chunk_size, pixel_cache
+from mixcore.data.store import Manifest, Rows, Store
 from mixcore.errors import DataError
-from mixcore.recipe import usual_size
+from mixcore.recipe import SMALL_SIDE
 
 DARKEST = 4 / 255
 """Below this root mean square, 8 bits hold next to nothing of the images."""
 
 
+class _Opened(NamedTuple):
+    record: bytes
+    """For the cache."""
+    square: Pixels
+    side: int
+
+
 class _Packed(NamedTuple):
-    pixels: bytes
+    records: list[bytes]
     sides: list[int]
     moments: NDArray[np.float64]
     """For each channel of the training images, the sums of 1, x and x squared."""
@@ -35,20 +46,21 @@ class Images:
 
     def __init__(self, typical_side: int) -> None:
         # Each image is decoded to prove that it can be, so the likeliest cache comes for nothing.
-        self.size = size = usual_size(typical_side)
-        self.per_chunk = chunk_size(3 * size**2)
-        self.cache: str | None = pixel_cache(size)
-        self.open: Callable[[bytes], Any] = partial(decode, size=size)
+        self.photos = typical_side > SMALL_SIDE
+        self.size = size = min(max(typical_side, 4), SMALL_SIDE)
+        """Of the squares that statistics and copies are found from."""
+        self.cache = caches.photos(USUAL_SIDE) if self.photos else caches.squares(size)
+        self.per_chunk = self.cache.chunk_size
+        self.open: Callable[[bytes], Any] = partial(_open_photo if self.photos else _open, size)
         self.pack: Callable[[list[Any], list[bool]], Any] = partial(_pack, size)
         self.sides: Counter[int] = Counter()
         self.moments, self.sketches = np.zeros((3, 3)), [sketch(np.zeros(0, np.uint8))]
 
-    def add(self, packed: _Packed, cache: BinaryIO | None) -> None:
-        assert cache
-        cache.write(packed.pixels)
+    def add(self, packed: _Packed) -> list[bytes]:
         self.sides.update(packed.sides)
         self.moments += packed.moments
         self.sketches.append(packed.sketches)
+        return packed.records
 
     def manifest(self, source: Source, register: Register) -> Manifest:
         mean, square = self.moments[1:] / self.moments[0]
@@ -69,16 +81,38 @@ class Images:
 
     def copies(self, store: Store, progress: Progress) -> Rows:
         sketches = np.concatenate(self.sketches)
-        return find_copies(store.samples["hash"], sketches, store.pixels(self.size), progress)
+        files = self.cache.files(store.folder, len(store.samples))
+
+        def square(row: int) -> Pixels:
+            if self.photos:
+                return _square(Image.fromarray(unpack(files[row], 2 * self.size)), self.size)
+            return np.frombuffer(files[row], np.uint8).reshape(self.size, self.size, 3)
+
+        return find_copies(store.samples["hash"], sketches, square, progress)
 
     def picture(self, store: Store, row: int) -> Pixels:
-        return np.asarray(store.pixels(self.size)[row])
+        return store.picture(row, TILE if self.photos else self.size)
 
 
-def _pack(size: int, images: list[tuple[Pixels, int]], training: list[bool]) -> _Packed:
-    pixels = np.array([image for image, _ in images], np.uint8).reshape(-1, size, size, 3)
+def _open(size: int, data: bytes) -> _Opened:
+    pixels, side = decode(data, size)
+    return _Opened(pixels.tobytes(), pixels, side)
+
+
+def _open_photo(size: int, data: bytes) -> _Opened:
+    record, image, side = shrink(data, USUAL_SIDE)
+    return _Opened(record, _square(image, size), side)
+
+
+def _square(image: Image.Image, size: int) -> Pixels:
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=2))
+
+
+def _pack(size: int, images: list[_Opened], training: list[bool]) -> _Packed:
+    pixels = np.array([image.square for image in images], np.uint8).reshape(-1, size, size, 3)
     stride = max(1, size // 10)
     spots = pixels[np.array(training, bool), ::stride, ::stride].reshape(-1, 3).T
     values = np.ascontiguousarray(spots) / 255  # Sums along a stride are slow.
     moments = np.stack([np.full(3, values.shape[1]), values.sum(1), (values**2).sum(1)])
-    return _Packed(pixels.tobytes(), [side for _, side in images], moments, sketch(pixels))
+    records, sides = [image.record for image in images], [image.side for image in images]
+    return _Packed(records, sides, moments, sketch(pixels))

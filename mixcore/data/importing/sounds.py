@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,15 +34,16 @@ class Sounds:
     plural = "sounds"
     formats: tuple[str, ...] = FORMATS
     per_chunk = 64
-    cache: str | None = None
+    cache = None
 
     def __init__(self) -> None:
         self.open: Callable[[bytes], Any] = _facts
         self.pack: Callable[[list[Any], list[bool]], Any] = _as_they_are
         self.found: list[_Facts] = []
 
-    def add(self, packed: list[_Facts], cache: BinaryIO | None) -> None:
+    def add(self, packed: list[_Facts]) -> list[bytes]:
         self.found += packed
+        return []
 
     def manifest(self, source: Source, register: Register) -> Manifest:
         rates, lengths, _, silent = zip(*self.found, strict=True)

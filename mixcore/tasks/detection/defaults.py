@@ -25,7 +25,7 @@ def resolve_detection(
     default("image_size", 32 * math.ceil(side / 32))
     seen = (40_000 if gpu else 4_000) * (1 if tuning else 3)
     epochs = default("epochs", min(max(round(seen / data.samples), 12 if gpu else 5), 100))
-    default("batch_size", max(16 if gpu and data.samples >= 1000 else 8, 2 * devices.count))
+    default("batch_size", 16 if gpu and data.samples >= 1000 else 8)
     default("freeze", 0.25 if tuning else 0)
     default("warmup_epochs", round(epochs * 0.05, 2))
     default("fit_head", False)

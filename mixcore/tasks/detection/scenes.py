@@ -3,18 +3,17 @@
 Zhang et al., "Bag of Freebies for Training Object Detection Neural Networks", arXiv 1902.04103.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mixcore.data.augment import draw_boxes
 from mixcore.data.boxes.canvas import Size, resized
 from mixcore.data.boxes.table import BOX, Boxes, Corners, areas, clipped
+from mixcore.data.crops import Windows, in_pixels
 from mixcore.mixing.cutmix import CutMix
 from mixcore.mixing.plan import Plan
-from mixcore.recipe import Augmentation
 
 VISIBLE = 0.5
 """A box that shows less than this share of its area is dropped."""
@@ -27,30 +26,30 @@ def weighted(boxes: Boxes) -> Boxes:
     return result
 
 
-def place(
-    canvas: Tensor,
-    image: Tensor,
-    boxes: Boxes,
-    size: Size,
-    settings: Augmentation,
-    flip: bool,
-    rng: np.random.Generator,
-) -> Boxes:
-    """Draw a view of the square `image` at `size`. `boxes` go from shares of it to the canvas."""
-    side, extent = len(image), np.array(size)
-    shares = settings.crop_scale, 1
-    top, left, height, width = draw_boxes(rng, 1, side, shares, settings.crop_ratio)[0].tolist()
-    view = resized(image[top : top + height, left : left + width], size)
-    corners = (boxes["corners"] * side - [left, top] * 2) * np.tile(extent / [width, height], 2)
-    if flip:
-        view = view.flip(1)
+class View(NamedTuple):
+    """How one image is augmented."""
+
+    window: Windows
+    """One row of them."""
+    shift: tuple[int, int]
+    """To the right and down."""
+    flip: bool
+
+
+def place(canvas: Tensor, image: Tensor, boxes: Boxes, size: Size, view: View) -> Boxes:
+    """Draw a `view` of `image` at `size`. `boxes` go from shares of the image to the canvas."""
+    top, left, height, width = in_pixels(view.window[None], image.shape[:2])[0].tolist()
+    pixels = resized(image[top : top + height, left : left + width], size)
+    corners = boxes["corners"] * np.tile(image.shape[1::-1], 2) - [left, top] * 2
+    corners *= np.tile(np.array(size) / [width, height], 2)
+    if view.flip:
+        pixels = pixels.flip(1)
         corners[:, [0, 2]] = size[0] - corners[:, [2, 0]]
     # What a shift uncovers stays blank: a reflection would show objects that have no box.
-    reach = (settings.shift * extent).astype(int)
-    x, y = rng.integers(-reach, reach + 1).tolist()
+    x, y = view.shift
     right, bottom = min(x + size[0], canvas.shape[1]), min(y + size[1], canvas.shape[0])
     left, top = max(x, 0), max(y, 0)
-    canvas[top:bottom, left:right] = view[top - y : bottom - y, left - x : right - x]
+    canvas[top:bottom, left:right] = pixels[top - y : bottom - y, left - x : right - x]
     moved = boxes.copy()
     moved["corners"] = corners + [x, y] * 2
     return _within(moved, [left, top, right, bottom])

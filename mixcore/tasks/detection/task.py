@@ -1,5 +1,6 @@
 """Detection, as a task of the training loop."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,11 +13,11 @@ from torch import Tensor, nn
 from mixcore.data.boxes.canvas import Size, blank, canvas_for, fitted
 from mixcore.data.boxes.drawing import Outline, colour_of, draw_tile
 from mixcore.data.boxes.table import Boxes, areas
+from mixcore.data.crops import whole
 from mixcore.data.sheet import TILE
 from mixcore.data.source import Split
 from mixcore.data.store import Rows, Store
 from mixcore.errors import TrainingError
-from mixcore.mixing.plan import Plan
 from mixcore.mixing.tensors import upload
 from mixcore.models import registry
 from mixcore.models.detector import (
@@ -28,19 +29,16 @@ from mixcore.models.detector import (
     detections,
     scored,
 )
-from mixcore.recipe import PHOTO_MODEL, Augmentation, DataFacts
-from mixcore.seeds import Stream, generator
-from mixcore.spec import NO_AUGMENT, JobSpec
+from mixcore.recipe import PHOTO_MODEL, DataFacts, Devices
+from mixcore.spec import JobSpec
 from mixcore.tasks.detection.defaults import resolve_detection
 from mixcore.tasks.detection.loss import NEIGHBOURS, Assigner, losses
 from mixcore.tasks.detection.refusals import refusal
-from mixcore.tasks.detection.scenes import mix_boxes, place, weighted
+from mixcore.tasks.detection.scenes import View, mix_boxes, place, weighted
 from mixcore.tasks.detection.scores import DetectionScores
 from mixcore.tasks.pictures import PictureTask
-from mixcore.tasks.task import Position, Scores, Shown
+from mixcore.tasks.task import Position, Scores, Shard, Shown
 from mixcore.training.ranks import Ranks
-
-PLAIN = Augmentation(**NO_AUGMENT.model_dump())
 
 DetectionBatch = tuple[Tensor, Tensor]
 
@@ -49,10 +47,12 @@ class Detection(PictureTask):
     metrics: tuple[str, ...] = ("class_loss", "box_loss", "iou_loss")
     score = "map"
 
-    def __init__(self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None) -> None:
+    def __init__(
+        self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None, devices: Devices
+    ) -> None:
         if refused := refusal(spec):
             raise TrainingError(refused[1])
-        super().__init__(spec, store, ranks, init_from)
+        super().__init__(spec, store, ranks, init_from, devices)
         manifest = store.manifest
         train, table = self.rows["train"], store.boxes
         sides = np.concatenate(
@@ -89,25 +89,24 @@ class Detection(PictureTask):
         self.install(model)
         return model
 
-    def batch(self, rows: Rows, at: Position, upcoming: Rows) -> DetectionBatch:
-        x, scenes = self.mixed(rows, at)
-        self.feed.prefetch(upcoming)
+    def batch(self, shard: Shard, at: Position) -> DetectionBatch:
+        x, scenes = self.mixed(shard, at)
         return x, upload(self.assign(scenes), x.device)
 
-    def mixed(self, rows: Rows, at: Position) -> tuple[Tensor, list[Boxes]]:
+    def mixed(self, shard: Shard, at: Position) -> tuple[Tensor, list[Boxes]]:
         """A training batch, and each image's weighted boxes."""
-        x, scenes = self._staged(rows, at, self.recipe.augment)
-        plan = self.plan(len(rows), at)
+        (rows, draws, plan), settings = self.samples(shard, at), self.recipe.augment
+        reach = (settings.shift * np.array([self._shown(row) for row in rows.tolist()])).astype(int)
+        flips = self.flips(rows, at) & settings.flip
+        views = map(View, draws.windows(settings), draws.offsets(reach).tolist(), flips)
+        x, scenes = self._staged(rows, self.loader.images(rows), views)
         x, _ = self.mixer.apply(x, torch.zeros(len(rows), dtype=torch.int64), plan)
         return x, mix_boxes(scenes, plan)
-
-    def plan(self, samples: int, at: Position) -> Plan:
-        return self.draw((samples, 3, *self.canvas[::-1]), at)
 
     def show(self, rows: Rows, at: Position, count: int) -> list[Shown]:
         """A class's weight is the sum over its boxes."""
         self.bypass_cache()
-        (x, scenes), shown = self.mixed(rows, at), []
+        (x, scenes), shown = self.mixed(Shard.whole(rows), at), []
         for picture, boxes in zip(self.normalise.undo(x[:count]).numpy(), scenes, strict=False):
             boxes = boxes[~boxes["crowd"]]
             outlines = [Outline(box["corners"], colour_of(box["label"])) for box in boxes]
@@ -128,8 +127,10 @@ class Detection(PictureTask):
         size = self.pass_size
         for start in range(0, len(mine), size):
             self.ranks.pulse()
-            x, scenes = self._staged(part := mine[start : start + size], Position(0, 1, 0), PLAIN)
-            self.feed.prefetch(mine[start + size : start + 2 * size])
+            part = mine[start : start + size]
+            views = [View(window, (0, 0), False) for window in whole(len(part))]
+            x, scenes = self._staged(part, self.exact_loader.images(part), views)
+            self.exact_loader.prefetch(mine[start + size : start + 2 * size])
             outputs = model(x)
             each = self._losses(outputs, upload(self.assign(scenes), x.device)).sum(1, keepdim=True)
             for row, loss, cells in zip(part.tolist(), each, scored(outputs), strict=True):
@@ -137,6 +138,7 @@ class Detection(PictureTask):
                 padded = F.pad(found, (0, 0, 0, MOST_BOXES - len(found)))
                 outcomes.append(torch.cat([loss, padded.flatten()])[None])
         everyone = self.ranks.gather(outcomes, len(rows)).cpu().numpy()
+        self.ranks.work_alone()  # Matching 100,000 images' boxes takes many minutes.
         boxes = [it[it[:, 4] > 0] for it in everyone[:, 1:].reshape(len(rows), MOST_BOXES, -1)]
         return DetectionScores(everyone[:, 0], boxes, self.store, rows)
 
@@ -149,16 +151,14 @@ class Detection(PictureTask):
         return losses(outputs, targets) / self.cells_each
 
     def _staged(
-        self, rows: Rows, at: Position, settings: Augmentation
+        self, rows: Rows, images: Iterable[Tensor], views: Iterable[View]
     ) -> tuple[Tensor, list[Boxes]]:
-        rng = generator(self.recipe.seed, Stream.AUGMENT, at.step, self.ranks.rank)
-        flips = self.flips(rows, at) & settings.flip
         canvases, scenes = blank(len(rows), self.canvas, self.card.mean, self.ranks.device), []
-        images, table = self.feed.get(rows), self.store.boxes
-        for row, canvas, image, flip in zip(rows.tolist(), canvases, images, flips, strict=True):
+        table = self.store.boxes
+        for row, canvas, image, view in zip(rows.tolist(), canvases, images, views, strict=True):
             boxes = weighted(table[row])
             boxes["corners"] /= np.tile(table.sizes[row], 2)
-            scenes.append(place(canvas, image, boxes, self._shown(row), settings, flip, rng))
+            scenes.append(place(canvas, image, boxes, self._shown(row), view))
         return self.normalise(canvases), scenes
 
     def _shown(self, row: int) -> Size:

@@ -77,6 +77,8 @@ function summary(job, { epochs, steps }) {
   return [
     notice(job.error, "bad"),
     notice(job.waiting_for),
+    job.preparing && card("Preparing the data", job.preparing.total ? `${count(job.preparing.done)} of ${count(job.preparing.total)}` : words(job.preparing.stage),
+      progress(job.preparing.done, job.preparing.total, "Preparation")),
     at && h("div.card.flush",
       stats([
         name ? [words(name), percent(scored[name])] : ["Training loss", measure("loss", steps.at(-1)?.train_loss)],

@@ -53,10 +53,10 @@ export default async function ({ root, query, signal, live, title }) {
   fill(root, heading("Jobs", { actions: [narrowed, states, compare, h("a.button.primary", { href: "#/jobs/new" }, "New job")] }), body);
 }
 
-function state({ state, progress: at, waiting_for, error }) {
+function state({ state, progress: at, preparing, waiting_for, error }) {
   const running = state === "running" && at;
   return h("div.inline", { title: waiting_for ?? error }, badge(state),
-    running && [progress(at.step, at.steps, "Progress"), h("span.soft.wide", at.eta_seconds != null && `${duration(at.eta_seconds)} left`)]);
+    preparing ? [progress(preparing.done, preparing.total, "Preparation"), h("span.soft.wide", "Preparing the data")] : running && [progress(at.step, at.steps, "Progress"), h("span.soft.wide", at.eta_seconds != null && `${duration(at.eta_seconds)} left`)]);
 }
 
 function score({ result }) {

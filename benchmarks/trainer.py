@@ -1,0 +1,76 @@
+"""The trainer alone, on real ranks in fresh processes, with none of the service's packages."""
+
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+import torch
+
+from benchmarks.harness import Contender, Sample
+from mixcore.processes import keep_freed_memory
+from mixcore.reports import Report
+from mixcore.spec import JobSpec
+from mixcore.training.ranks import Ranks
+from mixcore.training.run import train
+
+
+@dataclass(frozen=True)
+class Layout:
+    ranks: int = 1
+    threads: int = 1
+    grouped: bool = False
+    """Whether a single rank joins a group too, and so takes the step that several would."""
+    before: Callable[[], None] | None = None
+    """Called first in each rank's process."""
+
+
+def trainer(store: Path, settings: dict[str, Any], layout: Layout = Layout()) -> Contender:
+    """Each call trains with the next seed, on GPUs if there are any."""
+    seeds = count()
+
+    def contender() -> Sample:
+        folder = Path(mkdtemp(dir=store.parent))
+        arguments = layout, JobSpec(dataset="data", seed=next(seeds), **settings), store, folder
+        torch.multiprocessing.spawn(_rank, arguments, layout.ranks)  # type: ignore[attr-defined, no-untyped-call]
+        sample: Sample = json.loads((folder / "sample.json").read_text())
+        return sample
+
+    return contender
+
+
+def led_by(column: str, contender: Contender) -> Contender:
+    """The same contender, compared by `column`."""
+    return lambda: {column: (sample := contender())[column]} | sample
+
+
+def _rank(rank: int, layout: Layout, spec: JobSpec, store: Path, folder: Path) -> None:
+    if layout.before:
+        layout.before()
+    keep_freed_memory()
+    torch.set_num_threads(layout.threads)
+    device = torch.device(f"cuda:{rank}" if torch.cuda.is_available() else "cpu")
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    ranks = Ranks(device)
+    if layout.ranks > 1 or layout.grouped:
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        ranks = Ranks.join(folder / "meeting", device, rank, layout.ranks)
+    reports: list[Report] = []
+    began = time.perf_counter()
+    result = train(spec, store, folder, ranks, report=reports.append) or {}
+    seconds = time.perf_counter() - began
+    if ranks.leads:
+        rates = [r.row["samples_per_second"] or 0 for r in reports if r.kind == "epoch"]
+        sample = {"images/s": statistics.median(rates), "training seconds": seconds}
+        if accuracy := result.get("test_accuracy"):
+            sample["accuracy %"] = 100 * accuracy
+        (folder / "sample.json").write_text(json.dumps(sample))
+    if ranks.backend:
+        torch.distributed.destroy_process_group()

@@ -1,0 +1,143 @@
+"""Caches: an import's samples in the forms that training reads quickly.
+
+Each is one file beside the originals, and can always be made again from them.
+
+photos-512.bin    every image as `photos.shrink` stores it, and then the length of each
+pixels-32.bin     every image as 32 x 32 x 3 bytes
+waves-R-N.bin     every sound as N int16 values at R Hz
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from mixcore.data.decode import decode
+from mixcore.data.packed import PackedFiles
+from mixcore.data.photos import KEPT_BYTES, USUAL_SIDE, shrink
+from mixcore.data.sound import Clip, decode_sound
+from mixcore.data.source import Progress
+from mixcore.errors import DataError
+from mixcore.processes import map_chunks
+from mixcore.storage import atomic_write, cache_lock, remove_partial_cache
+
+LENGTH = np.dtype("<i8")
+CHUNK_BYTES = 3 * 2**20
+"""Enough to outweigh the cost of passing samples to another process."""
+LOCK_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Cache:
+    name: str
+    convert: Callable[[bytes], bytes]
+    """From an original file to its record."""
+    record_bytes: int
+    """Exact for an array, and otherwise typical."""
+    row: np.dtype[Any] | None = None
+    """For an array: the type and the shape of a record."""
+
+    @property
+    def chunk_size(self) -> int:
+        return min(max(CHUNK_BYTES // self.record_bytes, 1), 512)
+
+    def array(self, folder: Path) -> NDArray[Any]:
+        assert self.row is not None
+        values = np.asarray(np.memmap(folder / self.name, self.row.base, "r"))
+        return values.reshape(-1, *self.row.shape)
+
+    def files(self, folder: Path, count: int) -> PackedFiles:
+        path = folder / self.name
+        if self.row is None:
+            start = path.stat().st_size - count * LENGTH.itemsize
+            lengths = np.fromfile(path, LENGTH, offset=start)
+        else:
+            lengths = np.full(count, self.record_bytes)
+        return PackedFiles(path, lengths.cumsum() - lengths, lengths)
+
+    @contextmanager
+    def writing(self, folder: Path) -> Iterator[Callable[[Sequence[bytes]], None]]:
+        """A function that appends records."""
+        lengths = bytearray()
+
+        def append(records: Sequence[bytes]) -> None:
+            file.writelines(records)
+            if self.row is None:
+                lengths.extend(np.fromiter(map(len, records), LENGTH).tobytes())
+
+        with atomic_write(folder / self.name) as file:
+            yield append
+            file.write(lengths)
+
+    def build(self, originals: PackedFiles, progress: Progress = lambda *_: None) -> None:
+        """Make the file unless it is there, and mark it as used. `progress` may raise to stop."""
+        path = originals.path.with_name(self.name)
+        while not path.exists():
+            with suppress(Timeout), FileLock(cache_lock(path), LOCK_SECONDS):
+                if not path.exists():
+                    remove_partial_cache(path)
+                    self._convert_all(originals, progress)
+                break
+            progress("waiting for another job that decodes the same samples", 0, None)
+        with suppress(OSError):  # Storage that is read-only to this user can still be trained on.
+            os.utime(path)
+
+    def _convert_all(self, originals: PackedFiles, progress: Progress) -> None:
+        folder, count = originals.path.parent, len(originals)
+        needed, free = count * self.record_bytes, shutil.disk_usage(folder).free
+        if needed > free:
+            raise DataError(
+                f"This dataset's cache takes {needed / 1e9:.1f} GB, and the storage disk has "
+                f"{free / 1e9:.1f} GB free. Lower image_size or clip_seconds, or free some space."
+            )
+        work = partial(_convert, self.convert, originals.path)
+        spans = zip(originals.offsets, originals.lengths, strict=True)
+        # Large originals take long to decode, and progress should not wait for hundreds of them.
+        size = min(self.chunk_size, int(4 * CHUNK_BYTES // originals.lengths.mean()) + 1)
+        progress("decoding", done := 0, count)
+        with self.writing(folder) as append, closing(map_chunks(work, spans, size)) as chunks:
+            for _, records in chunks:
+                append(records)
+                progress("decoding", done := done + len(records), count)
+
+
+def photos(side: int) -> Cache:
+    return Cache(f"photos-{side}.bin", partial(_photo, side), KEPT_BYTES * side**2 // USUAL_SIDE**2)
+
+
+def squares(size: int) -> Cache:
+    row = np.dtype((np.uint8, (size, size, 3)))
+    return Cache(f"pixels-{size}.bin", partial(_square, size), row.itemsize, row)
+
+
+def waves(clip: Clip) -> Cache:
+    row = np.dtype((np.int16, (clip.length,)))
+    return Cache(f"waves-{clip.rate}-{clip.length}.bin", partial(_wave, clip), row.itemsize, row)
+
+
+def _photo(side: int, data: bytes) -> bytes:
+    return shrink(data, side)[0]
+
+
+def _square(size: int, data: bytes) -> bytes:
+    return decode(data, size)[0].tobytes()
+
+
+def _wave(clip: Clip, data: bytes) -> bytes:
+    return decode_sound(data, clip).tobytes()
+
+
+def _convert(
+    convert: Callable[[bytes], bytes], path: Path, spans: list[tuple[int, int]]
+) -> list[bytes]:
+    with path.open("rb") as file:
+        file.seek(spans[0][0])
+        return [convert(file.read(length)) for _, length in spans]

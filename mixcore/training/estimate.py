@@ -1,0 +1,77 @@
+"""How long a job would train on each number of one machine's GPUs.
+
+The figures are for an H100. A slower card tends to have a slower link too, so the order holds.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.flop_counter import FlopCounterMode
+
+from mixcore.models.transfer import freeze
+from mixcore.recipe import Recipe, spread
+from mixcore.spec import JobSpec
+from mixcore.tasks.task import Task
+from mixcore.training.gradients import BUCKET_BYTES
+
+STEP_SECONDS, FLOP_PER_SECOND = 1.2e-3, 1e14
+"""Fitted to replayed steps of ResNet-18 at 32 and 224 px, and of ResNet-50."""
+LINK_BYTES_PER_SECOND, LINK_SECONDS, JOIN_SECONDS = 1e11, 2e-4, 4
+"""Assumed: between PCIe's and NVLink's speed; the latency of a sum; the time that NCCL takes to
+connect."""
+SHARED_NORM_SECONDS = 1e-3
+"""Assumed, for each layer: two sums, in a step that is launched kernel by kernel."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    flop: float
+    """To learn from one sample."""
+    gradient_bytes: int
+    norms: int
+    """BatchNorm layers that take their statistics from the batch."""
+
+
+def estimate(spec: JobSpec, task: Task[Any], most_gpus: int) -> list[float]:
+    """The seconds on one GPU, on two, and so on. `task` was opened for one."""
+    workload, samples = measure(task), len(task.rows["train"])
+    counts = range(1, min(most_gpus, spec.batch_size or most_gpus) + 1)
+    return [seconds(workload, spread(task.recipe, spec, samples, it), samples) for it in counts]
+
+
+def measure(task: Task[Any]) -> Workload:
+    model = task.build_model(initialise=False).eval()
+    freeze(model, task.recipe.freeze)
+    # Attention's own kernel for CPUs is not counted, and its plain form is.
+    plain = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
+    with plain, FlopCounterMode(display=False) as counter:
+        model(torch.zeros(1, 3, *task.sample_shape)).sum().backward()
+    norms = sum(isinstance(layer, _BatchNorm) for layer in model.modules())
+    gradient_bytes = sum(it.nbytes for it in model.parameters() if it.requires_grad)
+    return Workload(
+        counter.get_total_flops(), gradient_bytes, 0 if task.recipe.freeze_bn else norms
+    )
+
+
+def seconds(workload: Workload, recipe: Recipe, samples: int) -> float:
+    count, batch = recipe.devices, min(recipe.batch_size, samples)
+    step = step_seconds(workload, math.ceil(batch / count), count)
+    if count > 1 and recipe.shares_statistics(samples):
+        step += workload.norms * SHARED_NORM_SECONDS
+    return recipe.epochs * (samples // batch) * step + (JOIN_SECONDS if count > 1 else 0)
+
+
+def step_seconds(
+    workload: Workload, samples: int, count: int, link: float = LINK_BYTES_PER_SECOND
+) -> float:
+    """With so many `samples` on each of `count` GPUs, in a ring of `link` bytes a second."""
+    compute = samples * workload.flop / FLOP_PER_SECOND
+    if count == 1:
+        return STEP_SECONDS + compute
+    ring = 2 * (count - 1) / count * workload.gradient_bytes / link
+    # All but the last bucket can be sent during the backward pass, which is two thirds of the work.
+    last = ring * min(1, BUCKET_BYTES / workload.gradient_bytes)
+    return STEP_SECONDS + compute + LINK_SECONDS + max(last, ring - 2 / 3 * compute)
