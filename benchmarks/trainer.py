@@ -27,6 +27,8 @@ class Layout:
     threads: int = 1
     grouped: bool = False
     """Whether a single rank joins a group too, and so takes the step that several would."""
+    apart: bool = False
+    """Whether the ranks each train alone, which shows the most that the machine could give them."""
     before: Callable[[], None] | None = None
     """Called first in each rank's process."""
 
@@ -39,8 +41,8 @@ def trainer(store: Path, settings: dict[str, Any], layout: Layout = Layout()) ->
         folder = Path(mkdtemp(dir=store.parent))
         arguments = layout, JobSpec(dataset="data", seed=next(seeds), **settings), store, folder
         torch.multiprocessing.spawn(_rank, arguments, layout.ranks)  # type: ignore[attr-defined, no-untyped-call]
-        sample: Sample = json.loads((folder / "sample.json").read_text())
-        return sample
+        samples: list[Sample] = [json.loads(it.read_text()) for it in folder.glob("*.json")]
+        return samples[0] | {"images/s": sum(sample["images/s"] for sample in samples)}
 
     return contender
 
@@ -59,18 +61,18 @@ def _rank(rank: int, layout: Layout, spec: JobSpec, store: Path, folder: Path) -
     if device.type == "cuda":
         torch.cuda.set_device(device)
     ranks = Ranks(device)
-    if layout.ranks > 1 or layout.grouped:
+    if (layout.ranks > 1 and not layout.apart) or layout.grouped:
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         ranks = Ranks.join(folder / "meeting", device, rank, layout.ranks)
     reports: list[Report] = []
     began = time.perf_counter()
-    result = train(spec, store, folder, ranks, report=reports.append) or {}
+    result = train(spec, store, folder / f"rank-{rank}", ranks, report=reports.append) or {}
     seconds = time.perf_counter() - began
     if ranks.leads:
         rates = [r.row["samples_per_second"] or 0 for r in reports if r.kind == "epoch"]
         sample = {"images/s": statistics.median(rates), "training seconds": seconds}
         if accuracy := result.get("test_accuracy"):
             sample["accuracy %"] = 100 * accuracy
-        (folder / "sample.json").write_text(json.dumps(sample))
+        (folder / f"{rank}.json").write_text(json.dumps(sample))
     if ranks.backend:
         torch.distributed.destroy_process_group()

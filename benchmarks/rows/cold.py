@@ -47,8 +47,8 @@ def cold(inputs: Inputs) -> Iterator[Comparison]:
             "The loop, fastnet": QUICK,
             "Batches alone, 224 px": READING,
         }.items():
-            contender = partial(_in_child, store, JobSpec.model_validate(settings))
-            contenders = {"warm": partial(contender, None), "cold": partial(contender, group)}
+            run = partial(_in_child, store, JobSpec.model_validate(settings), group)
+            contenders = {"warm": partial(run, True), "cold": partial(run, False)}
             yield Comparison(f"{title}: {size:.1f} GB of photos in {LIMIT >> 30} GiB", contenders)
 
 
@@ -81,8 +81,8 @@ def _memory_group() -> Iterator[Path]:
         group.rmdir()
 
 
-def _in_child(store: Path, spec: JobSpec, group: Path | None) -> Sample:
-    child = get_context("spawn").Process(target=_measure, args=(store, spec, group))
+def _in_child(store: Path, spec: JobSpec, group: Path, warm: bool) -> Sample:
+    child = get_context("spawn").Process(target=_measure, args=(store, spec, group, warm))
     (result := store / "sample.json").unlink(missing_ok=True)
     child.start()
     child.join()
@@ -90,7 +90,9 @@ def _in_child(store: Path, spec: JobSpec, group: Path | None) -> Sample:
     return sample
 
 
-def _measure(store: Path, spec: JobSpec, group: Path | None) -> None:
+def _measure(store: Path, spec: JobSpec, group: Path, warm: bool) -> None:
+    """A run reads a random tenth of the store. Read beforehand, that part fits in the memory."""
+    (group / "cgroup.procs").write_text(str(os.getpid()))
     keep_freed_memory()
     ranks = Ranks(torch.device("cpu"))
     task = open_task(spec, Store(store), ranks)
@@ -98,13 +100,10 @@ def _measure(store: Path, spec: JobSpec, group: Path | None) -> None:
         Order(task.rows["train"], task.recipe),
         PHOTOS.files(store, len(task.store.samples)),
     )
-    if group:
-        (group / "cgroup.procs").write_text(str(os.getpid()))
-        with (store / PHOTOS.name).open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    else:
-        for row in task.rows["train"].tolist():
-            files[row]
+    with (store / PHOTOS.name).open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    for row in task.rows["train"].tolist() if warm else ():
+        files[row]
     times: list[float] = []
 
     def mark(report: Report) -> None:

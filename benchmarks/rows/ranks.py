@@ -27,10 +27,14 @@ def scaling(inputs: Inputs) -> Iterator[Comparison]:
         cases.append(("ResNet-18 at 32 px", "cifar", RESNET18_CIFAR.spec(), 128, 48))
     for title, data, settings, each, steps in cases:
         store, contenders = imported(inputs, data), {}
+        samples = len(Store(store).split(0)["train"])
         for size in (size for size in (1, 2, 4, 8) if size <= (gpus or 2)):
-            spec = settings | _length(len(Store(store).split(0)["train"]), each * size, steps)
+            spec = settings | _length(samples, each * size, steps)
             contenders[f"{size} x {each} samples"] = trainer(store, spec, Layout(size))
-        yield Comparison(f"Scaling, {title}", contenders, repeats=1 if gpus else 5)
+        if not gpus:
+            spec = settings | _length(samples, each, steps)
+            contenders["2 separate jobs"] = trainer(store, spec, Layout(2, apart=True))
+        yield Comparison(f"Scaling, {title}", contenders, repeats=1 if gpus else 3)
 
 
 def splitting(inputs: Inputs) -> Iterator[Comparison]:

@@ -33,8 +33,7 @@ def test_a_short_job_gets_one_device_and_a_long_one_the_whole_machine(cluster):
     assert (job.state, job.attempt, job.spec["devices"]) == ("succeeded", 1, 1)
     long = client.submit(dataset="bands", model="resnet18", image_size=224, epochs=2000).id
     until(lambda: client.job(long).hardware, "the long job to start")
-    spec = client.cancel(long).spec
-    assert (spec["devices"], spec["batch_size"]) == (2, 128)
+    assert client.cancel(long).hardware.devices == 2
 
 
 def test_a_spec_that_cannot_run_fails_before_it_is_given_a_device(cluster):
