@@ -21,7 +21,7 @@ services:
       - hub:/mixcore/hub
     network_mode: host # Ranks on other machines connect to ports that NCCL picks.
     devices:
-      - ${MIXCORE_INFINIBAND:-/dev/null} # Set it to /dev/infiniband where there is one.
+      - ${INFINIBAND:-/dev/null} # Set it to /dev/infiniband where there is one.
     shm_size: 2gb
     stop_grace_period: 1m
 

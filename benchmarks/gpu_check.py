@@ -19,7 +19,7 @@ TESTS = {
     "ranks": "tests/training/test_gpu_ranks.py",
     "data": "tests/data/test_crops.py tests/data/test_loader.py",
     "steps": "tests/training/test_devices.py tests/training/test_methods.py tests/tasks",
-    "mixing": "tests/mixing",
+    "mixing": "tests/mixing/test_devices.py tests/mixing/test_hidden.py",
 }
 AGAINST_TIMM = ("gpu_same32", "gpu_same224", "gpu_autotuned32", "gpu_autotuned224")
 PARTS = (

@@ -9,15 +9,39 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.harness import Inputs
+from mixcore.data import caches
 from mixcore.data.importer import import_dataset
+from mixcore.data.photos import USUAL_SIDE
+from mixcore.data.store import KIN, MANIFEST, NAMES, ORIGINALS, SAMPLES, Store
+from mixcore.recipe import SMALL_SIDE
 
 STAND_INS = {"cifar": ((32, 32), 10, 2000, "png"), "flowers": ((500, 375), 5, 640, "jpg")}
 """The size, the classes, the training images of each, and the format."""
 
 
 def imported(inputs: Inputs, name: str) -> Path:
-    import_dataset(name, inputs[name], [inputs[name]], inputs.scratch / name)
+    if not (inputs.scratch / name).exists():
+        import_dataset(name, inputs[name], [inputs[name]], inputs.scratch / name)
     return inputs.scratch / name
+
+
+def repeated(store: Path, copies: int) -> Path:
+    """A store with every sample so many times over, and as many copies of it in its cache."""
+    small, folder = Store(store), store.with_name(f"{store.name}-repeated")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    np.tile(small.samples, copies).tofile(folder / SAMPLES)
+    for name in (KIN, NAMES):
+        (folder / name).write_bytes((store / name).read_bytes() * copies)
+    for name in (MANIFEST, ORIGINALS):
+        (folder / name).symlink_to(store / name)
+    side = small.manifest.side
+    cache = caches.photos(USUAL_SIDE) if side > SMALL_SIDE else caches.squares(side)
+    files = cache.files(store, len(small.samples))
+    with cache.writing(folder) as append:
+        for _ in range(copies):
+            append([files[row] for row in range(len(files))])
+    return folder
 
 
 def stand_in(name: str, target: Path) -> Path:

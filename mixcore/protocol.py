@@ -39,8 +39,6 @@ class JobInputs(BaseModel):
 
 class Preparation(JobInputs):
     kind: Literal["prepare"] = "prepare"
-    most_gpus: int
-    """Those of the cluster's largest machine."""
 
 
 class Training(JobInputs):

@@ -216,7 +216,6 @@ class LeaseRow(Base):
     devices: Mapped[list[int]] = mapped_column(default=list)
     first_rank: Mapped[int] = mapped_column(default=0)
     world_size: Mapped[int] = mapped_column(default=0)
-    """For a preparation, the largest that the job could be given."""
     held: Mapped[bool] = mapped_column(default=False)
     """Whether a heartbeat has listed it."""
     reports: Mapped[int] = mapped_column(default=0)

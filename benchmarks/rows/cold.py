@@ -12,15 +12,14 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from benchmarks.harness import Comparison, Inputs, Sample
 from benchmarks.recipes import MIXING
-from benchmarks.samples import imported
+from benchmarks.samples import imported, repeated
 from mixcore.data import caches
 from mixcore.data.photos import USUAL_SIDE
-from mixcore.data.store import KIN, MANIFEST, NAMES, ORIGINALS, SAMPLES, Store
+from mixcore.data.store import Store
 from mixcore.processes import keep_freed_memory
 from mixcore.reports import Measured, Report
 from mixcore.spec import JobSpec
@@ -40,7 +39,7 @@ READING = CROPS | {"pretrained": False, "batch_size": 64, "train_limit": 64 * 20
 
 
 def cold(inputs: Inputs) -> Iterator[Comparison]:
-    store = _enlarged(Store(imported(inputs, "flowers")), inputs.scratch / "large")
+    store = repeated(imported(inputs, "flowers"), COPIES)
     size = (store / PHOTOS.name).stat().st_size / 1e9
     with _memory_group() as group:
         for title, settings in {
@@ -50,21 +49,6 @@ def cold(inputs: Inputs) -> Iterator[Comparison]:
             run = partial(_in_child, store, JobSpec.model_validate(settings), group)
             contenders = {"warm": partial(run, True), "cold": partial(run, False)}
             yield Comparison(f"{title}: {size:.1f} GB of photos in {LIMIT >> 30} GiB", contenders)
-
-
-def _enlarged(small: Store, folder: Path) -> Path:
-    """Every sample many times over, with as many copies of its stored photo."""
-    folder.mkdir()
-    np.tile(small.samples, COPIES).tofile(folder / SAMPLES)
-    for name in (KIN, NAMES):
-        (folder / name).write_bytes((small.folder / name).read_bytes() * COPIES)
-    for name in (MANIFEST, ORIGINALS):
-        (folder / name).symlink_to(small.folder / name)
-    files = PHOTOS.files(small.folder, len(small.samples))
-    with PHOTOS.writing(folder) as append:
-        for _ in range(COPIES):
-            append([files[row] for row in range(len(files))])
-    return folder
 
 
 @contextmanager

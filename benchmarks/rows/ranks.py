@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.harness import Comparison, Inputs
 from benchmarks.recipes import MIXING, RESNET18_CIFAR, RESNET18_PHOTOS
-from benchmarks.samples import imported
+from benchmarks.samples import imported, repeated
 from benchmarks.trainer import Layout, led_by, trainer
 from mixcore.data.store import Store
 
@@ -20,13 +20,14 @@ def scaling(inputs: Inputs) -> Iterator[Comparison]:
     gpus = torch.cuda.device_count()
     if gpus:
         resnet50 = replace(RESNET18_PHOTOS, model="resnet50", pretrained=False).spec()
-        cases = [("ResNet-18 at 32 px", "cifar", RESNET18_CIFAR.spec(), 512, 1000)]
-        cases.append(("ResNet-50 at 224 px", "flowers", resnet50, 128, 300))
+        cases = [("ResNet-18 at 32 px", "cifar", RESNET18_CIFAR.spec(), 512, 360)]
+        cases.append(("ResNet-50 at 224 px", "flowers", resnet50, 128, 210))
     else:
         cases = [("fastnet at 32 px", "cifar", FASTNET, 128, 240)]
         cases.append(("ResNet-18 at 32 px", "cifar", RESNET18_CIFAR.spec(), 128, 48))
     for title, data, settings, each, steps in cases:
-        store, contenders = imported(inputs, data), {}
+        # Enough that no count of GPUs has short epochs, each of which ends by waiting for the GPU.
+        store, contenders = repeated(imported(inputs, data), 1 + 3 * gpus), {}
         samples = len(Store(store).split(0)["train"])
         for size in (size for size in (1, 2, 4, 8) if size <= (gpus or 2)):
             spec = settings | _length(samples, each * size, steps)

@@ -33,6 +33,7 @@ LENGTH = np.dtype("<i8")
 CHUNK_BYTES = 3 * 2**20
 """Enough to outweigh the cost of passing samples to another process."""
 LOCK_SECONDS = 0.25
+TRIAL_SAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,9 @@ class Cache:
 
     def _convert_all(self, originals: PackedFiles, progress: Progress) -> None:
         folder, count = originals.path.parent, len(originals)
-        needed, free = count * self.record_bytes, shutil.disk_usage(folder).free
+        trial = range(0, count, -(-count // TRIAL_SAMPLES))
+        needed = count * np.mean([len(self.convert(originals[row])) for row in trial])
+        free = shutil.disk_usage(folder).free
         if needed > free:
             raise DataError(
                 f"This dataset's cache takes {needed / 1e9:.1f} GB, and the storage disk has "

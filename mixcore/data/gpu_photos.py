@@ -3,7 +3,7 @@
 import logging
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -31,17 +31,16 @@ def quickest_loader(host: FileLoader, rows: Rows, size: int) -> Loader:
     warm_up, for_host, for_device = (np.resize(trial[i::3], TRIAL_PHOTOS) for i in range(3))
     typical = np.mean([image.nbytes for image in host.decoded(warm_up)])
     if fits_on(host.device, typical * len(rows)):
-        chunks = (rows[start : start + CHUNK] for start in range(0, len(rows), CHUNK))
-        images = [image for chunk in chunks for image in host.decoded(chunk)]
-        if fits_on(host.device, 3 * len(rows) * _canvas(_shapes(images)).prod()):
-            return ResidentPhotos(rows, images, host.device)
+        shapes = _shapes(_each(host, rows))
+        if fits_on(host.device, 3 * len(rows) * _canvas(shapes).prod()):
+            return ResidentPhotos(host, rows, shapes)
     device = DeviceDecoder(host)
     for row in trial.tolist():
         host.files[row]  # Neither is charged for the disk.
     try:
         _rate(device, warm_up, size)
         on_device = _rate(device, for_device, size)
-    except (ImportError, RuntimeError) as error:
+    except ImportError as error:
         log.warning("The GPU cannot decode these photos, so the host does: %s", error)
         return host
     on_host = _rate(host, for_host, size)
@@ -69,10 +68,10 @@ class _PaddedPhotos:
 
 
 class ResidentPhotos(_PaddedPhotos):
-    def __init__(self, rows: Rows, images: Sequence[Tensor], device: torch.device) -> None:
+    def __init__(self, host: FileLoader, rows: Rows, shapes: NDArray[np.int64]) -> None:
         """`rows` ascend."""
-        self._rows, self._shapes = rows, _shapes(images)
-        self._canvases = _pad(images, device)
+        self._rows, self._shapes = rows, shapes
+        self._canvases = _pad(_each(host, rows), shapes, host.device)
 
     def padded(self, rows: Rows) -> tuple[Tensor, NDArray[np.int64]]:
         places = self._rows.searchsorted(rows)
@@ -90,24 +89,29 @@ class DeviceDecoder(_PaddedPhotos):
         self._stream = torch.cuda.Stream(host.device) if host.device.type == "cuda" else None
 
     def padded(self, rows: Rows) -> tuple[Tensor, NDArray[np.int64]]:
+        with self._aside():
+            try:
+                images = self.decoded(rows)
+            except RuntimeError:  # nvJPEG may be missing, and refuses some odd subsamplings.
+                images = self._host.decoded(rows)
+            canvases = _pad(images, shapes := _shapes(images), self._device)
+        if self._stream:
+            canvases.record_stream(torch.cuda.current_stream(self._device))
+        return canvases, shapes
+
+    def decoded(self, rows: Rows) -> list[Tensor]:
         from torchvision.io import ImageReadMode, decode_jpeg
 
         files = [self._host.files[row] for row in rows.tolist()]
         jpegs = [
             torch.frombuffer(bytearray(it), dtype=torch.uint8) for it in filter(is_jpeg, files)
         ]
-        with self._aside(), warnings.catch_warnings(action="ignore"):  # It is deprecated.
+        with warnings.catch_warnings(action="ignore"):  # It is deprecated.
             planes = iter(decode_jpeg(jpegs, ImageReadMode.RGB, self._device) if jpegs else ())
-            images = [
-                next(planes).permute(1, 2, 0)
-                if is_jpeg(it)
-                else torch.tensor(self._host.decode(it))
-                for it in files
-            ]
-            canvases = _pad(images, self._device)
-        if self._stream:
-            canvases.record_stream(torch.cuda.current_stream(self._device))
-        return canvases, _shapes(images)
+        return [
+            next(planes).permute(1, 2, 0) if is_jpeg(it) else torch.tensor(self._host.decode(it))
+            for it in files
+        ]
 
     def prefetch(self, rows: Rows) -> None:
         self._host.files.read_ahead(rows.tolist())
@@ -124,7 +128,13 @@ class DeviceDecoder(_PaddedPhotos):
         torch.cuda.current_stream(self._device).wait_stream(self._stream)
 
 
-def _shapes(images: Sequence[Tensor]) -> NDArray[np.int64]:
+def _each(host: FileLoader, rows: Rows) -> Iterator[Tensor]:
+    """A few at a time, since the host may have less memory for this rank than the GPU has."""
+    for start in range(0, len(rows), CHUNK):
+        yield from host.decoded(rows[start : start + CHUNK])
+
+
+def _shapes(images: Iterable[Tensor]) -> NDArray[np.int64]:
     return np.array([image.shape[:2] for image in images])
 
 
@@ -132,8 +142,8 @@ def _canvas(shapes: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.asarray(-(-shapes.max(0) // PADDING) * PADDING)
 
 
-def _pad(images: Sequence[Tensor], device: torch.device) -> Tensor:
-    shape = len(images), *_canvas(_shapes(images)).tolist(), 3
+def _pad(images: Iterable[Tensor], shapes: NDArray[np.int64], device: torch.device) -> Tensor:
+    shape = len(shapes), *_canvas(shapes).tolist(), 3
     canvases = torch.empty(shape, dtype=torch.uint8, device=device)
     for canvas, image in zip(canvases, images, strict=True):
         canvas[: image.shape[0], : image.shape[1]] = send(image, device)

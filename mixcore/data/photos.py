@@ -11,7 +11,7 @@ from mixcore.data.decode import Pixels, encode, open_image, render
 USUAL_SIDE = 512
 """A store of this side keeps as many pixels as a 4:3 photo of this width has."""
 SHAPE = 3 / 4
-LONGEST = 4
+LONGEST = 2
 """In sides. This bounds a panorama, to which a GPU pads its whole batch."""
 DRAFT_SHARE = 0.9
 """A JPEG decodes far sooner at an eighth than at a quarter, so it may come out a little small."""

@@ -17,6 +17,7 @@ from mixcore.spec import JobSpec
 from mixcore.tasks.task import Task
 from mixcore.training.gradients import BUCKET_BYTES
 
+MOST_GPUS = 16
 STEP_SECONDS, FLOP_PER_SECOND = 1.2e-3, 1e14
 """Fitted to replayed steps of ResNet-18 at 32 and 224 px, and of ResNet-50."""
 LINK_BYTES_PER_SECOND, LINK_SECONDS, JOIN_SECONDS = 1e11, 2e-4, 4
@@ -35,10 +36,10 @@ class Workload:
     """BatchNorm layers that take their statistics from the batch."""
 
 
-def estimate(spec: JobSpec, task: Task[Any], most_gpus: int) -> list[float]:
+def estimate(spec: JobSpec, task: Task[Any]) -> list[float]:
     """The seconds on one GPU, on two, and so on. `task` was opened for one."""
     workload, samples = measure(task), len(task.rows["train"])
-    counts = range(1, min(most_gpus, spec.batch_size or most_gpus) + 1)
+    counts = range(1, min(MOST_GPUS, spec.batch_size or MOST_GPUS) + 1)
     return [seconds(workload, spread(task.recipe, spec, samples, it), samples) for it in counts]
 
 
@@ -47,7 +48,8 @@ def measure(task: Task[Any]) -> Workload:
     freeze(model, task.recipe.freeze)
     # Attention's own kernel for CPUs is not counted, and its plain form is.
     plain = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
-    with plain, FlopCounterMode(display=False) as counter:
+    # Mixed precision, as on a GPU, also keeps the count from depending on this CPU's kernels.
+    with plain, torch.autocast("cpu", torch.bfloat16), FlopCounterMode(display=False) as counter:
         model(torch.zeros(1, 3, *task.sample_shape)).sum().backward()
     norms = sum(isinstance(layer, _BatchNorm) for layer in model.modules())
     gradient_bytes = sum(it.nbytes for it in model.parameters() if it.requires_grad)

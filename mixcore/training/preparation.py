@@ -21,7 +21,7 @@ PROGRESS_SECONDS = 0.5
 
 
 def prepare_for_gpus(
-    spec: JobSpec, dataset: Path, init_from: Path | None, most_gpus: int, report: Reporter
+    spec: JobSpec, dataset: Path, init_from: Path | None, report: Reporter
 ) -> list[float]:
     """On a CPU, do what a job would otherwise hold GPUs for.
 
@@ -30,7 +30,7 @@ def prepare_for_gpus(
     ranks = Ranks(torch.device("cpu"))
     task = open_task(spec, Store(dataset), ranks, init_from, Devices(1, "bf16", gpu=True))
     prepare(task, ranks, report, lambda: False)
-    return estimate(spec, task, most_gpus) if spec.devices == "auto" and most_gpus > 1 else []
+    return estimate(spec, task) if spec.devices == "auto" else []
 
 
 class _Stopped(Exception):

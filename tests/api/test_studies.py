@@ -394,3 +394,12 @@ def test_users_text_stays_text_in_every_report(api, worker):
     row = list(csv.DictReader(io.StringIO(table)))[1]
     assert (row["arm"], row["delta"], row["test"]) == (f"'{text}", "0.1", "confirmed")
     assert text[:-1] in "".join(ElementTree.fromstring(figure).itertext())
+
+
+def test_arms_on_several_devices_cannot_differ_in_their_batch_by_accident(api, worker):
+    def answer(**base):
+        spec = {"base": {"dataset": "digits", "devices": 2} | base, "arms": [{"lr": 0.1}]}
+        return api.http.post("/v1/studies", json=spec)
+
+    assert "Set batch_size" in answer().json()["detail"]
+    assert answer(batch_size=64).status_code == 201

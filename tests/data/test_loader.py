@@ -39,9 +39,10 @@ def host(files, device="cpu"):
 @pytest.mark.parametrize("way", ["host", "resident", "decoder"])
 def test_every_way_to_the_device_gives_the_same_pictures(files, way, device):
     reference, source, everything = host(files), host(files, device), np.arange(COUNT)
+    shapes = np.array([image.shape[:2] for image in reference.images(everything)])
     tried = {
         "host": lambda: source,
-        "resident": lambda: ResidentPhotos(everything, source.decoded(everything), source.device),
+        "resident": lambda: ResidentPhotos(source, everything, shapes),
         "decoder": lambda: DeviceDecoder(source),
     }[way]()
     # nvJPEG interpolates colour in its own way.

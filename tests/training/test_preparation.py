@@ -28,7 +28,7 @@ def test_any_rank_can_stop_the_building_and_no_file_is_left(fresh, size):
 
 
 def test_preparing_for_gpus_builds_what_the_job_will_read(fresh):
-    assert prepare_for_gpus(JobSpec(dataset="d", devices=2), fresh, None, 8, print) == []
+    assert prepare_for_gpus(JobSpec(dataset="d", devices=2), fresh, None, print) == []
     assert (fresh / "pixels-12.bin").exists()
 
 
@@ -36,12 +36,12 @@ def gpus_for(store, monkeypatch, samples, **fields):
     """On a machine with eight, for a dataset that is taken to have so many samples."""
     real = estimate.estimate
 
-    def enlarged(spec, task, most):
+    def enlarged(spec, task):
         task.rows["train"] = range(samples)
-        return real(spec, task, most)
+        return real(spec, task)
 
     monkeypatch.setattr("mixcore.training.preparation.estimate", enlarged)
-    times = prepare_for_gpus(JobSpec(dataset="d", **fields), store, None, 8, print)
+    times = prepare_for_gpus(JobSpec(dataset="d", **fields), store, None, print)[:8]
     return times.index(min(times)) + 1
 
 

@@ -99,7 +99,7 @@ def run_preparation(
 
     def run() -> Ended:
         inputs = work.spec, storage / work.dataset, work.init_from and storage / work.init_from
-        estimates = prepare_for_gpus(*inputs, work.most_gpus, tether.report)
+        estimates = prepare_for_gpus(*inputs, tether.report)
         return Ended(outcome="succeeded", result={"estimates": estimates})
 
     _conclude(tether, run)

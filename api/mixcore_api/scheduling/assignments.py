@@ -25,7 +25,7 @@ def assign(session: Session, settings: Settings, claim: Claim) -> Assignment:
     row = leases.work_of(session, lease)
     work: Training | Preparation | Import
     if isinstance(row, JobRow) and lease.kind == "prepare":
-        work = Preparation(**dict(_job_inputs(session, row)), most_gpus=lease.world_size)
+        work = Preparation(**dict(_job_inputs(session, row)))
     elif isinstance(row, JobRow):
         work = Training(
             **dict(_job_inputs(session, row)),

@@ -1,5 +1,6 @@
 """Takes leases from workers that are gone, and gives waiting work to those that are up."""
 
+import math
 from collections import Counter
 
 from pydantic import ValidationError
@@ -9,13 +10,13 @@ from mixcore.validation import explain, summary
 from mixcore_api import cluster, states
 from mixcore_api.database import Database, Transaction
 from mixcore_api.scheduling import assignments, attempts, heartbeats, leases
-from mixcore_api.scheduling.placement import capacity, kind_for, largest_machine, place
+from mixcore_api.scheduling.placement import capacity, kind_for, place
 from mixcore_api.scheduling.roster import Roster
 from mixcore_api.studies import lifecycle, runs
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 
 IMPORTS_PER_WORKER = 2
-PREPARATIONS_PER_WORKER, PREPARATIONS_PER_DATASET = 4, 2
+PREPARATIONS_PER_WORKER, PREPARATIONS_PER_DATASET = 8, 2
 """The second keeps the jobs that all wait for one large cache from taking every place."""
 LOOKAHEAD = 100
 """How far down the queue to look for a job that fills a gap. It bounds the time of a round."""
@@ -69,15 +70,14 @@ def _start_jobs(tx: Transaction, roster: Roster) -> None:
         JobRow.device_kind.is_(None) | JobRow.device_kind.in_({node.kind for node in nodes}),
     )
     head = tx.scalars(runnable.order_by(JobRow.priority.desc(), JobRow.number).limit(LOOKAHEAD))
-    preparing = set(tx.scalars(select(LeaseRow.id).where(LeaseRow.kind == "prepare")))
-    ready, unprepared = {}, []
-    for job in (job for job in head.all() if job.id not in preparing):
-        if job.estimates is None and kind_for(job.devices, nodes, job.device_kind) == "cuda":
-            unprepared.append(job)
-        else:
-            ready[job.id] = job
-    if unprepared and roster.has_heard_all():
-        _prepare(tx, roster, unprepared, largest_machine(nodes, "cuda"))
+    queue = head.all()
+    for_gpus = [job for job in queue if kind_for(job.devices, nodes, job.device_kind) == "cuda"]
+    preparing = _prepare(tx, roster, [job for job in for_gpus if job.estimates is None])
+    # Unless it has a cache to build, a job is ready in a moment, and lower priorities can wait.
+    imminent = [job.priority for job in for_gpus if job.id in preparing and not job.preparing]
+    floor = max(imminent, default=-math.inf)
+    held = preparing | {job.id for job in for_gpus if job.estimates is None or job.priority < floor}
+    ready = {job.id: job for job in queue if job.id not in held and job.state == "queued"}
     plan = place((cluster.request(job, nodes) for job in ready.values()), nodes)
     for id, times in plan.overtakes.items():
         ready[id].overtaken += times
@@ -87,19 +87,24 @@ def _start_jobs(tx: Transaction, roster: Roster) -> None:
             states.move(tx, job, "start", f"Attempt {job.attempt}, on {', '.join(shares)}.")
 
 
-def _prepare(tx: Transaction, roster: Roster, jobs: list[JobRow], most_gpus: int) -> None:
-    """Have workers build these jobs' caches and size them, before any holds a GPU."""
-    under_way = select(LeaseRow.worker, JobRow.dataset_id).join(JobRow, JobRow.id == LeaseRow.id)
-    found = tx.execute(under_way.where(LeaseRow.kind == "prepare")).all()
+def _prepare(tx: Transaction, roster: Roster, jobs: list[JobRow]) -> set[str]:
+    """Have workers build these jobs' caches and size them. Returns all that are under way."""
+    under_way = select(LeaseRow.id, LeaseRow.worker, JobRow.dataset_id).where(
+        LeaseRow.kind == "prepare"
+    )
+    found = tx.execute(under_way.join(JobRow, JobRow.id == LeaseRow.id)).all()
+    preparing = {it.id for it in found}
     load, datasets = Counter(it.worker for it in found), Counter(it.dataset_id for it in found)
     workers = [worker.id for worker in roster.available()]
-    for job in jobs:
+    for job in (job for job in jobs if job.id not in preparing):
         if not (free := [it for it in workers if load[it] < PREPARATIONS_PER_WORKER]):
             break
         if datasets[job.dataset_id] < PREPARATIONS_PER_DATASET and _can_run(tx, job):
-            leases.grant_preparation(tx, job, worker := min(free, key=load.__getitem__), most_gpus)
+            leases.grant_preparation(tx, job, worker := min(free, key=load.__getitem__))
             load[worker] += 1
             datasets[job.dataset_id] += 1
+            preparing.add(job.id)
+    return preparing
 
 
 def _can_run(tx: Transaction, job: JobRow) -> bool:

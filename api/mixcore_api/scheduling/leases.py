@@ -30,10 +30,9 @@ def grant(tx: Transaction, work: Work, shares: Shares) -> None:
     tx.announce(changes.LEASES)
 
 
-def grant_preparation(tx: Transaction, job: JobRow, worker: str, most_gpus: int) -> None:
+def grant_preparation(tx: Transaction, job: JobRow, worker: str) -> None:
     job.preparations += 1
-    place = {"id": job.id, "attempt": -job.preparations, "worker": worker}
-    tx.add(LeaseRow(**place, kind="prepare", world_size=most_gpus))
+    tx.add(LeaseRow(id=job.id, attempt=-job.preparations, worker=worker, kind="prepare"))
     tx.announce(changes.LEASES)
 
 

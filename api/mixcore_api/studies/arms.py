@@ -106,7 +106,7 @@ def paired(base: Mapping[str, Any], settings: ArmSettings, offset: int = 0) -> J
 
 
 def devices(base: Mapping[str, Any]) -> int:
-    """`auto` would follow what happens to be free, and differ between the runs of a pair."""
+    """`auto` could differ between arms, and runs side by side use the devices better anyway."""
     return 1 if base.get("devices", "auto") == "auto" else int(base["devices"])
 
 
@@ -142,6 +142,12 @@ def _checked(session: Session, base: Mapping[str, Any], settings: ArmSettings) -
     for name in SHARED:
         if getattr(job, name) != getattr(baseline, name):
             raise Invalid(name, f"All arms must share {name}, so set it in `base`.")
+    if devices(base) > 1 and job.lr and not (baseline.lr or job.batch_size):
+        raise Invalid(
+            "lr",
+            "On several devices a default batch may grow, but not in an arm with its own lr. Set "
+            "batch_size in `base`, so that the arms share it.",
+        )
     jobs.check(session, job)
     _check_unseen(session, job)
     return job

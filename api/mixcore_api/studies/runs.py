@@ -23,7 +23,7 @@ from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, RunRow, StudyRow
 LIVE = StudyRow.state.in_(("queued", "running"))
 SIZED = (
     *("epochs", "batch_size", "width", "image_size", "start_size"),
-    *("label_smoothing", "weight_decay"),
+    *("label_smoothing", "weight_decay", "lr"),
 )
 """Their defaults follow the number of training samples."""
 

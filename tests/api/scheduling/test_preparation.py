@@ -35,7 +35,6 @@ def test_data_is_prepared_with_progress_and_with_no_gpu_held(api, gpus):
     job = api.job(id)
     assert (job["state"], job["preparing"], busy(api)) == ("queued", DECODING, [])
     assert "being prepared" in job["waiting_for"]
-    assert preparation.work["most_gpus"] == 4
     preparation.end(result={"estimates": [9, 5, 4, 4.5]})
     assert (gpus.take(id).work["world_size"], api.job(id)["preparing"]) == (3, None)
 
@@ -48,9 +47,18 @@ def test_auto_waits_for_its_count_whatever_is_free(api, gpus):
     assert busy(api) == [id] * 4
 
 
-def test_no_job_is_sized_before_every_worker_has_been_heard(api, gpus, monkeypatch):
+def test_no_job_gets_gpus_before_every_worker_has_been_heard(api, gpus, monkeypatch):
     monkeypatch.setattr(roster, "ROLL_CALL_SECONDS", 1000)
-    assert gpus.claim(api.submit(), -1).status_code == 409
+    assert api.state(prepared(api, gpus, [2, 1])) == "queued"
+
+
+def test_a_lower_priority_waits_for_a_job_that_is_being_sized_but_not_for_its_cache(api, gpus):
+    first = gpus.take(prepared(api, gpus, devices=4))
+    low, urgent = prepared(api, gpus, devices=4), gpus.take(api.submit(priority=5), -1)
+    first.end()
+    assert api.state(low) == "queued"
+    urgent.send({"kind": "preparing", "progress": DECODING})
+    assert api.state(low) == "running"
 
 
 @pytest.mark.parametrize(("action", "state"), [("pause", "paused"), ("cancel", "cancelled")])
