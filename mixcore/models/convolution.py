@@ -1,4 +1,4 @@
-"""The quickest ways to convolve and pool over 3 x 3. Weights and their names stay as they are."""
+"""The quickest way to compute a 3 x 3 convolution. Weights and their names stay as they are."""
 
 import torch
 import torch.nn.functional as F
@@ -41,26 +41,8 @@ class Conv3x3(nn.Conv2d):
         return conv3x3(x, self.weight, int(self.padding[0]), self.stride[0])
 
 
-class MaxPool3x3(nn.MaxPool2d):
-    """With a stride of 2 and a padding of 1, as in a ResNet's stem.
-
-    torch's kernel also finds where each maximum is, which only a backward pass needs.
-    """
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x.requires_grad or not x.is_cpu or torch.compiler.is_compiling():
-            return F.max_pool2d(x, 3, 2, 1)
-        for axis in (2, 3):
-            lines = x.movedim(axis, 0)
-            pooled, between = lines[::2].clone(), lines[1::2]
-            pooled[: len(between)].clamp_min_(between)
-            pooled[1:].clamp_min_(between[: len(pooled) - 1])
-            x = pooled.movedim(0, axis)
-        return x
-
-
 def tune_for_cpu(model: nn.Module) -> None:
-    """Send the model's plain 3 x 3 layers through `conv3x3` and `MaxPool3x3`."""
+    """Send the model's plain 3 x 3 layers through `conv3x3`."""
     for layer in model.modules():
         if (
             type(layer) is nn.Conv2d
@@ -71,9 +53,3 @@ def tune_for_cpu(model: nn.Module) -> None:
             and layer.stride in ((1, 1), (2, 2))
         ):
             layer.__class__ = Conv3x3
-        elif (
-            type(layer) is nn.MaxPool2d
-            and (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == (3, 2, 1, 1)
-            and not layer.ceil_mode
-        ):
-            layer.__class__ = MaxPool3x3

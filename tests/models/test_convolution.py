@@ -51,14 +51,3 @@ def test_a_tuned_model_computes_what_the_original_does(name, size, monkeypatch):
         output.square().sum().backward()
     grads = ([p.grad for p in model.parameters()] for model in (tuned, original))
     assert max(map(error, *grads)) < 2e-2  # A ReLU near zero may fall on either side.
-
-
-@pytest.mark.parametrize("size", [(1, 1), (2, 3), (7, 8), (16, 16)], ids=str)
-def test_pooling_without_gradients_gives_torchs_own_values(size):
-    x = torch.randn(2, 5, *size, generator=torch.Generator().manual_seed(0))
-    x, pool = x.to(memory_format=torch.channels_last), torch.nn.MaxPool2d(3, 2, 1)
-    expected = pool(x)
-    tune_for_cpu(pool)
-    assert type(pool) is not torch.nn.MaxPool2d
-    assert torch.equal(pool(x), expected)
-    assert pool(x).is_contiguous(memory_format=torch.channels_last)
