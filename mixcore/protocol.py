@@ -7,6 +7,7 @@ A job that is bound for GPUs is first prepared, under a lease with no devices. T
 down from -1, so that they use up no attempt's number.
 """
 
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -16,6 +17,7 @@ from mixcore.records import DeviceKind, Model
 from mixcore.reports import Report
 from mixcore.spec import Columns, JobSpec
 
+RELEASE = version("mixcore")
 TASK = "mixcore.claim"
 """The one Celery task. Its arguments are the id of a job or a dataset, and an attempt."""
 

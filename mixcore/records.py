@@ -59,6 +59,8 @@ class Job(Record):
     """Why a queued job is not running yet."""
     spec: dict[str, Any]
     """Once the job has started, this shows every value that it runs with."""
+    given: dict[str, Any] | None = None
+    """The fields that were posted. Null for a job from before release 0.4.0."""
     attempt: int
     resumed_from_step: int | None
     hardware: Hardware | None
@@ -66,6 +68,8 @@ class Job(Record):
     """How far the job is with its data, while it builds a cache of them."""
     progress: Progress | None
     result: MetricRow | None
+    warnings: list[str] = []
+    """Reasons not to take the result's score at face value."""
     error: str | None
     created_at: datetime
     started_at: datetime | None

@@ -47,6 +47,11 @@ class Checkpointed(BaseModel):
     """Its name in the attempt's folder."""
 
 
+class Warned(BaseModel):
+    kind: Literal["warned"] = "warned"
+    warnings: list[str]
+
+
 class Ended(BaseModel):
     """`failed` is the work's own error. A `fault` is the machinery's, and is worth a retry."""
 
@@ -56,5 +61,5 @@ class Ended(BaseModel):
     error: str | None = None
 
 
-Report = Started | Progressed | Importing | Preparing | Measured | Checkpointed | Ended
+Report = Started | Progressed | Importing | Preparing | Measured | Checkpointed | Warned | Ended
 Reporter = Callable[[Report], None]

@@ -34,6 +34,7 @@ def submit(tx: Transaction, spec: JobSpec, key: str | None = None) -> JobRow:
     job = JobRow(
         state="queued",
         spec=spec.model_dump(mode="json") | {"dataset_id": dataset.id},
+        given=spec.model_dump(mode="json", exclude_unset=True),
         dataset=dataset.name,
         dataset_id=dataset.id,
         init_from=spec.init_from,

@@ -72,6 +72,11 @@ class JobRow(Work):
     pausing: Mapped[bool] = mapped_column(default=False)
     overtaken: Mapped[int] = mapped_column(default=0)
     spec: Mapped[dict[str, Any]]
+    given: Mapped[dict[str, Any] | None]
+    """The fields that were posted."""
+    warnings: Mapped[list[str]] = mapped_column(default=list)
+    release: Mapped[str | None]
+    """The one that ran all its steps. None if several did, or one that kept no record of it."""
     checkpoints: Mapped[list[str]] = mapped_column(default=list)
     """Newest first, relative to the storage folder."""
     resumed_from_step: Mapped[int | None]

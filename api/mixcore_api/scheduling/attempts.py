@@ -5,8 +5,18 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from mixcore.protocol import RELEASE
 from mixcore.records import ImportReport, MetricRow, Record
-from mixcore.reports import Checkpointed, Ended, Measured, Preparing, Progressed, Report, Started
+from mixcore.reports import (
+    Checkpointed,
+    Ended,
+    Measured,
+    Preparing,
+    Progressed,
+    Report,
+    Started,
+    Warned,
+)
 from mixcore_api import changes, checkpoints, datasets, events, states, telemetry
 from mixcore_api.database import Transaction
 from mixcore_api.scheduling import leases
@@ -38,6 +48,7 @@ def record(tx: Transaction, job: JobRow, report: Report) -> None:
         case Started(step=step):
             job.spec = job.spec | report.spec | {"dataset_id": job.dataset_id}
             job.hardware, job.preparing = report.hardware.model_dump(), None
+            job.release = RELEASE if step == 0 or job.release == RELEASE else None
             job.resumed_from_step = step if job.attempt > 1 else None
             checkpoints.rewind(tx, job, step)
             events.rewind(tx, job, step)
@@ -49,6 +60,8 @@ def record(tx: Transaction, job: JobRow, report: Report) -> None:
             tx.announce(changes.job_events(job.id))
         case Measured():
             events.add(tx, job, report.kind, report.row, report.step)
+        case Warned():
+            job.warnings = report.warnings
         case Checkpointed():
             checkpoints.add(tx, job, report.file)
 

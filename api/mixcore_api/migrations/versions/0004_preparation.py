@@ -1,4 +1,4 @@
-"""Let a job be prepared before it is given GPUs."""
+"""Let a job be prepared before it is given GPUs, and keep what it was given and warned of."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,3 +11,6 @@ def upgrade() -> None:
     op.add_column("jobs", sa.Column("preparations", sa.Integer, nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("preparing", sa.JSON))
     op.add_column("jobs", sa.Column("estimates", sa.JSON))
+    op.add_column("jobs", sa.Column("given", sa.JSON))
+    op.add_column("jobs", sa.Column("warnings", sa.JSON, nullable=False, server_default="[]"))
+    op.add_column("jobs", sa.Column("release", sa.String))
