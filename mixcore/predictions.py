@@ -33,7 +33,8 @@ class Prediction(Record):
     labels: list[str] | None = Field(None, exclude_if=lambda labels: labels is None)
     """From a multi-label model: each class that scores at least 0.5, the likeliest first."""
     scores: dict[str, float] = Field(default_factory=dict)
-    """The probability of each class, in the model's order."""
+    """The probability of each class, in the model's order. With `top`, of that many classes, the
+    likeliest first."""
     boxes: list[Box] | None = Field(None, exclude_if=lambda boxes: boxes is None)
     """From a detector: all the boxes that mAP would count, the best first. `label` is then that
     of the best, and `scores` has each class's best."""

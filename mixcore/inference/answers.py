@@ -23,11 +23,11 @@ _warm = lru_cache(WARM_MODELS)(TorchModel)
 _spare = SpareCores()
 
 
-def predict(model: Path, files: list[tuple[str, bytes]]) -> list[Prediction]:
+def predict(model: Path, files: list[tuple[str, bytes]], top: int | None) -> list[Prediction]:
     loaded = _warm(model)
     useful = math.ceil(len(files) * loaded.task.size / SIZE_FOR_A_THREAD)
     torch.set_num_threads(min(useful, _spare.count()))
-    return list(loaded.rows(File(name, partial(bytes, data)) for name, data in files))
+    return list(loaded.rows((File(name, partial(bytes, data)) for name, data in files), top))
 
 
 def export(model: Path, to: Path) -> None:

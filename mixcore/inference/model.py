@@ -4,7 +4,10 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from heapq import nlargest
 from itertools import islice
+from numbers import Integral
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,15 +55,20 @@ class Model(ABC):
     def export_onnx(self, path: str | Path) -> Path:
         """Write one ONNX file, once onnxruntime has given the same scores with it."""
 
-    def predict(self, inputs: Inputs) -> list[Prediction]:
-        """A row for each path, file's bytes or PIL image, and for each image in a folder."""
-        return list(self.stream(inputs))
+    def predict(self, inputs: Inputs, top: int | None = None) -> list[Prediction]:
+        """A row for each path, file's bytes or PIL image, and for each image in a folder.
 
-    def stream(self, inputs: Inputs) -> Iterator[Prediction]:
+        With `top`, a row's `scores` has only that many classes, the likeliest first.
+        """
+        return list(self.stream(inputs, top))
+
+    def stream(self, inputs: Inputs, top: int | None = None) -> Iterator[Prediction]:
         """The rows of `predict`, with one batch in memory at a time."""
-        return self.rows(files(inputs, self.task.suffixes))
+        if top is not None and not (isinstance(top, Integral) and top >= 1):
+            raise InvalidInput(f"top must be a whole number of at least 1, got {top!r}.")
+        return self.rows(files(inputs, self.task.suffixes), top)
 
-    def rows(self, files: Iterable[File]) -> Iterator[Prediction]:
+    def rows(self, files: Iterable[File], top: int | None = None) -> Iterator[Prediction]:
         remaining = iter(files)
         # Pillow releases the GIL while it decodes, and a fork is not safe once torch has run.
         with ThreadPoolExecutor(cores()) as pool:
@@ -72,7 +80,10 @@ class Model(ABC):
                     if isinstance(it, Prediction):
                         yield it
                     else:
-                        yield self.task.row(file.name, next(outputs), it)
+                        row = self.task.row(file.name, next(outputs), it)
+                        if top:
+                            row.scores = dict(nlargest(top, row.scores.items(), itemgetter(1)))
+                        yield row
 
     def _read(self, file: File) -> Any:
         """The decoded input, or else the row that says why there is none."""

@@ -1,3 +1,4 @@
+from collections import Counter
 from io import BytesIO
 
 import pytest
@@ -60,6 +61,17 @@ def test_a_multilabel_model_scores_each_class_by_itself(model_file, photos):
     for row in rows:
         assert set(row.labels) == {label for label, score in row.scores.items() if score >= 0.5}
     assert sum(rows[0].scores.values()) != pytest.approx(1)
+
+
+@pytest.mark.parametrize("task", ["classification", "multilabel"])
+def test_top_keeps_the_likeliest_scores_and_changes_nothing_else(model_file, photos, task):
+    model = mixcore.load(model_file(task=task))
+    for top in (1, 2, 99):
+        for whole, cut in zip(model.predict(photos), model.stream(photos, top), strict=True):
+            assert list(cut.scores.items()) == Counter(whole.scores).most_common(top)
+            assert (cut.label, cut.labels) == (whole.label, whole.labels)
+    with pytest.raises(InvalidInput, match="at least 1, got 0"):
+        model.stream(photos, top=0)
 
 
 def test_timm_loads_the_weights_and_gives_the_same_logits(model_file, photos):

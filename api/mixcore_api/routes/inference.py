@@ -22,13 +22,20 @@ _FILES_IN_A_TURN = 32
 
 
 @router.post("/jobs/{id}/predict")
-async def predict(api: Api, id: str, files: list[UploadFile]) -> Predictions:
+async def predict(
+    api: Api,
+    id: str,
+    files: list[UploadFile],
+    top: Annotated[
+        int | None, Query(ge=1, description="Keep only this many classes in `scores`.")
+    ] = None,
+) -> Predictions:
     """Send one or more images as `files`. One that cannot be read gets a row with an `error`."""
     model, rows = api.model_of(id), []
     for start in range(0, len(files), _FILES_IN_A_TURN):
         turn = files[start : start + _FILES_IN_A_TURN]
         named = [(file.filename or "", await file.read()) for file in turn]
-        rows += await api.predictor.call("predict", model, named)
+        rows += await api.predictor.call("predict", model, named, top)
     return Predictions(predictions=rows)
 
 
