@@ -169,6 +169,8 @@ class Dataset(Record):
     splits: dict[str, int] = {}
     fingerprint: str | None = None
     """A hash of the content. Imports that share it hold the same samples, labels and splits."""
+    bytes: int | None = None
+    """On disk, with its caches. Files that it shares with other imports count in part."""
     progress: ImportProgress | None = None
     report: ImportReport | None = None
     error: str | None

@@ -1,5 +1,6 @@
 """The job spec: one definition for HTTP, the command line, the client and the trainer."""
 
+import json
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
@@ -210,6 +211,11 @@ class JobSpec(Input):
     @field_validator("alpha")
     @classmethod
     def _alpha_fits_methods(cls, alpha: Any, info: ValidationInfo) -> Any:
+        if info.data.get("mix_method") == "auto" and isinstance(alpha, dict) and len(alpha) > 1:
+            raise ValueError(
+                f"This names several methods, and mix_method `auto` is one. Set mix_method to "
+                f"{json.dumps(list(alpha))[:200]}."
+            )
         if "mix_method" in info.data:
             resolve_alpha(_possible(info.data["mix_method"]), alpha)
         return alpha

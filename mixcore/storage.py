@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Thread
 from typing import BinaryIO
 
 from mixcore.errors import DataError, StorageError
@@ -17,6 +18,7 @@ ARTIFACTS = "artifacts"
 MODEL_FILE = "model.safetensors"
 EVALUATION_FILE = "evaluation.json"
 TALLY_FILE = "tally.json"
+HELD_OUT_FILE = "held-out.json"
 CONTACT_SHEET = "contact-sheet.jpg"
 """In the folder of an import."""
 CACHE_NAME = re.compile(r"(photos|pixels|waves)(-\d+)+\.bin")
@@ -88,6 +90,11 @@ def write_file(path: Path, data: bytes, mode: int = 0o666) -> None:
         file.write(data)
 
 
+def share_of_disk(file: os.stat_result) -> int:
+    """The bytes of a file, divided among the imports that share it."""
+    return file.st_size // max(file.st_nlink, 1)
+
+
 def cache_lock(cache: Path) -> Path:
     """Held by whoever is building `cache`."""
     return cache.with_suffix(".lock")
@@ -102,8 +109,17 @@ def remove_partial_cache(cache: Path) -> None:
 def remove_folder(folder: Path) -> None:
     """Delete `folder`, even while a process that is being stopped still writes in it."""
     with suppress(FileNotFoundError):
-        doomed = folder.rename(folder.with_name(f".{secrets.token_hex(8)}.deleted"))
-        shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(_set_aside(folder), ignore_errors=True)
+
+
+def discard_folder(folder: Path) -> None:
+    """`remove_folder`, without waiting for its files, of which there may be very many, to go."""
+    with suppress(FileNotFoundError):
+        Thread(target=shutil.rmtree, args=(_set_aside(folder), True), daemon=True).start()
+
+
+def _set_aside(folder: Path) -> Path:
+    return folder.rename(folder.with_name(f".{secrets.token_hex(8)}.deleted"))
 
 
 def check_version(what: str, found: int, newest: int) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from sqlalchemy import select
 
-from mixcore.storage import CACHE_NAME, Storage, cache_lock, remove_partial_cache
+from mixcore.storage import CACHE_NAME, Storage, cache_lock, remove_partial_cache, share_of_disk
 from mixcore_api.database import Database
 from mixcore_api.tables import DatasetRow, JobRow
 
@@ -28,8 +28,8 @@ def sweep(database: Database, files: Storage, limit: int) -> None:
         with suppress(FileNotFoundError):  # The dataset is being deleted.
             for file in folder.iterdir():
                 if CACHE_NAME.fullmatch(file.name):
-                    total += (found := file.stat()).st_size
-                    spare += [] if id in needed else [(found.st_mtime, found.st_size, file)]
+                    total += (size := share_of_disk(found := file.stat()))
+                    spare += [] if id in needed else [(found.st_mtime, size, file)]
                 elif partial := CACHE_NAME.match(file.name, 1):
                     _remove_if_abandoned(folder / partial[0])
     for _, size, file in sorted(spare):

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from mixcore.errors import suggest
 from mixcore.records import Model
 from mixcore.spec import JobSpec
-from mixcore.tasks.detection.refusals import CLASSIFIERS_ONLY, refusal
+from mixcore.tasks.detection.refusals import CLASSIFIERS_ONLY, ONE_SCALE, refusal
 from mixcore_api.database import Transaction
 from mixcore_api.refusals import Invalid
 from mixcore_api.tables import DatasetRow, JobRow, ModelRow
@@ -31,8 +31,8 @@ def check(session: Session, spec: JobSpec) -> None:
     if refused := refusal(spec):
         raise Invalid(*refused)
     earlier = session.scalar(select(JobRow.spec).where(JobRow.id == spec.init_from)) or {}
-    if earlier.get("model") in CLASSIFIERS_ONLY:
-        advice = "Train the classifier with a timm model, such as resnet18."
+    if (name := earlier.get("model", "")) in CLASSIFIERS_ONLY or name.startswith(ONE_SCALE):
+        advice = "Train the classifier with a model such as resnet18."
         raise Invalid("init_from", f"A {earlier['model']} cannot be a backbone. {advice}")
 
 

@@ -25,7 +25,7 @@ def rewind(tx: Transaction, job: JobRow, step: int) -> None:
 
 def clear(tx: Transaction, job: JobRow) -> None:
     job.checkpoints = []
-    tx.after_commit(_delete_all, tx.files, job.id)
+    tx.after_commit(delete_all, tx.files, job.id)
 
 
 def _keep(tx: Transaction, job: JobRow, kept: list[str]) -> None:
@@ -34,7 +34,7 @@ def _keep(tx: Transaction, job: JobRow, kept: list[str]) -> None:
     job.checkpoints = kept
 
 
-def _delete_all(files: Storage, id: str) -> None:
+def delete_all(files: Storage, id: str) -> None:
     # This also finds what a killed attempt had half written, or had not yet reported.
     for pattern in ("*/checkpoint-*", "*/.checkpoint-*"):
         for file in files.folder(id).glob(pattern):

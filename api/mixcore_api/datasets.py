@@ -1,6 +1,7 @@
 """Datasets. A name stands for its newest import, and older ones stay for the jobs that use them."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import Select, func, select
@@ -9,7 +10,7 @@ from sqlalchemy.orm import Session
 from mixcore.errors import DataError, suggest
 from mixcore.records import Dataset, ImportProgress, Page
 from mixcore.spec import BUILTIN_DATASETS, Columns, JobSpec
-from mixcore.storage import CONTACT_SHEET, Storage, confine, remove_folder
+from mixcore.storage import CONTACT_SHEET, Storage, confine, discard_folder, share_of_disk
 from mixcore_api import changes, states, uploads
 from mixcore_api.database import Transaction
 from mixcore_api.paging import Window
@@ -19,6 +20,8 @@ from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, new_id
 
 log = logging.getLogger(__name__)
 
+IMPORTED = "imported"
+"""The key of the change that an import is ready."""
 _BUILT_IN = f"The built-in datasets are {', '.join(BUILTIN_DATASETS)}."
 
 
@@ -73,11 +76,18 @@ def find(session: Session, id: str) -> DatasetRow | None:
     return session.scalar(select(DatasetRow).where(DatasetRow.id == id))
 
 
-def page(session: Session, window: Window) -> Page[Dataset]:
+def page(session: Session, files: Storage, window: Window) -> Page[Dataset]:
     newest = select(func.max(DatasetRow.number)).group_by(DatasetRow.name)
     query = select(DatasetRow).where(DatasetRow.number.in_(newest))
     rows, cursor = window.read(session, query, DatasetRow.number)
-    return Page(items=[view(row) for row in rows], next=cursor)
+    return Page(items=[view(files, row) for row in rows], next=cursor)
+
+
+def imports(session: Session, files: Storage, name: str, window: Window) -> Page[Dataset]:
+    get(session, name)
+    query = select(DatasetRow).where(DatasetRow.name == name)
+    rows, cursor = window.read(session, query, DatasetRow.number)
+    return Page(items=[view(files, row) for row in rows], next=cursor)
 
 
 def folder(files: Storage, dataset: DatasetRow) -> Path:
@@ -105,8 +115,9 @@ def contact_sheet(files: Storage, dataset: DatasetRow) -> Path:
     return sheet
 
 
-def view(dataset: DatasetRow) -> Dataset:
+def view(files: Storage, dataset: DatasetRow) -> Dataset:
     return Dataset(
+        bytes=_disk_used(files, dataset) if dataset.state == "ready" else None,
         id=dataset.id,
         name=dataset.name,
         state=dataset.state,
@@ -147,14 +158,15 @@ def succeed(tx: Transaction, dataset: DatasetRow, contents: dict[str, object]) -
     dataset.state, dataset.contents = "ready", contents
     _finish(tx, dataset)
     _publish(tx, dataset)
+    tx.announce(IMPORTED)
     for lost in range(1, dataset.attempt):
-        tx.after_commit(remove_folder, tx.files.attempt(dataset.id, lost))
+        tx.after_commit(discard_folder, tx.files.attempt(dataset.id, lost))
 
 
 def restart(tx: Transaction, dataset: DatasetRow, reason: str | None) -> None:
     dataset.progress = None
     leases.release(tx, dataset)
-    tx.after_commit(remove_folder, tx.files.attempt(dataset.id, dataset.attempt))
+    tx.after_commit(discard_folder, tx.files.attempt(dataset.id, dataset.attempt))
     tx.after_commit(log.info, "%s: starting again. %s", str(dataset), reason or "")
 
 
@@ -169,9 +181,10 @@ def fail(tx: Transaction, dataset: DatasetRow, error: str) -> None:
         states.move(tx, job, "fail", failure(dataset))
 
 
-def delete(tx: Transaction, name: str) -> None:
-    get(tx, name)
-    for dataset in tx.scalars(_imports(name)).all():
+def delete(tx: Transaction, name: str, id: str | None = None) -> None:
+    """Every import under `name`, or the one with this `id`."""
+    found = get(tx, name, id)
+    for dataset in [found] if id else tx.scalars(_imports(name)).all():
         if job := tx.scalar(_users(dataset).limit(1)):
             raise Conflict(f"Job {job.id} uses {name!r}. Cancel it, or let it finish.")
         _discard(tx, dataset)
@@ -183,9 +196,16 @@ def sweep(session: Session, files: Storage) -> None:
     """Delete what an API that was killed had not got to, or was still receiving."""
     ids = select(DatasetRow.id)
     uploads.sweep(files, set(session.scalars(ids.where(DatasetRow.state == "importing"))))
-    failed = map(files.folder, session.scalars(ids.where(DatasetRow.state == "failed")))
-    for stray in (*failed, *files.root.glob("objects/.*.deleted")):
-        remove_folder(stray)
+    for failed in session.scalars(ids.where(DatasetRow.state == "failed")):
+        discard_folder(files.folder(failed))
+
+
+def _disk_used(files: Storage, dataset: DatasetRow) -> int:
+    total = 0
+    for file in folder(files, dataset).glob("*"):
+        with suppress(FileNotFoundError):  # A cache was evicted just now.
+            total += share_of_disk(file.stat())
+    return total
 
 
 def _finish(tx: Transaction, dataset: DatasetRow) -> None:
@@ -196,7 +216,7 @@ def _finish(tx: Transaction, dataset: DatasetRow) -> None:
 
 def _discard(tx: Transaction, dataset: DatasetRow) -> None:
     _finish(tx, dataset)
-    tx.after_commit(remove_folder, tx.files.folder(dataset.id))
+    tx.after_commit(discard_folder, tx.files.folder(dataset.id))
 
 
 def _publish(tx: Transaction, dataset: DatasetRow) -> None:

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from mixcore.records import Job, JobState
 from mixcore.spec import JobSpec
-from mixcore.storage import ARTIFACTS, MODEL_FILE, Storage, remove_folder
+from mixcore.storage import ARTIFACTS, MODEL_FILE, Storage, discard_folder
 from mixcore_api import catalogue, changes, cluster, datasets, limits, states, telemetry
 from mixcore_api.database import Transaction
 from mixcore_api.identity import identity
@@ -141,7 +141,7 @@ def delete(tx: Transaction, job: JobRow) -> None:
     leases.release(tx, job)
     tx.delete(job)
     tx.announce(changes.job_state(job.id), changes.job_events(job.id))
-    tx.after_commit(remove_folder, tx.files.folder(job.id))
+    tx.after_commit(discard_folder, tx.files.folder(job.id))
 
 
 def _check_init_from(session: Session, spec: JobSpec) -> None:
@@ -151,3 +151,8 @@ def _check_init_from(session: Session, spec: JobSpec) -> None:
     if parent is None or parent.state != "succeeded":
         what = f"is {parent.state}" if parent else "does not exist"
         raise Invalid("init_from", f"Job {spec.init_from} {what}. Name a job that has succeeded.")
+    model = parent.spec["model"]
+    if spec.model.partition(".")[0] not in ("auto", model.partition(".")[0]):
+        raise Invalid("model", f"init_from holds a {model}. Leave model out.")
+    if spec.width and model != "fastnet":
+        raise Invalid("width", f"It applies to fastnet alone, but init_from holds a {model}.")

@@ -16,6 +16,7 @@ from mixcore_api.scheduling.dispatcher import dispatch
 from mixcore_api.scheduling.publisher import RESEND_SECONDS, Publisher
 from mixcore_api.scheduling.roster import Roster
 from mixcore_api.studies.analyst import analyse_changed
+from mixcore_api.sweeper import SWEEP_SECONDS, Sweeper
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,8 @@ class Service:
         """A finished job's model stays where it is until the job is deleted, which clears this."""
         with self.database.read() as session:
             datasets.sweep(session, settings.files)
+        self.sweeper = Sweeper(self.database, settings.files)
+        self.sweeper.take_back_orphans()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -52,6 +55,8 @@ class Service:
             self._repeating("publish", self.publisher.publish, changes.LEASES, RESEND_SECONDS / 2),
             self._repeating("analyse", analyse, changes.STUDIES, seconds=5),
             self._repeating("evict", evict, None, caches.SWEEP_SECONDS),
+            self._repeating("sweep", self.sweeper.sweep, None, SWEEP_SECONDS),
+            self._repeating("share", self.sweeper.share_copies, datasets.IMPORTED, SWEEP_SECONDS),
         ):
             yield
         for helper in (self.predictor, self.exporter):

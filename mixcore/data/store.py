@@ -129,11 +129,12 @@ class Store:
         for name, fraction in fractions.items():
             if fraction and not len(rows[name]):
                 train = rows["train"]
-                held = self._hold_out(name, train, fraction * (whole / len(train)))
+                held = self.hold_out(name, train, fraction * (whole / len(train)))
                 rows |= {"train": train[~held], name: train[held]}
         return rows
 
-    def _hold_out(self, split: Split, train: Rows, fraction: float) -> NDArray[np.bool_]:
+    def hold_out(self, split: Split, train: Rows, fraction: float) -> NDArray[np.bool_]:
+        """Which of the rows `train` go to `split`."""
         labels, keys = self.samples["label"][train], self.kin()[train]
         if self.manifest.version == 1 and split == "val":
             return hold_out_format_1(keys, labels, fraction)

@@ -11,7 +11,7 @@ _UNSEEN_COUNT = 1e-3
 
 
 @torch.no_grad()
-def fit_head(classifier: nn.Linear, features: Tensor, labels: Tensor) -> None:
+def fit_head(classifier: nn.Linear | nn.Conv2d, features: Tensor, labels: Tensor) -> None:
     """Set `classifier` by linear discriminant analysis of (N, inputs) features.
 
     `labels` is (N,), or multi-hot. The features must be those that training will see: the same
@@ -20,10 +20,10 @@ def fit_head(classifier: nn.Linear, features: Tensor, labels: Tensor) -> None:
     features, labels = features.cpu().double(), labels.cpu()
     centre = features.mean(0)
     if labels.ndim == 1:
-        weight, bias = _one_of_many(features - centre, labels.long(), classifier.out_features)
+        weight, bias = _one_of_many(features - centre, labels.long(), len(classifier.weight))
     else:
         weight, bias = _each_against_the_rest(features - centre, labels.double())
-    classifier.weight.copy_(weight * _SOFTEN)
+    classifier.weight.copy_((weight * _SOFTEN).view_as(classifier.weight))
     if classifier.bias is not None:
         classifier.bias.copy_((bias - weight @ centre) * _SOFTEN)
 

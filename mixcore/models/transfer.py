@@ -9,6 +9,14 @@ def classifier_of(model: nn.Module) -> nn.Module:
     return nn.ModuleList(found) if isinstance(found, tuple) else found
 
 
+def output_layers(model: nn.Module) -> list[nn.Linear | nn.Conv2d]:
+    """The linear map that ends each classifier, which may be a 1 x 1 convolution."""
+    classifier, found = classifier_of(model), []
+    for head in classifier if isinstance(classifier, nn.ModuleList) else [classifier]:
+        found += [it for it in head.modules() if isinstance(it, nn.Linear | nn.Conv2d)][-1:]
+    return [it for it in found if it.weight.shape[2:].numel() == 1]
+
+
 def load_matching(model: nn.Module, weights: dict[str, Tensor], same_classes: bool) -> None:
     """Load `weights`. For other classes, the classifier keeps its fresh ones."""
     head = set() if same_classes else set(classifier_of(model).parameters())

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from mixcore.models import registry
 from mixcore.models.fastnet import WhitenedNet
 from mixcore.models.head import fit_head, start_at_priors
 from mixcore.models.stages import STAGES, early_stages
-from mixcore.models.transfer import classifier_of, load_matching
+from mixcore.models.transfer import classifier_of, load_matching, output_layers
 from mixcore.recipe import FASTNETS, Augmentation, DataFacts, Devices, choose_model, resolve
 from mixcore.seeds import Stream, generator
 from mixcore.spec import JobSpec
@@ -69,8 +70,11 @@ class ImageClassification(PictureTask):
             architecture = replace(architecture, inherited=True, size=size, width=width)
             clip = Clip.of(earlier.spec) if clip and earlier.spec.get("sample_rate") else clip
         facts = DataFacts(len(self.rows["train"]), manifest.side, manifest.flippable, clip)
+        recipe = resolve(spec, architecture, facts, self.devices)
+        if earlier and earlier.classes == manifest.classes:
+            recipe.fit_head = False  # The classifier is not a new one.
         task = "speech_multilabel" if clip and manifest.multilabel else manifest.task
-        self.adopt(resolve(spec, architecture, facts, self.devices), task)
+        self.adopt(recipe, task)
         self.taps = Taps() if "manifold_mixup" in self.mixer.methods else None
 
     def pictures(self, rows: Rows) -> Tensor:
@@ -100,7 +104,7 @@ class ImageClassification(PictureTask):
             model.calibrate(self.plain(sample[:CALIBRATION_SAMPLES]))
         if self.labels.ndim == 2 and not same_classes:
             start_at_priors(classifier_of(model), self.labels[self.rows["train"]].mean(0))
-        if recipe.fit_head and not same_classes:
+        if recipe.fit_head:
             self._fit_head(model, sample[: max(HEAD_SAMPLES, 20 * len(self.card.classes))])
         return model
 
@@ -162,21 +166,27 @@ class ImageClassification(PictureTask):
         return shown
 
     def _fit_head(self, model: nn.Module, rows: Rows) -> None:
-        head = classifier_of(model)
-        if not isinstance(head, nn.Linear):
-            return
-        seen = []
+        seen: dict[Any, list[Tensor]] = {it: [] for it in output_layers(model)}
 
-        def keep(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        def keep(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            x = inputs[0].movedim(1, -1) if isinstance(layer, nn.Conv2d) else inputs[0]
             # A few models classify every position. The mean is also a copy, which frees the rest.
-            seen.append(inputs[0].reshape(len(inputs[0]), -1, head.in_features).float().mean(1))
+            seen[layer].append(x.reshape(len(x), -1, x.shape[-1]).float().mean(1))
 
         model.eval()
-        autocast = self.ranks.autocast(self.recipe.precision)
-        with head.register_forward_pre_hook(keep), torch.no_grad(), autocast:
+        hooks = [layer.register_forward_pre_hook(keep) for layer in seen]
+        with torch.no_grad(), self.ranks.autocast(self.recipe.precision):
             for _, x in self.plain_batches(self.ranks.share(rows)):
                 model(x)
-        fit_head(head, self.ranks.gather(seen, len(rows)), torch.from_numpy(self.labels[rows]))
+        for hook in hooks:
+            hook.remove()
+        # The leader always has samples. A layer that only training uses has seen none of them.
+        used = self.ranks.collect(0, *map(len, seen.values()))[0][1:]
+        if not any(used):
+            raise TrainingError(f"{self.recipe.model} has no head to fit. Set fit_head to false.")
+        for layer in compress(seen, used):
+            features = self.ranks.gather(seen[layer], len(rows))
+            fit_head(layer, features, torch.from_numpy(self.labels[rows]))
 
     def _corrupt_labels(self, spec: JobSpec, classes: int) -> Rows:
         rng, train = generator(spec.seed, Stream.LABEL_NOISE), self.rows["train"]

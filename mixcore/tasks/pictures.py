@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from mixcore.data import caches
+from mixcore.data import caches, lineage
 from mixcore.data.augment import Draws, Normalise
 from mixcore.data.decode import decode
 from mixcore.data.gpu_photos import quickest_loader
@@ -44,6 +44,15 @@ class PictureTask:
             chosen = generator(spec.seed, Stream.SUBSET).permutation(self.rows["train"])
             self.rows["train"] = np.sort(chosen[: spec.train_limit])
         self.earlier = read_card(init_from) if init_from else None
+        self.inherited, self.warnings = lineage.NOTHING, list[str]()
+        if init_from:
+            self.inherited = lineage.trained_on(init_from, store, spec.dataset)
+            usual, self.rows = self.rows, lineage.unseen_splits(store, self.rows, self.inherited)
+            if dropped := sum(len(usual[split]) - len(self.rows[split]) for split in usual):
+                self.warnings.append(
+                    f"The scores leave out {dropped:,} held-out samples that init_from has trained "
+                    "on, so they cannot be compared with another job's."
+                )
         self.spec, self.devices = spec, devices
         self._flip_phases = generator(spec.seed, Stream.FLIP).integers(2, size=len(store.samples))
 
@@ -154,6 +163,10 @@ class PictureTask:
             usual = self.earlier.model
             if spec.model.partition(".")[0] not in ("auto", usual.partition(".")[0]):
                 raise TrainingError(f"init_from holds a {usual}, but model is {spec.model}.")
+            if spec.width and usual != "fastnet":
+                raise TrainingError(
+                    f"width applies to fastnet alone, but init_from holds a {usual}."
+                )
         return usual if spec.model == "auto" else spec.model
 
     def install(self, model: nn.Module) -> None:

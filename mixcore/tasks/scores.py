@@ -34,10 +34,15 @@ class SingleLabelScores:
         losses, self.confidence, predicted = outcomes.astype(float).T
         self.predicted = predicted.astype(int)
         self.right = self.predicted == self.labels
+        parts = self.labels[self.right], self.predicted, self.labels
+        self.counts = [np.bincount(part, minlength=len(self.classes)) for part in parts]
+        hits, guesses, totals = self.counts
         self.bins = calibration(np.nan_to_num(self.confidence), self.right)
         self.measures = {
             "loss": float(losses.mean()),
             "accuracy": float(self.right.mean()),
+            "balanced_accuracy": _mean_share(hits, totals),
+            "macro_f1": _mean_share(2 * hits, guesses + totals),
             "calibration_error": calibration_error(self.bins),
         }
 
@@ -51,9 +56,7 @@ class SingleLabelScores:
         )
 
     def _classes(self) -> list[ClassScores]:
-        parts = self.labels[self.right], self.predicted, self.labels
-        counts = (np.bincount(part, minlength=len(self.classes)) for part in parts)
-        return _class_scores(self.classes, *counts)
+        return _class_scores(self.classes, *self.counts)
 
     def report(self) -> SplitReport:
         names, count = self.classes, len(self.classes)
@@ -86,11 +89,20 @@ class MultiLabelScores:
         self.predicted = self.scores >= THRESHOLD
         self.ranking = Ranking(self.scores, self.labels)
         self.precisions = self.ranking.average_precisions(np.ones(len(rows), bool))
+        self.counts = [
+            it.sum(0) for it in (self.predicted & self.labels, self.predicted, self.labels)
+        ]
+        hits, guesses, totals = self.counts
+        rejections = len(rows) - totals - guesses + hits
         self.bins = calibration(self.scores.ravel(), self.labels.ravel())
         self.measures = {
             "loss": float(outcomes[:, 0].mean(dtype=float)),
             "map": mean_of_known(self.precisions),
             "accuracy": float((self.predicted == self.labels).all(1).mean()),
+            "balanced_accuracy": _mean_share(
+                np.r_[hits, rejections], np.r_[totals, len(rows) - totals]
+            ),
+            "macro_f1": _mean_share(2 * hits, guesses + totals),
             "calibration_error": calibration_error(self.bins),
         }
 
@@ -105,8 +117,7 @@ class MultiLabelScores:
         )
 
     def report(self) -> SplitReport:
-        hits = (self.predicted & self.labels).sum(0)
-        classes = _class_scores(self.classes, hits, self.predicted.sum(0), self.labels.sum(0))
+        classes = _class_scores(self.classes, *self.counts)
         for scores, precision in zip(classes, self.precisions.tolist(), strict=True):
             scores.average_precision = precision if scores.samples else None
         errors = np.abs(self.scores - self.labels).max(1)
@@ -124,6 +135,11 @@ class MultiLabelScores:
 
     def _spell(self, present: Flags) -> str:
         return ", ".join(self.classes[index] for index in np.flatnonzero(present))
+
+
+def _mean_share(parts: NDArray[Any], wholes: NDArray[Any]) -> float:
+    """Over the classes whose whole is not 0."""
+    return mean_of_known(parts / np.where(wholes, wholes, np.nan))
 
 
 def _class_scores(names: list[str], *counts: NDArray[Any]) -> list[ClassScores]:

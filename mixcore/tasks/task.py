@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mixcore.data.caches import Cache
 from mixcore.data.decode import Pixels
+from mixcore.data.lineage import Hashes
 from mixcore.data.source import Split
 from mixcore.data.store import Rows, Store
 from mixcore.evaluation import SplitReport, SplitTally
@@ -72,6 +73,9 @@ class Task(Protocol[Batch]):
     card: ModelCard
     store: Store
     rows: dict[Split, Rows]
+    inherited: Hashes
+    """The files that the first weights were trained on, as far as mixcore trained them."""
+    warnings: list[str]
     metrics: tuple[str, ...]
     """What `loss` measures beside the loss."""
     score: str

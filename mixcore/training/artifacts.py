@@ -6,33 +6,36 @@ from typing import Any
 
 from torch import Tensor
 
+from mixcore.data import lineage
 from mixcore.data.decode import decode
 from mixcore.data.sheet import TILE, Tile, draw_sheet, to_bytes
 from mixcore.data.source import Split
-from mixcore.evaluation import Evaluation, Mistake, Tally
+from mixcore.evaluation import Evaluation, Mistake, SplitReport, Tally
 from mixcore.models.file import write_model
-from mixcore.storage import EVALUATION_FILE, MODEL_FILE, TALLY_FILE, write_file
+from mixcore.storage import EVALUATION_FILE, HELD_OUT_FILE, MODEL_FILE, TALLY_FILE, write_file
 from mixcore.tasks.task import Scores, Task
 
-MISTAKES_FILE, HELD_OUT_FILE = "mistakes.png", "held-out.json"
+MISTAKES_FILE = "mistakes.png"
 
 
 def write_artifacts(
     folder: Path, task: Task[Any], weights: dict[str, Tensor], splits: dict[Split, Scores]
-) -> None:
+) -> dict[Split, SplitReport]:
     write_model(folder / MODEL_FILE, weights, task.card)
-    reports = {str(split): scores.report() for split, scores in splits.items()}
+    reports = {split: scores.report() for split, scores in splits.items()}
     tallies = {str(split): scores.tally() for split, scores in splits.items()}
     tally = Tally(score=task.score, classes=task.card.classes, splits=tallies)
     files = {
-        EVALUATION_FILE: Evaluation(splits=reports).model_dump_json().encode(),
+        EVALUATION_FILE: Evaluation.model_validate({"splits": reports}).model_dump_json().encode(),
         TALLY_FILE: tally.model_dump_json().encode(),
         HELD_OUT_FILE: json.dumps({it: task.store.names(task.rows[it]) for it in splits}).encode(),
+        lineage.TRAINED_ON_FILE: lineage.to_file(task.inherited, task.store, task.rows["train"]),
     }
     if mistakes := next((report.mistakes for report in reports.values() if report.mistakes), None):
         files[MISTAKES_FILE] = to_bytes(draw_sheet([_tile(it) for it in mistakes]), "PNG")
     for name, content in files.items():
         write_file(folder / name, content)
+    return reports
 
 
 def _tile(mistake: Mistake) -> Tile:

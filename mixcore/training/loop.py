@@ -16,9 +16,10 @@ from torch import Tensor
 from mixcore.data.source import Split
 from mixcore.errors import TrainingError
 from mixcore.records import MetricRow
-from mixcore.reports import Checkpointed, Reporter, Started
+from mixcore.reports import Checkpointed, Reporter, Started, Warned
 from mixcore.storage import ARTIFACTS
 from mixcore.tasks.task import Batch, Scores, Shard, Task
+from mixcore.tasks.warnings import warnings_of
 from mixcore.training.artifacts import write_artifacts
 from mixcore.training.checkpoints import CheckpointWriter, load_newest
 from mixcore.training.journal import Journal, Window
@@ -197,7 +198,9 @@ class Trainer(Generic[Batch]):
         self.ranks.part_ways()  # A collective would time out while the leader writes its reports.
         self.ranks.work_alone()
         if self.ranks.leads:
-            write_artifacts(self.folder / ARTIFACTS, self.task, self.best_weights, known)
+            reports = write_artifacts(self.folder / ARTIFACTS, self.task, self.best_weights, known)
+            doubts = [it for split, report in reports.items() for it in warnings_of(split, report)]
+            self.report(Warned(warnings=doubts + self.task.warnings))
         self.journal.progress(self.at.step, last=True)
         samples = len(self.task.rows["train"])
         return result | {

@@ -207,3 +207,25 @@ def test_a_full_queue_and_too_many_watchers_get_429(api, monkeypatch):
     assert (full.status_code, full.headers["retry-after"]) == (429, "5")
     assert api.job(id, "?wait=1")["status"] == api.job(id, "/events")["status"] == 429
     assert api.state(id) == "queued"
+
+
+@pytest.mark.parametrize(
+    ("spec", "field", "cause"),
+    [
+        ({"alpha": {"mixup": 0.2, "cutmix": 1}}, "alpha", 'mix_method to ["mixup", "cutmix"]'),
+        ({"width": 2}, "width", "init_from holds a resnet18"),
+        ({"model": "resnet50"}, "model", "init_from holds a resnet18"),
+    ],
+)
+def test_what_could_never_start_is_refused_at_submission(api, worker, spec, field, cause):
+    worker.take(parent := api.submit(model="resnet18")).end()
+    answer = api.http.post("/v1/jobs", json={"dataset": "digits", "init_from": parent} | spec)
+    assert cause in answer.json()["errors"][field]
+
+
+def test_a_job_keeps_what_was_posted_and_what_it_was_warned_of(api, worker):
+    run = worker.take(id := api.submit(epochs=2))
+    run.start(optimizer="muon")
+    run.send({"kind": "warned", "warnings": ["Few samples."]})
+    job = api.job(id)
+    assert (job["given"], job["warnings"]) == ({"dataset": "digits", "epochs": 2}, ["Few samples."])

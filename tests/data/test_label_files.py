@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from mixcore.data.importer import import_dataset
 from mixcore.data.store import Store
 from mixcore.errors import DataError
 from support.images import write_files
@@ -212,3 +213,9 @@ def test_a_label_file_may_add_to_folders_or_cut_across_them(top, load, folders):
     text = "id,label,split\n0,a,train\n1,a,val\n2,b,train\n3,b,val"
     write_files(top, images | {"labels.csv": text})
     assert load()["report"]["counts"] == {split: {"a": 1, "b": 1} for split in ("train", "val")}
+
+
+def test_a_column_of_long_text_is_refused_as_class_names(tmp_path):
+    files = {"1.png": None, "2.png": None, "labels.csv": f"file,label\n1.png,a\n2.png,{'b' * 501}"}
+    with pytest.raises(DataError, match="501 characters, over the limit of 500"):
+        import_dataset("d", write_files(tmp_path / "in", files), [tmp_path], tmp_path / "store")

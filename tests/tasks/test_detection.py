@@ -15,11 +15,13 @@ from mixcore.data.boxes.table import BOX
 from mixcore.data.store import Store
 from mixcore.errors import InvalidInput, TrainingError
 from mixcore.evaluation import Evaluation, Tally
+from mixcore.models.detector import check_backbone
 from mixcore.models.file import read_card
 from mixcore.spec import JobSpec
 from mixcore.storage import EVALUATION_FILE, TALLY_FILE
 from mixcore.tasks.catalogue import open_task
 from mixcore.tasks.detection.coco import Evaluator
+from mixcore.tasks.detection.refusals import refusal
 from mixcore.tasks.preview import preview
 from mixcore.tasks.task import Position, Shard
 from mixcore.training.learner import Learner
@@ -308,3 +310,12 @@ def test_no_deadline_for_a_hang_runs_while_boxes_are_matched_or_reported(store, 
     run(Ranks(torch.device("cpu"), **calls), store, TINY | {"epochs": 2})
     assert len(during) > 2
     assert set(during) == {"work_alone"}
+
+
+@pytest.mark.parametrize(
+    "name", ["vit_tiny_patch16_224", "xcit_nano_12_p16_224", "swin_tiny_patch4_window7_224"]
+)
+def test_the_families_that_are_refused_at_submission_cannot_be_backbones(name):
+    assert refusal(JobSpec(dataset="d", model=name))[0] == "model"
+    with pytest.raises(TrainingError, match="cannot be a detector's backbone"):
+        check_backbone(name)

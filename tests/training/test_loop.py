@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 
 from mixcore.errors import TrainingError
 from mixcore.models.file import read_card
+from mixcore.models.transfer import output_layers
 from mixcore.training.ranks import Ranks
 from support.images import imported
 from support.ranks import run, run_here, same_weights, task_of
@@ -162,3 +163,14 @@ def test_timm_loads_the_weights_of_its_models(store, model):
 def test_a_size_that_the_model_cannot_take_is_named(store):
     with pytest.raises(TrainingError, match="test_convnext cannot take images of 8 px"):
         run_here(store, model="test_convnext", image_size=8)
+
+
+@pytest.mark.parametrize("model", ["dla34", "deit_tiny_distilled_patch16_224", "levit_128s"])
+def test_a_head_is_fitted_whatever_layers_it_is_made_of(store, model):
+    def head(fit):
+        spec = {"model": model, "fit_head": fit, "train_limit": 12, "image_size": 32}
+        torch.manual_seed(0)
+        return [it.weight for it in output_layers(task_of(CPU, store, spec).build_model(True))]
+
+    changed = [not torch.equal(*pair) for pair in zip(head(True), head(False), strict=True)]
+    assert changed in ([True], [True, True])

@@ -75,7 +75,7 @@ async def upload_dataset(
 def list_datasets(api: Api, window: Paging) -> Page[Dataset]:
     """The newest import under each name."""
     with api.database.read() as session:
-        return datasets.page(session, window)
+        return datasets.page(session, api.settings.files, window)
 
 
 @router.get("/{name}")
@@ -84,9 +84,16 @@ async def get_dataset(api: Api, name: str, wait: Wait, id: WhichImport = None) -
 
     def read() -> Dataset:
         with api.database.read() as session:
-            return datasets.view(datasets.get(session, name, id))
+            return datasets.view(api.settings.files, datasets.get(session, name, id))
 
     return await wait.until(changes.dataset_state(name), read, lambda it: it.state != "importing")
+
+
+@router.get("/{name}/imports")
+def list_imports(api: Api, name: str, window: Paging) -> Page[Dataset]:
+    """Every import under this name, newest first."""
+    with api.database.read() as session:
+        return datasets.imports(session, api.settings.files, name, window)
 
 
 @router.get("/{name}/contact-sheet", response_class=FileResponse)
@@ -98,10 +105,14 @@ def get_contact_sheet(api: Api, name: str, id: WhichImport = None) -> FileRespon
 
 
 @router.delete("/{name}", status_code=204)
-def delete_dataset(api: Api, name: str) -> None:
-    """Delete every import under this name. The folder that it came from is not touched."""
+def delete_dataset(
+    api: Api,
+    name: str,
+    id: Annotated[Id | None, Query(description="One import's id. Default: all of them.")] = None,
+) -> None:
+    """Delete the imports under this name. The folder that they came from is not touched."""
     with api.database.write() as tx:
-        datasets.delete(tx, name)
+        datasets.delete(tx, name, id)
 
 
 def _start(
@@ -113,6 +124,8 @@ def _start(
     upload: str | None = None,
 ) -> Dataset:
     with api.database.write() as tx:
-        dataset = datasets.view(datasets.create(tx, name, path, columns, upload))
+        dataset = datasets.view(
+            api.settings.files, datasets.create(tx, name, path, columns, upload)
+        )
     response.headers["Location"] = f"{router.prefix}/{quote(name)}"
     return dataset

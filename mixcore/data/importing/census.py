@@ -16,6 +16,7 @@ from mixcore.errors import DataError, suggest
 
 # An import fails when its unreadable files pass both of these.
 UNREADABLE_COUNT, UNREADABLE_SHARE = 5, 0.1
+MOST_CLASSES, LONGEST_NAME = 100_000, 500
 
 Records = NDArray[np.void]
 
@@ -72,6 +73,7 @@ class Census:
     """What an import has met so far."""
 
     def __init__(self, classes: Sequence[str], multilabel: bool) -> None:
+        _check_limits(classes)
         self.classes, self.multilabel = classes, multilabel
         self.places = {label: place for place, label in enumerate(classes)}
         self.label_sets: dict[tuple[str, ...], int] = {}
@@ -133,6 +135,19 @@ class Census:
                 self.places[label] = self.places[alike[0]]
             self.label_sets[sample.labels] = len(self.label_sets)
         return self.label_sets[sample.labels]
+
+
+def _check_limits(classes: Sequence[str]) -> None:
+    advice = "If that is a column of ids or of text, name the right one with `columns`."
+    if len(classes) > MOST_CLASSES:
+        raise DataError(
+            f"There are {len(classes):,} classes, over the limit of {MOST_CLASSES:,}. {advice}"
+        )
+    if len(longest := max(classes, key=len, default="")) > LONGEST_NAME:
+        raise DataError(
+            f"The class {longest[:40]!r}... has a name of {len(longest):,} characters, over the "
+            f"limit of {LONGEST_NAME}. {advice}"
+        )
 
 
 def _untrained(label: str, split: str, classes: Sequence[str]) -> DataError:

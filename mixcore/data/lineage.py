@@ -1,0 +1,84 @@
+"""Which files a model and its ancestors trained on, so that no later score rests on them."""
+
+import json
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mixcore.data.source import SPLITS, Split
+from mixcore.data.store import MANIFEST, Rows, Store
+from mixcore.errors import TrainingError
+from mixcore.models.file import read_card
+from mixcore.storage import ARTIFACTS, HELD_OUT_FILE, MODEL_FILE
+
+TRAINED_ON_FILE = "trained-on.npy"
+"""Beside a model: the hash of every file that it, or a model that it came from, trained on."""
+HELD_OUT: dict[Split, str] = {"val": "validation", "test": "test"}
+
+Hashes = NDArray[np.uint64]
+NOTHING: Hashes = np.zeros(0, np.uint64)
+
+
+def to_file(inherited: Hashes, store: Store, rows: Rows) -> bytes:
+    np.save(file := BytesIO(), np.union1d(inherited, store.samples["hash"][rows]))
+    return file.getvalue()
+
+
+def trained_on(model: Path, store: Store, dataset: str) -> Hashes:
+    """For a job on `store`, which goes by the name `dataset`, that starts from `model`."""
+    with suppress(FileNotFoundError):
+        recorded: Hashes = np.load(model.with_name(TRAINED_ON_FILE))
+        return recorded
+    # Releases before 0.4.0 kept no record, so it is worked out from what is still in storage.
+    spec, objects = read_card(model).spec, model.parent.parent.parent.parent
+    found = [NOTHING]
+    if manifest := next(objects.glob(f"{spec.get('dataset_id')}/*/{MANIFEST}"), None):
+        theirs = Store(manifest.parent)
+        rows = theirs.split(spec["val_fraction"], spec.get("test_fraction", 0))
+        found.append(theirs.samples["hash"][rows["train"]])
+    else:
+        found.append(_all_but_held_out(model, store, same_name=spec.get("dataset") == dataset))
+    for parent in objects.glob(f"{spec.get('init_from')}/*/{ARTIFACTS}/{MODEL_FILE}"):
+        found.append(trained_on(parent, store, dataset))
+    return np.concatenate(found)
+
+
+def unseen_splits(store: Store, rows: dict[Split, Rows], seen: Hashes) -> dict[Split, Rows]:
+    """`rows`, with only those held-out samples that are not among the `seen`.
+
+    The training rows stay as they are. A split that would be empty gets half of the other one,
+    where both were held out of the training data.
+    """
+    exact, kin = np.isin(store.samples["hash"], seen), store.kin()
+    # Splits that came with the data are taken as they are, even where a group crosses them.
+    ours = store.samples["split"] == SPLITS.index("train")
+    tainted = exact | (ours & np.isin(kin, kin[exact]))
+    clean = rows | {split: rows[split][~tainted[rows[split]]] for split in HELD_OUT}
+    for split, other in zip(HELD_OUT, reversed(HELD_OUT), strict=True):
+        if len(rows[split]) and not len(clean[split]):
+            spare = clean[other]
+            if len(spare) and ours[rows[split][0]] and ours[spare[0]]:
+                taken = store.hold_out("test", spare, 0.5)
+                clean |= {split: spare[taken], other: spare[~taken]}
+            if not len(clean[split]):
+                advice = (
+                    f"Set {split}_fraction to 0" if ours[rows[split][0]] else "Leave that split out"
+                )
+                raise TrainingError(
+                    f"init_from has trained on every {HELD_OUT[split]} sample, so a score on them "
+                    f"would be too high. {advice}, or add samples that it has not seen."
+                )
+    return clean
+
+
+def _all_but_held_out(model: Path, store: Store, same_name: bool) -> Hashes:
+    """With its import gone, the names that a model held out are all that tell of its data."""
+    held_out: set[str] = set()
+    with suppress(FileNotFoundError):
+        held_out = held_out.union(*json.loads(model.with_name(HELD_OUT_FILE).read_bytes()).values())
+    spared = np.array([name in held_out for name in store.names(range(len(store.samples)))])
+    same_files = same_name or 2 * spared.sum() > len(held_out)
+    return np.asarray(store.samples["hash"][~spared]) if same_files else NOTHING
