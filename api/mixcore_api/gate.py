@@ -1,5 +1,6 @@
 """The checks that a request passes before any of its body is read."""
 
+import re
 from secrets import compare_digest
 
 from starlette.datastructures import MutableHeaders
@@ -8,7 +9,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mixcore_api import limits
-from mixcore_api.dashboard.sessions import Session, Sessions, from_elsewhere
+from mixcore_api.dashboard.sessions import Sessions
 from mixcore_api.problems import problem, too_large
 
 USERS_HINT = (
@@ -18,6 +19,7 @@ USERS_HINT = (
 PUBLIC = ("/", "/healthz", "/readyz", "/docs", "/openapi.json", "/session")
 _FOR_THE_TOKEN_ALONE = ("/internal/", "/v1/sign-in-links")
 """A session that could make links could outlive its own end."""
+_TICKETED = re.compile(r"(?:(?P<query>.*)&)?ticket=(?P<ticket>[0-9a-f]+)")
 _UNLABELLED = ("", "application/x-www-form-urlencoded", "text/plain")
 """What curl, fetch and others call a body when they are not told that it is JSON."""
 
@@ -50,8 +52,8 @@ class Gate:
         app = self._app
         if path in PUBLIC or path.startswith("/static/"):
             refusal = None
-        elif sessions := self._sessions_of(path, headers):
-            app, refusal = _private(app), _check_origin(scope["method"], headers, sessions)
+        elif self._signed_in(scope, headers):
+            app, refusal = _private(app), None
         else:
             refusal = _authenticate(headers, secret, hint)
         if refusal:
@@ -66,12 +68,18 @@ class Gate:
             headers["content-type"] = "application/json"
         return RequestBodyLimitMiddleware(app, limit)
 
-    def _sessions_of(self, path: str, headers: MutableHeaders) -> list[Session]:
+    def _signed_in(self, scope: Scope, headers: MutableHeaders) -> bool:
+        """Whether a session's cookie comes with its key or a ticket. No route sees the ticket."""
         # A proxy's own Basic authorization may come along with the cookie.
         has_token = headers.get("authorization", "").lower().startswith("bearer")
-        if has_token or path.startswith(_FOR_THE_TOKEN_ALONE):
-            return []
-        return list(self._sessions.of(headers).values())
+        if has_token or scope["path"].startswith(_FOR_THE_TOKEN_ALONE):
+            return False
+        ticketed = _TICKETED.fullmatch(scope["query_string"].decode("latin-1"))
+        if ticketed and scope["method"] == "GET":
+            query = ticketed["query"] or ""
+            scope["query_string"] = query.encode("latin-1")
+            return self._sessions.admits(headers, ticketed["ticket"], scope["path"], query)
+        return self._sessions.of(headers) is not None
 
     def _users_limit(self, method: str, path: str) -> int:
         if method == "PUT" and path.startswith("/v1/datasets/"):
@@ -79,17 +87,6 @@ class Gate:
         if path.startswith("/v1/jobs/") and path.endswith("/predict"):
             return limits.PREDICT_BODY_BYTES
         return limits.BODY_BYTES
-
-
-def _check_origin(method: str, headers: MutableHeaders, sessions: list[Session]) -> Response | None:
-    """SameSite is not enough: a page on another port of this host is the same site.
-
-    The origin is compared with the one that signed in, since a proxy may change Host and scheme.
-    """
-    own = any(session.origin == headers.get("origin") for session in sessions)
-    if from_elsewhere(headers) or not (own or method in ("GET", "HEAD")):
-        return problem(403, "This request is not from the page that signed in. Sign in again.")
-    return None
 
 
 def _private(app: ASGIApp) -> ASGIApp:

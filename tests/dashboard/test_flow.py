@@ -179,6 +179,13 @@ def test_a_study_gives_a_verdict_and_its_next_job(page):
     expect(page.locator(".verdict")).to_contain_text("validation accuracy")
     expect(page.locator(".forest .interval").first).to_be_visible()
     check_page(page)
+    with page.expect_popup() as report:
+        click(page, "Report", "link")
+    report.value.reload()
+    expect(report.value.locator("svg").first).to_be_visible()
+    with page.expect_download() as download:
+        click(page, "CSV", "link")
+    assert "mixup" in download.value.path().read_text()
     page.get_by_role("button", name="Train with").click()
     expect(page.get_by_role("link", name="Curves")).to_be_visible()
 

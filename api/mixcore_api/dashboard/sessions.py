@@ -1,4 +1,9 @@
-"""Signing a browser in: a code that works once, and the session that it is exchanged for."""
+"""Signing a browser in: a code that works once, and the session that it is exchanged for.
+
+A browser sends a host's cookies to all of its ports, so a session's cookie opens nothing alone. It
+needs the session's key, which the page keeps in storage that belongs to its own port. A link or an
+image cannot send the key, and has a ticket for its one address instead.
+"""
 
 import hmac
 import secrets
@@ -6,6 +11,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import parse_qsl, unquote
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.datastructures import Headers
@@ -20,11 +26,10 @@ SESSION_SECONDS = 30 * 24 * 3600
 KEPT = 1000
 """Codes, and sessions. Past this, the oldest goes."""
 _COOKIE_PREFIX = "mixcore-"
+_KEY_HEADER = "Mixcore-Session-Key"
 
 
 class Session(BaseModel):
-    origin: str
-    """The page that signed in, as the browser names it. No other may write."""
     expires: float
 
 
@@ -50,44 +55,63 @@ class Sessions:
         # A browser sends the fragment to no server, so it is in no proxy's log and no referrer.
         return f"{(self._public_url or url).rstrip('/')}/#/sign-in?code={code}"
 
-    def open(self, secret: str, origin: str) -> str | None:
-        """A new session's cookie, if `secret` is an unused code or the token."""
+    def open(self, secret: str) -> tuple[str, str] | None:
+        """A new session's cookie and key, if `secret` is an unused code or the token."""
         digest, cookie, now = self._digest(secret), secrets.token_urlsafe(32), time.time()
         with self._lock:
             is_token = hmac.compare_digest(digest, self._digest(self._token))
             if not is_token and self._codes.pop(digest, 0) < now:
                 return None
-            live = [(key, it) for key, it in self._sessions.items() if it.expires > now]
-            new = Session(origin=origin, expires=now + SESSION_SECONDS)
-            self._store(dict(live[1 - KEPT :]) | {self._digest(cookie): new})
-        return cookie
+            live = [(id, it) for id, it in self._sessions.items() if it.expires > now]
+            id = self._digest(cookie)
+            self._store(dict(live[1 - KEPT :]) | {id: Session(expires=now + SESSION_SECONDS)})
+        return cookie, self._key(id)
 
-    def of(self, headers: Headers) -> dict[str, Session]:
-        """The live sessions among a request's cookies, which may include other services'."""
-        cookies = cookie_parser(headers.get("cookie", "")).items()
-        keys = [self._digest(value) for name, value in cookies if name.startswith(_COOKIE_PREFIX)]
-        found = {key: self._sessions.get(key) for key in keys}
-        return {key: it for key, it in found.items() if it and it.expires > time.time()}
+    def of(self, headers: Headers) -> str | None:
+        """The id of the session whose cookie and key a request has."""
+        key = headers.get(_KEY_HEADER, "")
+        return next((id for id in self._named(headers) if _same(key, self._key(id))), None)
+
+    def ticket(self, id: str, url: str) -> str:
+        """What lets that session's cookie read `url`, a path with its query."""
+        path, _, query = url.partition("?")
+        return self._ticket(id, unquote(path), query)
+
+    def admits(self, headers: Headers, ticket: str, path: str, query: str) -> bool:
+        """Whether `ticket` was made for this address, and for the request's cookie."""
+        return any(_same(ticket, self._ticket(id, path, query)) for id in self._named(headers))
 
     def close(self, headers: Headers) -> None:
         with self._lock:
             if ended := self.of(headers):
-                self._store({key: it for key, it in self._sessions.items() if key not in ended})
+                self._store({id: it for id, it in self._sessions.items() if id != ended})
+
+    def _named(self, headers: Headers) -> list[str]:
+        """The live sessions among a request's cookies, which may include other services'."""
+        cookies = cookie_parser(headers.get("cookie", "")).items()
+        ids = [self._digest(value) for name, value in cookies if name.startswith(_COOKIE_PREFIX)]
+        return [id for id in ids if (it := self._sessions.get(id)) and it.expires > time.time()]
+
+    def _key(self, id: str) -> str:
+        return self._digest(id, "key")
+
+    def _ticket(self, id: str, path: str, query: str) -> str:
+        return self._digest(repr((id, path, parse_qsl(query, keep_blank_values=True))), "ticket")
 
     def _store(self, sessions: dict[str, Session]) -> None:
         write_file(self._file, _STORED.dump_json(sessions), mode=0o600)
         self._sessions = sessions
 
-    def _digest(self, secret: str) -> str:
-        return hmac.digest(self._token.encode(), secret.encode(errors="replace"), "sha256").hex()
+    def _digest(self, text: str, purpose: str = "secret") -> str:
+        message = f"{purpose} {text}".encode(errors="replace")
+        return hmac.digest(self._token.encode(), message, "sha256").hex()
+
+
+def _same(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
 def cookie_name(origin: str) -> str:
     """All ports of a host share their cookies, so two services there need two names."""
     scheme, *_, port = origin.split(":")
     return _COOKIE_PREFIX + (port if port.isdecimal() else scheme)
-
-
-def from_elsewhere(headers: Headers) -> bool:
-    """Whether the browser says that another origin's page made this request."""
-    return headers.get("sec-fetch-site") in ("same-site", "cross-site")

@@ -9,7 +9,7 @@ from pydantic import Field
 from mixcore.records import Record
 from mixcore.spec import Input
 from mixcore_api.dashboard import assets
-from mixcore_api.dashboard.sessions import SESSION_SECONDS, cookie_name, from_elsewhere
+from mixcore_api.dashboard.sessions import SESSION_SECONDS, cookie_name
 from mixcore_api.routes.parameters import Api
 
 router = APIRouter(tags=["dashboard"])
@@ -25,10 +25,15 @@ class SignIn(Input):
     """A link's code, or the token."""
 
 
+class TicketRequest(Input):
+    url: Annotated[str, Field(max_length=4096)]
+    """A path from the API's root, with its query."""
+
+
 async def _origin(request: Request) -> str:
     origin = request.headers.get("origin", "")
     named = re.fullmatch(r"https?://([\w.-]{1,253}|\[[0-9a-f:.]+\])(:[0-9]{1,5})?", origin)
-    if not named or from_elsewhere(request.headers):
+    if not named or request.headers.get("sec-fetch-site") in ("same-site", "cross-site"):
         raise HTTPException(403, "Sign in and out from the dashboard's own page")
     return origin
 
@@ -48,10 +53,11 @@ async def get_session(api: Api, request: Request, response: Response) -> dict[st
     return {"signed_in": bool(api.sessions.of(request.headers))}
 
 
-@public.post("/session", status_code=204)
-def sign_in(api: Api, body: SignIn, origin: Origin, response: Response) -> None:
-    if not (cookie := api.sessions.open(body.secret.strip(), origin)):
+@public.post("/session")
+def sign_in(api: Api, body: SignIn, origin: Origin, response: Response) -> dict[str, str]:
+    if not (opened := api.sessions.open(body.secret.strip())):
         raise HTTPException(401, "That is neither the token nor the code of an unused link")
+    cookie, key = opened
     response.set_cookie(
         cookie_name(origin),
         cookie,
@@ -60,13 +66,18 @@ def sign_in(api: Api, body: SignIn, origin: Origin, response: Response) -> None:
         httponly=True,
         samesite="strict",
     )
+    return {"key": key}
+
+
+@public.post("/session/tickets")
+async def make_ticket(api: Api, body: TicketRequest, request: Request) -> dict[str, str]:
+    if not (session := api.sessions.of(request.headers)):
+        raise HTTPException(403, "Tickets are for the dashboard. The token needs none")
+    return {"ticket": api.sessions.ticket(session, body.url)}
 
 
 @public.delete("/session", status_code=204)
 def sign_out(api: Api, request: Request, origin: Origin, response: Response) -> None:
-    sessions = api.sessions.of(request.headers).values()
-    if sessions and all(session.origin != origin for session in sessions):
-        raise HTTPException(403, "Sign out from the page that signed in")
     api.sessions.close(request.headers)
     response.delete_cookie(cookie_name(origin), secure=origin.startswith("https:"))
 

@@ -4,6 +4,10 @@
 export const connection = new EventTarget();
 const announce = (what) => connection.dispatchEvent(new Event(what));
 
+// Every port of this host is sent the cookie, but only this one can read the key that it needs.
+const KEY = "Mixcore-Session-Key";
+export const credentials = () => ({ [KEY]: localStorage.getItem(KEY) ?? "" });
+
 export class Problem extends Error {
   constructor(status, body) {
     super(body?.detail ?? (status ? `The server answered ${status}. Try again.` : "The API is not answering. Try again once it is back."));
@@ -27,7 +31,7 @@ export async function request(method, path, { body, signal, headers } = {}) {
     method,
     signal,
     body: json ? JSON.stringify(body) : body,
-    headers: { Accept: "application/json", ...(json && { "Content-Type": "application/json" }), ...headers },
+    headers: { Accept: "application/json", ...credentials(), ...(json && { "Content-Type": "application/json" }), ...headers },
   }).catch((error) => {
     throw signal?.aborted ? error : refusal(path, 0);
   });
@@ -39,6 +43,25 @@ export async function request(method, path, { body, signal, headers } = {}) {
 export const get = async (path, signal) => (await request("GET", path, { signal })).json();
 export const post = async (path, body, options) => (await request("POST", path, { body, ...options })).json();
 export const remove = (path) => request("DELETE", path);
+
+export const openSession = async (secret) => localStorage.setItem(KEY, (await post("session", { secret })).key);
+export const closeSession = () => remove("session").then(() => localStorage.removeItem(KEY));
+
+const tickets = new Map();
+
+/** Gives `use` the address at which a link or an image can read `path`: at once, if it is known. */
+export function withTicket(path, use) {
+  const name = `${localStorage.getItem(KEY)} ${path}`;
+  if (!tickets.has(name)) {
+    const asked = post("session/tickets", { url: `/${path}` }).then(
+      ({ ticket }) => (asked.url = `${path}${path.includes("?") ? "&" : "?"}ticket=${ticket}`),
+      (problem) => (tickets.delete(name), Promise.reject(problem)));
+    tickets.set(name, asked);
+  }
+  const asked = tickets.get(name);
+  if (asked.url) use(asked.url);
+  else asked.then(use, (problem) => problem.unreachable && pause(2000).then(() => withTicket(path, use)));
+}
 
 /** The first `count` items of a list, and whether it has more. */
 export async function list(path, signal, count = Infinity, filters = {}) {
@@ -67,6 +90,7 @@ export function upload(path, file, onprogress, signal) {
   return new Promise((resolve, reject) => {
     const call = Object.assign(new XMLHttpRequest(), { responseType: "json" });
     call.open("PUT", path);
+    call.setRequestHeader(KEY, credentials()[KEY]);
     call.upload.onprogress = (event) => onprogress(event.loaded);
     call.onabort = () => reject(signal.reason);
     call.onload = call.onerror = () =>

@@ -1,6 +1,10 @@
 // All of the page is made here. A string becomes a text node, and never markup.
 
+import { withTicket } from "./api.js";
+
 const HANDLERS = ["onclick", "onchange"];
+/** An `href` or a `src` in the API needs a ticket. Its path is kept in `data-href` or `data-src`. */
+const ADDRESSES = ["href", "src"];
 
 const nodes = (children) =>
   children
@@ -17,6 +21,7 @@ export function h(selector, ...children) {
     if (value == null || value === false) continue;
     if (name === "class") classes.push(value);
     else if (name.startsWith("on")) element[name] = value;
+    else if (ADDRESSES.includes(name) && value.startsWith("v1/")) setAttribute(element, `data-${name}`, value);
     else setAttribute(element, name, value === true ? "" : value);
   }
   if (classes.length) element.className = classes.join(" ");
@@ -56,4 +61,6 @@ function setAttribute(element, name, value) {
   // The Content-Security-Policy refuses the attribute, and allows the property.
   if (name === "style") element.style.cssText = value;
   else element.setAttribute(name, value);
+  const address = ADDRESSES.find((it) => name === `data-${it}`);
+  if (address) withTicket(value, (url) => element.getAttribute(name) === value && element.setAttribute(address, url));
 }

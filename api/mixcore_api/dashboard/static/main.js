@@ -1,6 +1,6 @@
 // Chooses the page from the address, and keeps watch on the connection.
 
-import { Problem, connection, get, pause, remove, request } from "./api.js";
+import { Problem, closeSession, connection, get, openSession, pause } from "./api.js";
 import { fill, h, update } from "./dom.js";
 import compare from "./pages/compare.js";
 import dataset from "./pages/dataset.js";
@@ -98,7 +98,7 @@ async function navigate() {
 
 async function redeem(code) {
   history.replaceState(null, "", "#/jobs");
-  await request("POST", "session", { body: { secret: code ?? "" } }).catch(() => history.replaceState({ spent: true }, ""));
+  await openSession(code ?? "").catch(() => history.replaceState({ spent: true }, ""));
   await restart();
 }
 
@@ -119,7 +119,7 @@ connection.addEventListener("signed-out", () => status.signedIn && restart());
 signOut.onclick = attempt(async () => {
   visit.abort();
   history.replaceState(null, "");
-  await remove("session").finally(restart);
+  await closeSession().finally(restart);
 });
 addEventListener("hashchange", navigate);
 // A file dropped beside its target would replace the page.

@@ -1,4 +1,4 @@
-import { request } from "../api.js";
+import { openSession } from "../api.js";
 import { fill, h } from "../dom.js";
 import { notice, prose } from "../parts/widgets.js";
 
@@ -10,7 +10,7 @@ export default function ({ root, title }, done, spentLink) {
   async function onsubmit(event) {
     event.preventDefault();
     try {
-      await request("POST", "session", { body: { secret: token.value } });
+      await openSession(token.value);
       history.replaceState(null, "");
       done();
     } catch (error) {
