@@ -5,8 +5,9 @@ The method called `name` is implemented in `mixcore/mixing/<name>.py`.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 from mixcore.errors import InvalidInput, suggest
 
@@ -38,6 +39,41 @@ METHODS: dict[str, MethodInfo] = {
         MethodInfo("saliencymix", "Pastes the box that stands out in another image.", 1.0, 0.5),
         MethodInfo("ricap", "Patches crops of four images together.", 0.3, 1.0, 3),
     )
+}
+
+
+@dataclass(frozen=True)
+class TaskMixing:
+    """A task's mixing defaults. Both a job's recipe and its identity are filled in from these."""
+
+    method: str
+    """What `auto` stands for."""
+    alphas: Mapping[str, float] = field(default_factory=dict)
+    """Where they differ from the methods' usual ones."""
+    unmixed_percent: int = 0
+    """The share of the epochs, rounded down, that pass before mixing starts."""
+
+    def fill(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields of a job's `spec` that have a mixing default, each as given or as filled in.
+
+        `mix_after_epochs` is None if it follows `epochs`, and those are still undecided.
+        """
+        names = self.method if spec["mix_method"] == "auto" else spec["mix_method"]
+        alpha, prob, after = (spec.get(it) for it in ("alpha", "prob", "mix_after_epochs"))
+        if not isinstance(alpha, Real):
+            own = {name: it for name, it in self.alphas.items() if name in method_names(names)}
+            if alphas := resolve_alpha(names, own | (alpha or {})):
+                alpha = alphas[names] if isinstance(names, str) else alphas
+        if after is None and (spec.get("epochs") or not self.unmixed_percent):
+            after = (spec.get("epochs") or 0) * self.unmixed_percent // 100
+        prob = default_prob(names) if prob is None else prob
+        return {"mix_method": names, "alpha": alpha, "prob": prob, "mix_after_epochs": after}
+
+
+TASK_MIXING = {
+    **dict.fromkeys(("classification", "multilabel"), TaskMixing("cutmix")),
+    "speech": TaskMixing("mixup", unmixed_percent=10),
+    "detection": TaskMixing("mixup", alphas={"mixup": 1.5}),
 }
 
 

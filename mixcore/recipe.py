@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from mixcore.data.sound import Clip
 from mixcore.errors import TrainingError
-from mixcore.methods import default_prob, resolve_alpha
+from mixcore.methods import TASK_MIXING
 from mixcore.spec import MAX_BATCH_SIZE, NO_AUGMENT, Augment, JobSpec, Precision
 
 SMALL_SIDE = 64
@@ -116,7 +116,6 @@ def resolve(spec: JobSpec, model: Architecture, data: DataFacts, devices: Device
     values |= {"model": model.name, "devices": 1, "precision": devices.precision}
     default = values.setdefault
     tuning = _network(values, model, data)
-    _mixing(values, "mixup" if data.clip else "cutmix")
     if data.clip:
         _speech(values, data.clip, data.samples)
     elif spec.sample_rate or spec.clip_seconds:
@@ -128,7 +127,7 @@ def resolve(spec: JobSpec, model: Architecture, data: DataFacts, devices: Device
     else:
         _gentle_fine_tuning(values, data)
     default("batch_size", 32)
-    default("mix_after_epochs", values["epochs"] // 10 if data.clip else 0)
+    values |= TASK_MIXING["speech" if data.clip else "classification"].fill(values)
     default("freeze_bn", False)
     default("fit_head", False)
     default("schedule", "linear")
@@ -171,14 +170,6 @@ def _network(values: dict[str, Any], model: Architecture, data: DataFacts) -> bo
     if model.width and default("width", model.width) != model.width:
         raise TrainingError(f"init_from has width {model.width:g}. Leave width out.")
     return tuning
-
-
-def _mixing(values: dict[str, Any], usual: str) -> None:
-    names, alpha = values["mix_method"], values.get("alpha")
-    names = values["mix_method"] = usual if names == "auto" else names
-    if (alphas := resolve_alpha(names, alpha)) and not isinstance(alpha, float):
-        values["alpha"] = alphas.get(names) if isinstance(names, str) else alphas
-    values.setdefault("prob", default_prob(names))
 
 
 def _speech(values: dict[str, Any], clip: Clip, samples: int) -> None:

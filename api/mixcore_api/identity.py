@@ -2,35 +2,50 @@
 
 import json
 from hashlib import sha256
-from importlib.metadata import version
 from typing import Any
 
-from mixcore.methods import METHODS, default_prob, resolve_alpha
+from mixcore.errors import InvalidInput
+from mixcore.methods import TASK_MIXING, TaskMixing, method_names, resolve_alpha
+from mixcore.protocol import RELEASE
 from mixcore.spec import JobSpec
 
 MIXING = ("mix_method", "alpha", "prob", "mix_mode", "mix_after_epochs", "mix_off_epochs")
 _IGNORED = {"name", "tags", "priority", "checkpoint_every_steps", "dataset", "dataset_id"}
-_RELEASE = version("mixcore")
 
 
-def identity(spec: JobSpec) -> str:
-    """A hash of all that decides the result, but for the data and the hardware."""
-    values = spec.model_dump(mode="json", exclude={*_IGNORED, *MIXING}) | mixing(spec)
+def identity(spec: JobSpec, task: str | None) -> str:
+    """A hash of all that decides the result, but for the data and the hardware.
+
+    `task` is None while the dataset is importing. Specs then hash alike only if they are the same
+    run whatever the task turns out to be.
+    """
+    values = spec.model_dump(mode="json", exclude={*_IGNORED, *MIXING})
     values["devices"] = 1 if spec.devices == "auto" else spec.devices
     # Another release may fill in other defaults.
-    values |= {"release": _RELEASE, "probes": sorted(set(spec.probes))}
+    values |= {"release": RELEASE, "probes": sorted(set(spec.probes))}
+    values["mixing"] = mixings(spec, task)
     return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
-def mixing(spec: JobSpec) -> dict[str, Any]:
-    """The mixing with its usual values filled in. Empty if the spec leaves samples unmixed."""
-    given = spec.model_dump(mode="json", include=set(MIXING))
-    names = [spec.mix_method] if isinstance(spec.mix_method, str) else spec.mix_method
+def mixings(spec: JobSpec, task: str | None) -> list[dict[str, Any]]:
+    """The mixing that `spec` trains with in `task`, or in each task if that is not known.
+
+    One that leaves samples unmixed is empty.
+    """
+    possible = [TASK_MIXING[task]] if task in TASK_MIXING else TASK_MIXING.values()
+    return [_mixing(spec, defaults) for defaults in possible]
+
+
+def _mixing(spec: JobSpec, defaults: TaskMixing) -> dict[str, Any]:
     if spec.alpha == 0 or spec.prob == 0:
         return {}
-    if not set(names) <= set(METHODS):  # The data will decide the method.
+    given = spec.model_dump(mode="json", include=set(MIXING))
+    try:
+        filled = given | defaults.fill(given | {"epochs": spec.epochs})
+    except InvalidInput:  # Its alpha names a method that `auto` does not stand for in this task.
         return given
-    alphas = resolve_alpha(names, spec.alpha)
+    names = method_names(filled["mix_method"])
+    alphas = resolve_alpha(names, filled["alpha"])
     if all(name == "none" or alphas.get(name) == 0 for name in names):
         return {}
-    return given | {"mix_method": names, "alpha": alphas, "prob": spec.prob or default_prob(names)}
+    return filled | {"mix_method": names, "alpha": alphas}

@@ -41,7 +41,7 @@ def submit(tx: Transaction, spec: JobSpec, key: str | None = None) -> JobRow:
         priority=spec.priority,
         idempotency_key=key or None,
         fingerprint=fingerprint,
-        identity=identity(spec),
+        identity=identity(spec, dataset.contents.get("task")),
     )
     tx.add(job)
     tx.flush()

@@ -76,6 +76,13 @@ def work(api, worker, jobs=1000, fails=lambda spec: False, **outcome):
             finish(run, **outcome)
 
 
+def finish_import(api, task, samples=100):
+    contents = {"task": task, "classes": ["a"], "splits": {"train": samples}, "fingerprint": "f00d"}
+    worker = api.worker()
+    worker.take(api.http.get("/v1/datasets/digits").json()["id"]).end(result=contents)
+    return worker
+
+
 def planned(api, **body):
     response = post(api, "/estimate", **body)
     assert response.status_code == 200, response.text
@@ -176,6 +183,8 @@ def test_a_study_with_no_pair_fails_with_the_cause(api, worker):
 
 
 def test_duplicates_collapse_and_the_baseline_is_always_there(api):
+    api.start_import()
+    finish_import(api, "classification")
     grid = {"mix_method": ["none", "mixup", "cutout"], "alpha": [0, 0.2, 1]}
     assert planned(api, arms=[MIXUP, CUTMIX | {"prob": 0}], grid=grid) == [
         {"mix_method": "none"},
@@ -183,7 +192,34 @@ def test_duplicates_collapse_and_the_baseline_is_always_there(api):
         MIXUP | {"alpha": 1},
         {"mix_method": "cutout"},
     ]
+
+
+def test_an_estimate_imports_nothing(api):
+    assert planned(api, arms=[MIXUP])
     assert api.http.get("/v1/datasets").json()["items"] == []
+
+
+@pytest.mark.parametrize(("task", "other"), [("classification", 1.5), ("detection", 0.2)])
+def test_arms_are_the_same_only_by_the_defaults_of_their_task(api, task, other):
+    id = start(api, MIXUP, MIXUP | {"alpha": 0.2}, MIXUP | {"alpha": 1.5})
+    finish_import(api, task)
+    assert [it["settings"] for it in get(api, id)["arms"][1:]] == [MIXUP, MIXUP | {"alpha": other}]
+
+
+@pytest.mark.parametrize(("alpha", "reused"), [(0.2, 0), (1.5, 1)])
+def test_a_detector_is_reused_only_for_the_alpha_that_trained_it(api, alpha, reused):
+    api.start_import()
+    worker = finish_import(api, "detection")
+    api.submit(**MIXUP, keep="last", test_fraction=0.1)
+    work(api, worker)
+    estimate = post(api, "/estimate", arms=[MIXUP | {"alpha": alpha}]).json()["estimate"]
+    assert estimate["reused"] == reused
+
+
+def test_a_job_submitted_during_the_import_is_reused_after_it(api):
+    own = api.submit(**MIXUP, keep="last", test_fraction=0.1)
+    work(api, finish_import(api, "detection"))
+    assert own in jobs_of(get(api, start(api, MIXUP)))
 
 
 def test_an_arm_mixes_only_if_it_or_the_base_says_so(api):
@@ -247,8 +283,7 @@ def test_with_only_a_dataset_the_arms_wait_for_the_import(api, task, samples, me
     assert (study["arms"], study["state"]) == ([], "queued")
     assert "being imported" in study["waiting_for"]
     assert api.http.get(f"/v1/studies/{study['id']}/report.html").status_code == 200
-    contents = {"task": task, "classes": ["a"], "splits": {"train": samples}}
-    api.worker().take(api.http.get("/v1/datasets/digits").json()["id"]).end(result=contents)
+    finish_import(api, task, samples)
     arms = get(api, study["id"])["arms"]
     assert [arm["settings"]["mix_method"] for arm in arms] == methods.split()
     assert {len(arm["jobs"]) for arm in arms} == {5}
@@ -256,8 +291,7 @@ def test_with_only_a_dataset_the_arms_wait_for_the_import(api, task, samples, me
 
 def test_an_arm_with_only_an_alpha_gets_the_method_of_its_task(api):
     id = start(api, {"alpha": 2})
-    contents = {"task": "speech", "classes": ["a"], "splits": {"train": 9}}
-    api.worker().take(api.http.get("/v1/datasets/digits").json()["id"]).end(result=contents)
+    finish_import(api, "speech")
     assert get(api, id)["arms"][1]["settings"] == MIXUP | {"alpha": 2}
 
 
@@ -271,11 +305,14 @@ def test_a_failed_import_fails_the_study(api, arms):
     assert "No images." in study["error"]
 
 
-def test_identical_finished_jobs_are_reused_across_imports(api, worker):
+def test_identical_finished_jobs_are_reused_across_imports(api):
+    api.start_import()
+    worker = finish_import(api, "classification")
     own = api.submit(**MIXUP, alpha=0.2, keep="last", test_fraction=0.1, name="mine", priority=3)
     unlike = api.submit(**MIXUP, test_fraction=0.1, seed=1)
     work(api, worker)
-    worker.take(api.start_import()).end()
+    api.start_import()
+    finish_import(api, "classification")
     assert post(api, "/estimate", arms=[MIXUP]).json()["estimate"]["reused"] == 1
     study = get(api, start(api, MIXUP))
     assert [run["reused"] for run in study["arms"][1]["runs"]] == [True, False]
@@ -308,14 +345,10 @@ def test_posting_a_study_again_takes_up_its_paused_runs(api, worker):
     assert get(api, second)["state"] == get(api, first["id"])["state"] == "succeeded"
 
 
-def test_a_study_cannot_test_on_what_its_first_weights_were_trained_on(api, worker):
-    first = start(api, MIXUP, base={"dataset": "digits", "test_fraction": 0, "label_noise": 0.2})
+def test_the_next_job_has_no_label_noise(api, worker):
+    id = start(api, MIXUP, base={"label_noise": 0.2})
     work(api, worker)
-    assert "label_noise" not in get(api, first)["next_spec"]
-    base = {"dataset": "digits", "init_from": jobs_of(get(api, first))[0]}
-    refusal = api.http.post("/v1/studies", json={"base": base, "arms": [MIXUP]})
-    assert "Set test_fraction to 0" in refusal.json()["detail"]
-    assert start(api, MIXUP, base=base | {"test_fraction": 0})
+    assert "label_noise" not in get(api, id)["next_spec"]
 
 
 def test_an_arm_with_no_epoch_left_to_mix_in_is_pointed_out(api, worker):

@@ -2,18 +2,19 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
+from mixcore.methods import TASK_MIXING
 from mixcore.spec import JobSpec
 from mixcore.study import MAX_JOBS, ArmSettings, PlannedArm, StudySpec
 from mixcore.validation import explain
-from mixcore_api import datasets, jobs
-from mixcore_api.identity import MIXING, identity, mixing
+from mixcore_api import jobs
+from mixcore_api.identity import MIXING, identity, mixings
 from mixcore_api.refusals import Invalid
 
 SHARED = (
@@ -32,9 +33,9 @@ USUAL: dict[str, tuple[ArmSettings, ...]] = {
     "classification": (_CUTMIX, _MIXUP, _STRONG_MIXUP, _CUTOUT),
     "multilabel": (_CUTMIX, _MIXUP, _CUTOUT),
     "speech": (_MIXUP, _STRONG_MIXUP, _CUTMIX),
-    "detection": ({"mix_method": "mixup", "alpha": 1.5}, _CUTMIX),
+    "detection": (_MIXUP | {"alpha": TASK_MIXING["detection"].alphas["mixup"]}, _CUTMIX),
 }
-"""By task, starting with its default method."""
+"""The arms of a study that names none, by task."""
 SMALL_SAMPLES, SMALL_ARMS = 5000, 2
 """Each arm widens every interval, which a small dataset cannot afford."""
 
@@ -45,33 +46,38 @@ def stored(spec: StudySpec) -> dict[str, Any]:
     return given | {"seeds": spec.seeds, "margin": spec.margin}
 
 
-def follow_the_data(spec: StudySpec) -> bool:
-    """Whether the dataset's task and size decide the arms, or the method of one of them."""
+def follow_the_data(spec: StudySpec, planned: Sequence[PlannedArm]) -> bool:
+    """Whether the dataset decides the arms, the method of one, or that two of them are the same."""
     base = stored(spec)["base"]
     asked = (arm for _, arm in _asked(spec, ({"mix_method": "auto"},)))
-    return any(_with_mixing(base, arm, "auto")["mix_method"] == "auto" for arm in asked)
+    if any(_with_mixing(base, arm, "auto")["mix_method"] == "auto" for arm in asked):
+        return True
+    specs = [paired(base, arm.settings) for arm in planned]
+    return any(len({identity(job, task) for job in specs}) < len(specs) for task in TASK_MIXING)
 
 
 def plan(session: Session, spec: StudySpec, contents: Mapping[str, Any]) -> list[PlannedArm]:
     """The baseline, then each distinct arm. `contents` are the dataset's, if it is ready."""
     base = stored(spec)["base"]
     _check_base(spec, contents)
-    usual = USUAL.get(contents.get("task", ""), USUAL["classification"])
+    task = contents.get("task")
+    assumed = task if task in USUAL else "classification"
+    usual = USUAL[assumed]
     if contents.get("splits", {}).get("train", 0) < SMALL_SAMPLES:
         usual = usual[:SMALL_ARMS]
     found: dict[str, PlannedArm] = {}
     for place, asked in [("base", {"mix_method": "none"}), *_asked(spec, usual)]:
-        settings = _with_mixing(base, asked, usual[0]["mix_method"])
+        settings = _with_mixing(base, asked, TASK_MIXING[assumed].method)
         try:
             job = _checked(session, base, settings)
         except Invalid as error:
             field = ".".join(filter(None, (place, error.field)))
             which = "" if place == "base" else f"In the arm {json.dumps(asked)[:200]}: "
             raise Invalid(field, f"{which}{error}") from error
-        settings = _essential(settings, job)
+        settings = _essential(settings, job, task)
         label = job.name if asked.get("name") else None
         found.setdefault(
-            identity(job), PlannedArm(label=label or _label(settings), settings=settings)
+            identity(job, task), PlannedArm(label=label or _label(settings), settings=settings)
         )
     if len(found) == 1:
         raise Invalid("arms", "Every arm is the unmixed baseline. Add one that differs from it.")
@@ -149,31 +155,15 @@ def _checked(session: Session, base: Mapping[str, Any], settings: ArmSettings) -
             "batch_size in `base`, so that the arms share it.",
         )
     jobs.check(session, job)
-    _check_unseen(session, job)
     return job
 
 
-def _check_unseen(session: Session, job: JobSpec) -> None:
-    """An earlier model may have been trained on the samples that the study holds out."""
-    parent = jobs.find(session, job.init_from) if job.init_from else None
-    data = parent and parent.dataset == job.dataset and datasets.find(session, parent.dataset_id)
-    if parent and data:
-        for split in {"val", "test"} - set(data.contents.get("splits", ())):
-            name = f"{split}_fraction"
-            if getattr(job, name) != (theirs := parent.spec.get(name, 0)):
-                raise Invalid(
-                    name,
-                    f"init_from may have been trained on this study's {split} samples. Set "
-                    f"{name} to {theirs:g} in `base`, as it had.",
-                )
-
-
-def _essential(settings: ArmSettings, job: JobSpec) -> ArmSettings:
+def _essential(settings: ArmSettings, job: JobSpec, task: str | None) -> ArmSettings:
     """Without what has no effect, such as the alpha that a grid gives to Cutout."""
     idle = {"name", *SHARED}
-    if not (mixed := mixing(job)):
+    if not any(possible := mixings(job, task)):
         idle |= set(MIXING)
-    elif mixed["alpha"] == {}:
+    elif all(mixing.get("alpha") == {} for mixing in possible):
         idle.add("alpha")
     kept = job.model_dump(mode="json", include=set(settings) - idle, exclude_unset=True)
     return {"mix_method": "none"} | kept

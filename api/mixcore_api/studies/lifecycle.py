@@ -34,7 +34,7 @@ def submit(tx: Transaction, roster: Roster, spec: StudySpec, key: str | None = N
     )
     tx.add(study)
     tx.flush()
-    if dataset.state == "ready" or not arms.follow_the_data(spec):
+    if dataset.state == "ready" or not arms.follow_the_data(spec, planned):
         _launch(tx, roster, study, dataset, planned)
     return study
 

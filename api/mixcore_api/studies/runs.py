@@ -49,8 +49,10 @@ def reusable(
     """The same run on the same kind of device: finished, or else under way for another study."""
     if kind is None:
         return None
+    # A job that was submitted during its import was hashed without the task.
+    identities = {identity(spec, task) for task in (dataset.contents.get("task"), None)}
     alike = select(JobRow).where(
-        JobRow.identity == identity(spec), JobRow.dataset_id.in_(_same_data(session, dataset))
+        JobRow.identity.in_(identities), JobRow.dataset_id.in_(_same_data(session, dataset))
     )
     found = session.scalars(alike.order_by(JobRow.number)).all()
     for job in found:

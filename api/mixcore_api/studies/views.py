@@ -69,7 +69,7 @@ def preview(session: Session, roster: Roster, files: Storage, spec: StudySpec) -
                 row.seconds = runs.seconds(job)
             rows.append(row)
     estimate = costs.estimate(session, base, planned, rows, kind, nodes)
-    if arms.follow_the_data(spec) and not (dataset and dataset.state == "ready"):
+    if not (dataset and dataset.state == "ready") and arms.follow_the_data(spec, planned):
         estimate.basis += " The arms may change once the dataset is imported."
     return StudyPlan(arms=planned, estimate=estimate)
 

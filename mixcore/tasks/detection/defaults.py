@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
-from mixcore.methods import method_names
+from mixcore.methods import TASK_MIXING
 from mixcore.recipe import STURDY, Architecture, DataFacts, Devices, Recipe, resolve
 from mixcore.spec import JobSpec
 from mixcore.tasks.detection.refusals import SMALLEST_SIDE
 
-MIXUP_ALPHA = 1.5
 SMALL_BOX_PIXELS = 12
 """The default size is raised, within limits, until nine boxes in ten are this large."""
 
@@ -37,8 +36,5 @@ def resolve_detection(
     default("weight_decay", weight_decay)
     default("start_size", values["image_size"])
     values["augment"] = {"shift": 0.1, "crop_scale": 0.7, "crop_ratio": 1} | values["augment"]
-    if values["mix_method"] == "auto":
-        values["mix_method"] = "mixup"
-    if "mixup" in method_names(values["mix_method"]) and not isinstance(spec.alpha, float):
-        values["alpha"] = {"mixup": MIXUP_ALPHA} | (spec.alpha or {})
+    values |= TASK_MIXING["detection"].fill(values)
     return resolve(JobSpec.model_validate(values), model, data, devices)
