@@ -56,6 +56,8 @@ class Run(Record):
     """Whether the job was there before the study."""
     score: float | None = None
     """On validation data, after the last epoch."""
+    warnings: list[str] = []
+    """Its job's reasons to doubt the score."""
     error: str | None = None
 
 
@@ -70,6 +72,12 @@ class PlannedArm(Record):
     label: str
     settings: ArmSettings
     """What it changes in the base."""
+    control: int | None = None
+    """The place in `arms` of the arm that it is judged against. Null for the baseline.
+
+    For an arm that mixes, that is the unmixed arm with its other settings. For any other, it is the
+    baseline.
+    """
 
 
 class Finding(Record):
@@ -77,11 +85,14 @@ class Finding(Record):
     mean: float | None = None
     """The validation score after the last epoch, over the runs that succeeded."""
     delta: float | None = None
-    """The mean difference from the baseline, over the `pairs`."""
+    """The mean difference from its control, over the `pairs`."""
     interval: Interval | None = None
     """For `delta`. All the arms' intervals hold together with 95% confidence."""
     pairs: int = 0
-    """Seeds in which both this arm and the baseline succeeded."""
+    """Seeds in which both this arm and its control succeeded."""
+    baseline_delta: float | None = None
+    """The mean difference from the baseline: that of its mixing and its other settings together."""
+    baseline_interval: Interval | None = None
     advice: str | None = None
     """Why the verdict is `inconclusive`, and what would settle it."""
     seeds_needed: int | None = None
@@ -98,14 +109,24 @@ class Arm(Finding, PlannedArm):
 
 
 class Winner(Record):
-    """The arm that helps most on validation data, and how it did on test data."""
+    """The helping arm that is furthest above the baseline, and how it did on test data."""
 
     arm: int
     """Its place in `arms`."""
     label: str
     test: Literal["confirmed", "unconfirmed", "contradicted", "untested"]
     test_delta: float | None = None
+    """Its difference from its control."""
     test_interval: Interval | None = None
+
+
+class RunWarning(Record):
+    """A reason to doubt a score, and the runs whose jobs gave it."""
+
+    text: str
+    runs: str
+    """In words, such as `every run`."""
+    jobs: list[str]
 
 
 class Conclusion(Record):
@@ -118,6 +139,7 @@ class Conclusion(Record):
     next_spec: dict[str, Any] | None = None
     """The job to train next, for POST /v1/jobs. Null until the study has ended with a result."""
     notes: list[str] = []
+    warnings: list[RunWarning] = []
 
 
 class Estimate(Record):
@@ -151,6 +173,11 @@ class Study(Conclusion):
     error: str | None
     created_at: datetime
     finished_at: datetime | None
+
+    @property
+    def has_controls(self) -> bool:
+        """Whether any arm is judged against another than the baseline."""
+        return any(arm.control for arm in self.arms)
 
 
 class ClassChange(Record):

@@ -13,6 +13,8 @@ from mixcore.study import CONFIDENCE, Arm, Study
 SCORES = {"map": "mAP", "map50": "mAP at IoU 0.5", "accuracy": "accuracy"}
 """The first that a job has is the one that chose its best epoch."""
 SPLITS = {"val": "Validation", "test": "Test"}
+STUDY_WARNINGS = 10
+"""So many are printed, the commonest first."""
 
 
 def scores(job: Job, split: str) -> list[str]:
@@ -45,10 +47,19 @@ def say_job(job: Job, model: Path) -> None:
 def say_study(study: Study, report: Path | None = None) -> None:
     score = SCORES.get(study.score or "", study.score or "score")
     header = ["ARM", score.upper(), "CHANGE", f"{CONFIDENCE:.0%} INTERVAL", "VERDICT"]
-    say_table(header, map(_row, study.arms))
+    rows = [_row(arm) for arm in study.arms]
+    if study.has_controls:
+        header.insert(2, "AGAINST")
+        for row, arm in zip(rows, study.arms, strict=True):
+            row.insert(2, "" if arm.control is None else study.arms[arm.control].label)
+    say_table(header, rows)
     say(f"\n{study.summary}")
     for text in (*(f"{it.label}: {it.advice}" for it in study.arms if it.advice), *study.notes):
         say(f"- {text}")
+    for warning in study.warnings[:STUDY_WARNINGS]:
+        say(f"- Warning for {warning.runs}: {warning.text}")
+    if more := study.warnings[STUDY_WARNINGS:]:
+        say(f"- The report has {count(len(more), 'more warning')}.")
     if report:
         say(f"\nSaved the report as {report}.")
     if study.next_spec:

@@ -6,10 +6,13 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from mixcore.cli.results import say_study
 from mixcore.evaluation import SplitTally, Tally
 from mixcore.storage import ARTIFACTS, TALLY_FILE
+from mixcore.study import Study
 from mixcore_api import limits
 from mixcore_api.studies.analyst import analyse_changed
+from mixcore_api.studies.statistics import Difference
 
 MIXUP, CUTMIX = {"mix_method": "mixup"}, {"mix_method": "cutmix"}
 SCORES = {"none": 0.7, "mixup": 0.8, "cutmix": 0.6, "cutout": 0.7}
@@ -41,10 +44,11 @@ def verdicts(study):
     return [arm["verdict"] for arm in study["arms"]]
 
 
-def finish(run, samples=2000, score="accuracy", test=SCORES, classes=("a", "b")):
-    """End a job as the trainer would, with the score that its method has in `SCORES`."""
-    method = run.work["spec"]["mix_method"]
-    values = {"val": SCORES[method]} | ({"test": test[method]} if test else {})
+def finish(run, samples=2000, score="accuracy", val=SCORES, test=SCORES, classes=("a", "b")):
+    """End a job as the trainer would, with the scores of its method, or its method and rate."""
+    method, lr = run.work["spec"]["mix_method"], run.work["spec"]["lr"]
+    tables = {"val": val} | ({"test": test} if test else {})
+    values = {name: it.get((method, lr)) or it[method] for name, it in tables.items()}
     splits = {
         name: SplitTally(
             samples=samples,
@@ -115,6 +119,91 @@ def test_the_test_data_may_not_bear_the_winner_out(api, worker, test, outcome, m
     study = get(api, id)
     assert (study["winner"]["test"], study["next_spec"]["mix_method"]) == (outcome, method)
     assert "validation mAP" in study["summary"]
+
+
+def two_rates(api, worker, unmixed, mixed, mixed_on_test=None, **options):
+    """mixup at the base's rate, where it changes nothing, and at another, with these scores."""
+    id = start(api, base={"lr": 0.0003}, grid={"mix_method": ["mixup"], "lr": [0.0003, 0.003]})
+    val = {"none": 0.7, "mixup": 0.7, ("none", 0.003): unmixed, ("mixup", 0.003): mixed}
+    work(api, worker, val=val, test=val | {("mixup", 0.003): mixed_on_test or mixed}, **options)
+    return get(api, id)
+
+
+def test_a_gain_from_another_setting_is_reported_as_that_settings(api, worker, capsys):
+    study, control = two_rates(api, worker, unmixed=0.8, mixed=0.775), "no mixing (lr 0.003)"
+    assert [(arm["label"], arm["control"], arm["verdict"]) for arm in study["arms"]] == [
+        ("no mixing", None, "baseline"),
+        ("mixup (lr 0.0003)", 0, "no_difference"),
+        ("mixup (lr 0.003)", 3, "hurts"),
+        (control, 0, "helps"),
+    ]
+    mixup = study["arms"][2]
+    assert (mixup["delta"], mixup["baseline_delta"]) == pytest.approx((-0.025, 0.075))
+    assert mixup["measures"]["fgsm_accuracy"]["delta"] == pytest.approx(-0.0125)
+    assert (study["winner"]["label"], study["winner"]["test"]) == (control, "confirmed")
+    assert study["summary"].startswith("Training with lr 0.003 and no mixing raised")
+    assert "not from mixing: against that, mixup (lr 0.003) changed" in study["summary"]
+    assert (study["next_spec"]["mix_method"], study["next_spec"]["lr"]) == ("none", 0.003)
+
+    page, table = (
+        api.http.get(f"/v1/studies/{study['id']}/report.{it}").text for it in ("html", "csv")
+    )
+    assert f"against {control}" in page and "from no mixing" not in page
+    assert list(csv.DictReader(io.StringIO(table)))[2]["control"] == control
+    say_study(Study(**study))
+    row = re.split(" {2,}", capsys.readouterr().out.splitlines()[3])
+    assert row[:4] == ["mixup (lr 0.003)", "77.5%", control, "-2.5"]
+
+
+def test_mixing_is_credited_only_with_what_it_adds_to_its_control(api, worker):
+    study = two_rates(api, worker, unmixed=0.8, mixed=0.85)
+    assert (study["winner"]["arm"], study["winner"]["test_delta"]) == (2, pytest.approx(0.05))
+    assert "by 5.0 points over no mixing (lr 0.003)" in study["summary"]
+    assert "By itself, lr 0.003 changed the score by +10.0 points (helps)." in study["summary"]
+    assert (study["next_spec"]["mix_method"], study["next_spec"]["lr"]) == ("mixup", 0.003)
+
+
+@pytest.mark.parametrize(("mixed", "lr"), [(0.6, 0.0003), (0.8, 0.003)])
+def test_mixing_that_helps_a_poor_setting_wins_only_above_the_baseline(api, worker, mixed, lr):
+    study = two_rates(api, worker, unmixed=0.5, mixed=mixed)
+    assert verdicts(study)[2:] == ["helps", "hurts"]
+    assert study["next_spec"]["lr"] == lr
+    assert ("not shown to beat the baseline" in study["summary"]) == (study["winner"] is None)
+
+
+def test_contradicted_mixing_leaves_the_gain_of_its_control(api, worker):
+    study = two_rates(api, worker, unmixed=0.8, mixed=0.85, mixed_on_test=0.75)
+    assert "so train with lr 0.003 and no mixing" in study["summary"]
+    assert (study["next_spec"]["mix_method"], study["next_spec"]["lr"]) == ("none", 0.003)
+
+
+def test_a_control_that_was_asked_for_is_not_added_again(api):
+    arms = [{"lr": 0.1, "name": "mine"}, MIXUP | {"lr": 0.1}, CUTMIX | {"lr": 0.1}, MIXUP]
+    found = post(api, "/estimate", arms=arms).json()["arms"]
+    assert [arm["control"] for arm in found] == [None, 0, 1, 1, 0]
+
+
+def test_the_error_rate_is_shared_by_every_comparison_that_is_made(api, worker):
+    mixup = two_rates(api, worker, unmixed=0.8, mixed=0.85)["arms"][2]
+    gains = np.tile(np.arange(2000) < 100, (2, 1)).astype(float)
+    assert mixup["interval"] == pytest.approx(Difference.of(gains, 2000).interval(4))
+
+
+def test_the_warnings_of_runs_are_shown_with_their_scores(api, worker, capsys):
+    few, guessing = "Too few samples to trust.", "No better than the commonest class."
+    id = start(api, MIXUP)
+    for job in sorted(jobs_of(get(api, id)), key=lambda job: api.job(job)["created_at"]):
+        run = worker.take(job)
+        poor = (run.work["spec"]["mix_method"], run.work["spec"]["seed"]) == ("mixup", 1)
+        run.send({"kind": "warned", "warnings": [few, guessing] if poor else [few]})
+        finish(run)
+    study = get(api, id)
+    assert [run["warnings"] for run in study["arms"][1]["runs"]] == [[few], [few, guessing]]
+    assert [it["runs"] for it in study["warnings"]] == ["every run", "mixup, seed 1"]
+    say_study(Study(**study))
+    assert f"Warning for mixup, seed 1: {guessing}" in capsys.readouterr().out
+    for name in ("report.html", "report.csv"):
+        assert guessing in api.http.get(f"/v1/studies/{id}/{name}").text
 
 
 def test_forty_photos_settle_nothing(api, worker):
@@ -228,7 +317,8 @@ def test_an_arm_mixes_only_if_it_or_the_base_says_so(api):
         {"mix_method": "none"} | dropout,
         CUTMIX | {"alpha": 2},
     ]
-    assert planned(api, base=strong, arms=[dropout, CUTMIX])[1:] == [strong | dropout, CUTMIX]
+    found = planned(api, base=strong, arms=[dropout, CUTMIX])[1:]
+    assert found == [strong | dropout, CUTMIX, {"mix_method": "none"} | dropout]
     assert planned(api, base=strong)[1:] == [strong]
 
 
@@ -242,6 +332,7 @@ def test_an_arm_mixes_only_if_it_or_the_base_says_so(api):
         ({"arms": [{"alpha": 0}]}, "arms", "Every arm is the unmixed baseline"),
         ({"grid": {"mix_method": ["mixup", "mixpu"]}}, "grid.mix_method", "Did you mean"),
         ({"grid": {"alpha": list(range(1, 11))}, "seeds": 50}, "seeds", "550 jobs"),
+        ({"grid": {"alpha": [1], "lr": [1, 2, 3, 4, 5]}, "seeds": 50}, "seeds", "550 jobs"),
         ({"grid": {"alpha": [1] * 99, "prob": [1] * 99}}, "grid", "over 500"),
         ({"base": {"keep": "best"}}, "base.keep", "last epoch"),
         ({"base": {"val_fraction": 0}}, "base.val_fraction", "validation data"),

@@ -128,7 +128,7 @@ def get_study_page(report: Report) -> Response:
 
 @router.get("/{id}/forest.svg", response_class=SvgResponse)
 def get_study_forest(report: Report) -> Response:
-    """Each arm's difference from the baseline, with its interval."""
+    """Each arm's difference from its control, with its interval."""
     return SvgResponse(reports.forest(report), headers=INERT)
 
 

@@ -1,11 +1,12 @@
-"""What a study's runs show: each arm against the baseline, and the winner on test data."""
+"""What a study's runs show: each arm against its control, and the winner on test data."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from mixcore.records import ENDED
-from mixcore.study import ArmDetails, Conclusion, Finding, Winner
+from mixcore.study import ArmDetails, Conclusion, Finding, RunWarning, Winner
 from mixcore_api.studies import arms, descriptions, wording
 from mixcore_api.studies.descriptions import Pairs
 from mixcore_api.studies.runs import Evidence
@@ -16,6 +17,10 @@ from mixcore_api.tables import RunRow, StudyRow
 class Analysis:
     def __init__(self, study: StudyRow, runs: Sequence[RunRow]) -> None:
         self.study, self.runs, self.margin = study, runs, study.spec["margin"]
+        self.arms = arms.of(study)
+        self.controls = [arm.control or 0 for arm in self.arms]
+        self.comparisons = len(self.arms) - 1 + sum(map(bool, self.controls))
+        """Each arm against its control, and also against the baseline if that is another arm."""
         self.over = all(run.state in ENDED for run in runs)
         self.evidence: list[dict[int, Evidence]] = [{} for _ in study.arms]
         """By arm, then by seed."""
@@ -27,38 +32,38 @@ class Analysis:
         self.error = None
         if self.over and not any(finding.pairs for finding in self.findings):
             cause = next((run.error for run in runs if run.error), "Its jobs were cancelled.")
-            self.error = f"No arm finished a seed together with the baseline. {cause}"
+            self.error = f"No arm finished a seed together with its control. {cause}"
 
     def conclusion(self) -> Conclusion:
-        found = Conclusion(summary="", notes=self._notes())
+        found = Conclusion(summary="", notes=self._notes(), warnings=self._warnings())
         if self.known:
             tally = self.known[0].tally
             found.score = tally.score
             found.samples = {name: split.samples for name, split in tally.splits.items()}
         if self.over and not self.error:
-            winner = found.winner = self._winner()
-            chosen = winner.arm if winner and winner.test != "contradicted" else 0
-            settings = self.study.arms[chosen]["settings"]
+            found.winner = self._winner()
+            chosen = self._chosen(found.winner)
+            settings = self.arms[chosen].settings
             recipe = next((run.recipe for run in self.evidence[chosen].values()), {})
             found.next_spec = arms.to_train(self.study.spec["base"], settings, recipe)
-            found.summary = wording.summary(self.study, self.findings, found)
+            found.summary = wording.summary(self.study, self.findings, found, chosen)
         return found
 
     def details(self) -> list[ArmDetails]:
         return [
             ArmDetails(
                 curves=descriptions.curves(list(seeds.values())),
-                classes=descriptions.classes(self._pairs(arm)),
+                classes=descriptions.classes(self._pairs(arm, self.controls[arm])),
             )
             for arm, seeds in enumerate(self.evidence)
         ]
 
-    def _pairs(self, arm: int) -> Pairs:
-        baseline, own = self.evidence[0], self.evidence[arm]
-        return [(own[seed], baseline[seed]) for seed in own if arm and seed in baseline]
+    def _pairs(self, arm: int, other: int) -> Pairs:
+        own, theirs = self.evidence[arm], self.evidence[other]
+        return [(own[seed], theirs[seed]) for seed in own if arm != other and seed in theirs]
 
-    def _compare(self, arm: int, split: str) -> tuple[float, Difference | None] | None:
-        pairs = self._pairs(arm)
+    def _compare(self, arm: int, other: int, split: str) -> tuple[float, Difference | None] | None:
+        pairs = self._pairs(arm, other)
         if not pairs or any(split not in run.tally.splits for pair in pairs for run in pair):
             return None
         parts = np.array([[run.tally.splits[split].parts for run in pair] for pair in pairs])
@@ -69,7 +74,8 @@ class Analysis:
 
     def _finding(self, arm: int) -> Finding:
         scores = [run.score for run in self.runs if run.arm == arm and run.score is not None]
-        pairs, rivals = self._pairs(arm), len(self.evidence) - 1
+        control = self.controls[arm]
+        pairs = self._pairs(arm, control)
         found = Finding(
             mean=float(np.mean(scores)) if scores else None,
             pairs=len(pairs),
@@ -78,21 +84,24 @@ class Analysis:
         if not arm:
             found.verdict, found.delta = "baseline", 0 if scores else None
             return found
-        found.delta, difference = self._compare(arm, "val") or (None, None)
-        found.interval = difference.interval(rivals) if difference else None
+        found.delta, difference = self._compare(arm, control, "val") or (None, None)
+        found.interval = difference.interval(self.comparisons) if difference else None
+        found.baseline_delta, whole = self._compare(arm, 0, "val") or (None, None)
+        found.baseline_interval = whole.interval(self.comparisons) if whole else None
         if not self.over:
             # Looking after every run would give chance many tries at a verdict.
             found.advice = "The verdict comes when all runs have ended."
             return found
         found.verdict = verdict(found.interval, self.margin)
         # Survivors flatter their side, so only a verdict against that side can stand.
-        for side, stands in ((arm, "hurts"), (0, "helps")):
+        for side, stands in ((arm, "hurts"), (control, "helps")):
             if (lost := self._lost(side)) and found.verdict != stands:
                 found.verdict = "inconclusive"
-                found.advice = wording.lost_runs(lost, self.study.spec["seeds"], baseline=not side)
+                whose = "its" if side == arm else "its control's" if side else "the baseline's"
+                found.advice = wording.lost_runs(lost, self.study.spec["seeds"], whose)
                 return found
         if found.verdict == "inconclusive":
-            if difference and (needs := difference.settled_by(rivals, self.margin)):
+            if difference and (needs := difference.settled_by(self.comparisons, self.margin)):
                 found.seeds_needed, growth = needs
                 if growth > 1:
                     samples = growth * pairs[0][0].tally.splits["val"].samples
@@ -105,18 +114,49 @@ class Analysis:
         lost = ("failed",) if self.study.state == "cancelled" else ("failed", "cancelled")
         return [run for run in self.runs if run.arm == arm and run.state in lost]
 
+    def _is_worth_training(self, arm: int) -> bool:
+        """Mixing may help at settings that are so poor that the baseline is still better."""
+        found, control = self.findings[arm], self.findings[self.controls[arm]]
+        above_baseline = verdict(found.baseline_interval, self.margin) == "helps"
+        return found.verdict == "helps" and (above_baseline or control.verdict == "helps")
+
     def _winner(self) -> Winner | None:
-        helping = [arm for arm, found in enumerate(self.findings) if found.verdict == "helps"]
+        helping = list(filter(self._is_worth_training, range(len(self.arms))))
         if not helping:
             return None
-        arm = max(helping, key=lambda arm: self.findings[arm].delta or 0)
-        winner = Winner(arm=arm, label=self.study.arms[arm]["label"], test="untested")
-        winner.test_delta, difference = self._compare(arm, "test") or (None, None)
+        arm = max(helping, key=lambda arm: self.findings[arm].baseline_delta or 0)
+        winner = Winner(arm=arm, label=self.arms[arm].label, test="untested")
+        tested = self._compare(arm, self.controls[arm], "test")
+        winner.test_delta, difference = tested or (None, None)
         if difference:
             # One arm is tested, on data that played no part in choosing it: nothing to correct.
             low, high = winner.test_interval = difference.interval(1)
             winner.test = "confirmed" if low > 0 else "contradicted" if high < 0 else "unconfirmed"
         return winner
+
+    def _chosen(self, winner: Winner | None) -> int:
+        """The arm to train next."""
+        if winner is None:
+            return 0
+        if winner.test != "contradicted":
+            return winner.arm
+        control = self.controls[winner.arm]
+        return control if self._is_worth_training(control) else 0
+
+    def _warnings(self) -> list[RunWarning]:
+        warned: dict[str, list[RunRow]] = defaultdict(list)
+        for run in self.runs:
+            if evidence := self.evidence[run.arm].get(run.seed):
+                for text in evidence.warnings:
+                    warned[text].append(run)
+        return [
+            RunWarning(
+                text=text,
+                runs=wording.which_runs(self.study, runs),
+                jobs=[run.job for run in runs],
+            )
+            for text, runs in sorted(warned.items(), key=lambda it: -len(it[1]))
+        ]
 
     def _notes(self) -> list[str]:
         notes = []

@@ -16,6 +16,7 @@ from mixcore.validation import explain
 from mixcore_api import jobs
 from mixcore_api.identity import MIXING, identity, mixings
 from mixcore_api.refusals import Invalid
+from mixcore_api.tables import StudyRow
 
 SHARED = (
     *("dataset", "dataset_id", "val_fraction", "test_fraction", "label_noise", "train_limit"),
@@ -57,7 +58,10 @@ def follow_the_data(spec: StudySpec, planned: Sequence[PlannedArm]) -> bool:
 
 
 def plan(session: Session, spec: StudySpec, contents: Mapping[str, Any]) -> list[PlannedArm]:
-    """The baseline, then each distinct arm. `contents` are the dataset's, if it is ready."""
+    """The baseline, each distinct arm, and then the controls that those lack.
+
+    `contents` are the dataset's, if it is ready.
+    """
     base = stored(spec)["base"]
     _check_base(spec, contents)
     task = contents.get("task")
@@ -81,8 +85,48 @@ def plan(session: Session, spec: StudySpec, contents: Mapping[str, Any]) -> list
         )
     if len(found) == 1:
         raise Invalid("arms", "Every arm is the unmixed baseline. Add one that differs from it.")
-    _check_size(len(found), spec.seeds)
-    return list(found.values())
+    planned = with_controls(base, list(found.values()))
+    _check_size(len(planned), spec.seeds)
+    return planned
+
+
+def with_controls(base: Mapping[str, Any], planned: Sequence[PlannedArm]) -> list[PlannedArm]:
+    """The arms, each with its control, and after them the controls that were missing.
+
+    An arm differs from its control in its mixing or in its other settings, never in both.
+    """
+    found = list(planned)
+    # An unmixed run has the same defaults to hash in every task.
+    places = {identity(paired(base, it.settings), None): place for place, it in enumerate(found)}
+    for place, arm in enumerate(planned[1:], 1):
+        control = 0
+        if mixes(arm.settings):
+            settings = {"mix_method": "none"} | besides_mixing(arm.settings)
+            control = places.setdefault(identity(paired(base, settings), None), len(found))
+            if control == len(found):
+                found.append(PlannedArm(label=_label(settings), settings=settings, control=0))
+        found[place] = arm.model_copy(update={"control": control})
+    return found
+
+
+def of(study: StudyRow) -> list[PlannedArm]:
+    """A study's arms. A release that stored no controls judged each against the baseline."""
+    return [
+        PlannedArm(**{"control": 0 if place else None} | arm)
+        for place, arm in enumerate(study.arms)
+    ]
+
+
+def mixes(settings: ArmSettings) -> bool:
+    return bool(settings["mix_method"] != "none")
+
+
+def besides_mixing(settings: ArmSettings) -> ArmSettings:
+    return {name: it for name, it in settings.items() if name not in MIXING}
+
+
+def spell(settings: ArmSettings) -> str:
+    return ", ".join(f"{name} {_spell(it)}" for name, it in settings.items())
 
 
 def apply(base: Mapping[str, Any], settings: ArmSettings) -> dict[str, Any]:
@@ -171,10 +215,8 @@ def _essential(settings: ArmSettings, job: JobSpec, task: str | None) -> ArmSett
 
 def _label(settings: ArmSettings) -> str:
     method = _spell(settings["mix_method"])
-    others = [f"{name} {_spell(it)}" for name, it in settings.items() if name != "mix_method"]
-    return ("no mixing" if method == "none" else method) + (
-        f" ({', '.join(others)})" if others else ""
-    )
+    others = spell({name: it for name, it in settings.items() if name != "mix_method"})
+    return ("no mixing" if method == "none" else method) + (f" ({others})" if others else "")
 
 
 def _spell(value: object) -> str:
@@ -207,6 +249,6 @@ def _check_size(arms: int, seeds: int) -> None:
     if arms * seeds > MAX_JOBS:
         raise Invalid(
             "seeds",
-            f"{arms} arms, with the baseline, and {seeds} seeds make {arms * seeds} jobs. "
+            f"{arms} arms, with the unmixed controls, and {seeds} seeds make {arms * seeds} jobs. "
             f"A study may have {MAX_JOBS}. Use fewer arms or seeds.",
         )

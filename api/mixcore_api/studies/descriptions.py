@@ -7,14 +7,14 @@ from mixcore.study import ClassChange, Measure
 from mixcore_api.studies.runs import Evidence
 
 Pairs = list[tuple[Evidence, Evidence]]
-"""An arm's run and the baseline's, for each seed that both have."""
+"""An arm's run and its control's, for each seed that both have."""
 
 
 def measures(runs: list[Evidence], pairs: Pairs) -> dict[str, Measure]:
     found = {}
     for name in filter(lambda name: _is_extra(name, runs[0]), runs[0].result if runs else ()):
         if values := _column([run.result for run in runs], name):
-            both = (_column([own.result, baseline.result], name) for own, baseline in pairs)
+            both = (_column([own.result, control.result], name) for own, control in pairs)
             deltas = [pair[0] - pair[1] for pair in both if len(pair) == 2]
             found[name] = Measure(mean=fmean(values), delta=fmean(deltas) if deltas else None)
     return found

@@ -22,6 +22,9 @@ def table(report: StudyReport) -> str:
         row |= {"verdict": arm.verdict, "score": report.score, "mean": arm.mean, "delta": arm.delta}
         row |= {"low": low, "high": high, "pairs": arm.pairs, "failed": arm.failed}
         row |= {"advice": arm.advice, "jobs": " ".join(arm.jobs)}
+        row["control"] = None if arm.control is None else report.arms[arm.control].label
+        row["baseline_delta"] = arm.baseline_delta
+        row["warnings"] = " ".join(dict.fromkeys(it for run in arm.runs for it in run.warnings))
         if (winner := report.winner) and winner.arm == index:
             low, high = winner.test_interval or (None, None)
             row |= {"test": winner.test, "test_delta": winner.test_delta}
@@ -53,6 +56,10 @@ def _cell(value: object) -> object:
     return round(value, 6) if isinstance(value, float) else value
 
 
+def _lines(text: str, width: int, most: int = 2) -> list[str]:
+    return textwrap.wrap(text, width, max_lines=most, placeholder="…")
+
+
 def _printable(value: object) -> object:
     """XML cannot hold control characters, even escaped."""
     if type(value) is str:
@@ -79,7 +86,7 @@ def _templates() -> "Environment":
         "measure": wording.measure,
         "sentence": wording.sentence,
         "counted": wording.count,
-        "lines": lambda text, width: textwrap.wrap(text, width, max_lines=2, placeholder="…"),
+        "lines": _lines,
         "json": lambda value: json.dumps(value, ensure_ascii=False),
     }
     return templates

@@ -35,6 +35,7 @@ class Evidence(Record):
     hardware: str
     precision: str
     recipe: dict[str, Any] = {}
+    warnings: list[str] = []
 
 
 def of(session: Session, study: StudyRow) -> Sequence[RunRow]:
@@ -133,6 +134,7 @@ def _copy(tx: Transaction, run: RunRow, job: JobRow | None) -> None:
         hardware="{devices} x {device}".format_map(job.hardware) if job.hardware else "unknown",
         precision=job.spec["precision"],
         recipe={name: job.spec[name] for name in SIZED if job.spec.get(name) is not None},
+        warnings=job.warnings,
     ).model_dump_json()
 
 

@@ -1,6 +1,6 @@
 """How sure a mean difference is, when both the seeds and the evaluation samples are random.
 
-One arm's differences from the baseline form a matrix of seeds by parts of the evaluation set: a
+One arm's differences from its control form a matrix of seeds by parts of the evaluation set: a
 crossed two-way random-effects design.
 """
 

@@ -1,5 +1,7 @@
 """A study as users see it. Nothing here reads a tally or does any statistics."""
 
+from collections import defaultdict
+
 from sqlalchemy.orm import Session
 
 from mixcore.records import ENDED
@@ -19,13 +21,13 @@ from mixcore.study import (
 from mixcore_api import cluster, datasets, jobs
 from mixcore_api.scheduling.placement import kind_for
 from mixcore_api.scheduling.roster import Roster
-from mixcore_api.studies import arms, costs, runs
+from mixcore_api.studies import arms, costs, runs, wording
 from mixcore_api.tables import RunRow, StudyRow
 
 
 def view(session: Session, roster: Roster, study: StudyRow) -> Study:
     rows, nodes = list(runs.of(session, study)), cluster.nodes(session, roster)
-    planned = [PlannedArm(**arm) for arm in study.arms]
+    planned = arms.of(study)
     if planned or study.state in ENDED:
         base = study.spec["base"]
         estimate = costs.estimate(session, base, planned, rows, study.device_kind, nodes)
@@ -33,6 +35,8 @@ def view(session: Session, roster: Roster, study: StudyRow) -> Study:
         estimate = Estimate(jobs=0, reused=0, remaining=0, basis="The arms are not chosen yet.")
     conclusion = Conclusion(**study.conclusion or {"summary": ""})
     conclusion.summary = conclusion.summary or _standing(study, rows)
+    if study.state in ENDED and conclusion.next_spec and (labels := _uncontrolled(study)):
+        conclusion.notes.append(wording.uncontrolled(labels))
     return Study(
         **dict(conclusion),
         id=study.id,
@@ -40,7 +44,7 @@ def view(session: Session, roster: Roster, study: StudyRow) -> Study:
         waiting_for=_waiting_for(session, roster, study, rows),
         spec=study.spec,
         device=study.device_kind,
-        arms=[_arm(study, index, rows) for index in range(len(planned))],
+        arms=_arms(study, planned, rows, conclusion),
         estimate=estimate,
         error=study.error,
         created_at=study.created_at,
@@ -74,16 +78,35 @@ def preview(session: Session, roster: Roster, files: Storage, spec: StudySpec) -
     return StudyPlan(arms=planned, estimate=estimate)
 
 
-def _arm(study: StudyRow, index: int, rows: list[RunRow]) -> Arm:
-    own = [Run.model_validate(run) for run in rows if run.arm == index]
-    unanalysed = {"verdict": "inconclusive" if index else "baseline"}
-    return Arm(
-        **study.arms[index],
-        **(study.findings[index] if study.findings else unanalysed),
-        jobs=[run.job for run in own],
-        runs=own,
-        failed=sum(run.state == "failed" for run in own),
-    )
+def _arms(
+    study: StudyRow, planned: list[PlannedArm], rows: list[RunRow], conclusion: Conclusion
+) -> list[Arm]:
+    warnings = defaultdict(list)
+    for warning in conclusion.warnings:
+        for job in warning.jobs:
+            warnings[job].append(warning.text)
+    found, findings = [], dict(enumerate(study.findings))
+    for index, arm in enumerate(planned):
+        own = [Run.model_validate(run) for run in rows if run.arm == index]
+        for run in own:
+            run.warnings = warnings[run.job]
+        finding = findings.get(index, {"verdict": "inconclusive" if index else "baseline"})
+        failed = sum(run.state == "failed" for run in own)
+        ids = [run.job for run in own if run.job]
+        found.append(Arm(**dict(arm), **finding, jobs=ids, runs=own, failed=failed))
+    return found
+
+
+def _uncontrolled(study: StudyRow) -> list[str]:
+    """The labels of arms that were stored with no control, and need another than the baseline."""
+    base = study.spec["base"]
+    return [
+        arm["label"]
+        for arm in study.arms
+        if "control" not in arm
+        and arms.mixes(arm["settings"])
+        and any(base.get(name) != it for name, it in arms.besides_mixing(arm["settings"]).items())
+    ]
 
 
 def _standing(study: StudyRow, rows: list[RunRow]) -> str:

@@ -1,8 +1,10 @@
 """A study's findings, in sentences."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from mixcore.study import CONFIDENCE, MAX_SEEDS, Conclusion, Finding, Interval, Winner
+from mixcore.study import CONFIDENCE, MAX_SEEDS, Conclusion, Finding, Interval, PlannedArm, Winner
+from mixcore_api.studies import arms
 from mixcore_api.tables import RunRow, StudyRow
 
 _TESTS = {
@@ -35,15 +37,38 @@ def count(number: float, noun: str) -> str:
     return f"{number:,g} {noun}{'' if number == 1 else 's'}"
 
 
-def summary(study: StudyRow, findings: Sequence[Finding], found: Conclusion) -> str:
-    score = measure(f"val_{found.score}")
-    if found.winner:
-        said = _won(found.winner, findings[found.winner.arm], score)
+def summary(study: StudyRow, findings: Sequence[Finding], found: Conclusion, chosen: int) -> str:
+    """`chosen` is the arm to train next."""
+    score, planned = measure(f"val_{found.score}"), arms.of(study)
+    if winner := found.winner:
+        said = _won(planned, winner, findings[winner.arm], score, chosen)
+        more = _other_cause(planned, findings, winner.arm)
     else:
-        said = _no_winner(study, findings, score)
+        said, more = _no_winner(study, findings, score), ""
     if study.state == "cancelled":
         said = f"in the seeds that finished before the study was cancelled, {said}"
-    return f"{sentence(said)}."
+    return " ".join(f"{sentence(it)}." for it in (said, more) if it)
+
+
+def which_runs(study: StudyRow, runs: Sequence[RunRow]) -> str:
+    if len(runs) == study.spec["seeds"] * len(study.arms):
+        return "every run"
+    seeds = defaultdict(list)
+    for run in sorted(runs, key=lambda run: (run.arm, run.seed)):
+        seeds[run.arm].append(str(run.seed))
+    said = []
+    for arm, own in seeds.items():
+        some = f"seed{'s' if own[1:] else ''} {', '.join(own)}"
+        which = "every seed" if len(own) == study.spec["seeds"] else some
+        said.append(f"{study.arms[arm]['label']}, {which}")
+    return "; ".join(said)
+
+
+def uncontrolled(labels: Sequence[str]) -> str:
+    return (
+        f"An earlier release compared {', '.join(labels)} with the baseline alone, so a difference "
+        "may come from the other settings and not from mixing. Post the study again to tell."
+    )
 
 
 def advice(found: Finding) -> str:
@@ -57,8 +82,7 @@ def advice(found: Finding) -> str:
     return f"{cannot}If the estimates hold, it needs {_needs(found)}."
 
 
-def lost_runs(lost: Sequence[RunRow], seeds: int, baseline: bool) -> str:
-    whose = "the baseline's" if baseline else "its"
+def lost_runs(lost: Sequence[RunRow], seeds: int, whose: str) -> str:
     cause = lost[0].error or "The job was cancelled."
     rest = ", and the rest may flatter it" if len(lost) < seeds else ""
     return (
@@ -67,35 +91,92 @@ def lost_runs(lost: Sequence[RunRow], seeds: int, baseline: bool) -> str:
     )
 
 
-def _won(winner: Winner, finding: Finding, score: str) -> str:
+def _won(
+    planned: Sequence[PlannedArm], winner: Winner, finding: Finding, score: str, chosen: int
+) -> str:
     assert finding.delta is not None and finding.interval
-    test = _TESTS[winner.test].format(delta=points(winner.test_delta or 0))
-    then = "without mixing" if winner.test == "contradicted" else "with it"
+    arm, test = (
+        planned[winner.arm],
+        _TESTS[winner.test].format(delta=points(winner.test_delta or 0)),
+    )
+    over = f" over {planned[arm.control].label}" if arm.control else ""
+    if chosen == winner.arm:
+        then = "with it"
+    else:
+        then = f"with {_cause(planned[chosen])}" if chosen else _baseline(planned)
     return (
-        f"training with {winner.label} raised {score} by {points(finding.delta)[1:]} points "
+        f"training with {_cause(arm)} raised {score} by {points(finding.delta)[1:]} points{over} "
         f"({CONFIDENCE:.0%} interval {span(finding.interval)}), {test}, so train {then}"
     )
 
 
+def _other_cause(planned: Sequence[PlannedArm], findings: Sequence[Finding], winner: int) -> str:
+    """What the winner's other settings did without mixing, or what mixing added to them."""
+    if control := planned[winner].control:
+        return f"by itself, {_others(planned[control])} {_effect(findings[control])}"
+    if arms.mixes(planned[winner].settings):
+        return ""
+    said = f"the gain comes from {_others(planned[winner])}, not from mixing"
+    mixed = [(arm, it) for arm, it in zip(planned, findings, strict=True) if arm.control == winner]
+    if not mixed:
+        return said
+    arm, best = max(mixed, key=lambda it: _rank(it[1]))
+    return f"{said}: against that, {arm.label} {_effect(best)}"
+
+
+def _effect(found: Finding) -> str:
+    if found.delta is None:
+        return "could not be measured"
+    verdict = found.verdict.replace("_", " ")
+    return f"changed the score by {points(found.delta)} points ({verdict})"
+
+
+def _others(arm: PlannedArm) -> str:
+    return arms.spell(arms.besides_mixing(arm.settings))
+
+
+def _cause(arm: PlannedArm) -> str:
+    return arm.label if arms.mixes(arm.settings) else f"{_others(arm)} and no mixing"
+
+
+def _baseline(planned: Sequence[PlannedArm]) -> str:
+    """How to train it, said so that no other unmixed arm could be meant."""
+    alone = all(arms.mixes(arm.settings) for arm in planned[1:])
+    return "without mixing" if alone else "with the base's settings and no mixing"
+
+
+def _rank(found: Finding) -> float:
+    return -1 if found.delta is None else found.delta
+
+
 def _no_winner(study: StudyRow, findings: Sequence[Finding], score: str) -> str:
-    rivals = list(zip(study.arms[1:], findings[1:], strict=True))
+    planned = arms.of(study)
+    rivals, then = list(zip(planned[1:], findings[1:], strict=True)), _baseline(planned)
     margin = count(100 * study.spec["margin"], "point")
     if all(found.verdict == "hurts" for _, found in rivals):
-        return f"every arm lowered {score}, so train without mixing"
-    undecided = [(arm["label"], found) for arm, found in rivals if found.verdict == "inconclusive"]
+        return f"every arm lowered {score}, so train {then}"
+    if helping := [it for it in rivals if it[1].verdict == "helps"]:
+        arm, best = max(helping, key=lambda it: _rank(it[1]))
+        return (
+            f"training with {arm.label} raised {score} by {points(_rank(best))[1:]} points over "
+            f"{planned[arm.control or 0].label}, but is not shown to beat the baseline, so train "
+            f"{then}"
+        )
+    undecided = [it for it in rivals if it[1].verdict == "inconclusive"]
     if not undecided:
-        return f"no arm raised {score} by as much as {margin}, so train without mixing"
-    label, best = max(undecided, key=lambda it: -1 if it[1].delta is None else it[1].delta)
+        return f"no arm raised {score} by as much as {margin}, so train {then}"
+    arm, best = max(undecided, key=lambda it: _rank(it[1]))
     if best.seeds_needed:
         why = f"would need {_needs(best)} to settle"
     elif best.pairs < study.spec["seeds"]:
         why = "cannot be judged because some runs did not finish"
     else:
         why = "has too few seeds or samples to tell"
-    size = "" if best.delta is None else f", at {points(best.delta)} points,"
+    against = f" against {planned[arm.control].label}" if arm.control else ""
+    size = "" if best.delta is None else f", at {points(best.delta)} points{against},"
     return (
-        f"no arm is shown to raise {score}, and the best undecided one, {label}{size or ','} "
-        f"{why}, so train without mixing for now"
+        f"no arm is shown to raise {score}, and the best undecided one, {arm.label}{size or ','} "
+        f"{why}, so train {then} for now"
     )
 
 

@@ -6,6 +6,7 @@ import { badge, empty, heading, table, when } from "../parts/widgets.js";
 const PAGE = 25;
 
 const finished = ({ arms }) => arms.flatMap(({ runs }) => runs).filter(({ state }) => state === "succeeded").length;
+const warned = ({ warnings: [first] }) => first && h("p.hint", h("b", `Warning for ${first.runs}: `), first.text);
 
 export default async function ({ root, signal, live, title }) {
   title("Studies");
@@ -19,7 +20,7 @@ export default async function ({ root, signal, live, title }) {
     }
     update(body,
       h("div.card.flush", table([
-        ["Study", (it) => [h("a", { href: `#/studies/${it.id}` }, studyName(it)), h("p.hint", it.summary)], "name roomy"],
+        ["Study", (it) => [h("a", { href: `#/studies/${it.id}` }, studyName(it)), h("p.hint", it.summary), warned(it)], "name roomy"],
         ["State", (it) => badge(it.state)],
         ["Runs", (it) => `${count(finished(it))} of ${count(it.estimate.jobs)}`, "number wide"],
         ["Created", (it) => when(it.created_at), "number soft wide"],

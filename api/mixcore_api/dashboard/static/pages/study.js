@@ -5,6 +5,8 @@ import { GREY, colour, curves, swatch } from "../parts/charts.js";
 import { attempt, badge, card, datasetHref, destructive, heading, jobLink, notice, progress, table, when } from "../parts/widgets.js";
 
 const armColour = (place) => (place ? colour(place - 1) : GREY);
+const hasControls = (arms) => arms.some(({ control }) => control);
+const controlName = (arms) => (hasControls(arms) ? "its control" : "no mixing");
 
 export default async function ({ root, signal, live, title }, id) {
   const [path, submit] = [`v1/studies/${id}`, submitter("v1/jobs")];
@@ -30,6 +32,7 @@ export default async function ({ root, signal, live, title }, id) {
       }),
       verdict(study, submit),
       [notice(study.error, "bad"), notice(study.waiting_for), study.notes.map((note) => notice(note))],
+      study.warnings.map(({ runs, text }) => notice(`Warning for ${runs}: ${text}`)),
       arms.length > 0 && forest(study));
     const lines = (name) => study.details.map(({ curves: { [name]: y = [] } }, place) =>
       ({ name: arms[place].label, color: armColour(place), x: y.map((_, epoch) => epoch + 1), y }));
@@ -55,7 +58,7 @@ function verdict(study, submit) {
 function forest({ arms, winner, score, spec: { margin } }) {
   const rows = arms.map((arm, place) => ({ ...arm, key: swatch(armColour(place)) }));
   if (winner?.test_interval) {
-    rows.push({ label: `On test data: ${winner.label}`, delta: winner.test_delta, interval: winner.test_interval, verdict: winner.test });
+    rows.push({ label: `On test data: ${winner.label}`, control: arms[winner.arm].control, delta: winner.test_delta, interval: winner.test_interval, verdict: winner.test });
   }
   const values = [-margin, margin, ...rows.flatMap((row) => row.interval ?? [row.delta ?? 0])];
   const [low, high] = [Math.min(...values), Math.max(...values)];
@@ -64,10 +67,11 @@ function forest({ arms, winner, score, spec: { margin } }) {
   const plot = ({ delta, interval, verdict }) => h("div.forest", { class: verdict, "aria-hidden": "true" },
     span("margin", -margin, margin), span("zero", 0), interval && span("interval", ...interval), delta != null && span("point", delta));
   const axis = h("div.forest.axis", { "aria-hidden": "true" }, ticks(low, high).map((tick) => span("label", tick, tick, tick ? points(tick).replace(/\.0$/, "") : "0")));
+  const against = ({ control }) => hasControls(arms) && control != null && h("p.hint", `against ${arms[control].label}`);
   const advised = arms.filter(({ advice }) => advice);
-  return card("Each arm against no mixing", `Points of ${words(`val_${score ?? "score"}`).replace("V", "v")}. The band is the margin, within which a difference counts as none.`,
+  return card(`Each arm against ${controlName(arms)}`, `Points of ${words(`val_${score ?? "score"}`).replace("V", "v")}. The band is the margin, within which a difference counts as none.`,
     h("div.forest-table", table([
-      ["Arm", (row) => [row.key, row.label], "name"],
+      ["Arm", (row) => [row.key, row.label, against(row)], "name"],
       ["Mean", (row) => "mean" in row && percent(row.mean), "number"],
       [axis, plot, "plot"],
       ["Difference", (row) => row.verdict !== "baseline" && points(row.delta), "number"],
@@ -87,14 +91,16 @@ function ticks(low, high) {
 function measures({ arms }) {
   const names = [...new Set(arms.flatMap((arm) => Object.keys(arm.measures)))];
   const cell = (it) => it && [decimal(it.mean), it.delta != null && h("span.soft", ` (${it.delta < 0 ? "−" : "+"}${decimal(Math.abs(it.delta))})`)];
-  return names.length > 0 && card("Other measures", "Means, with the paired difference from no mixing. They have no intervals, and decide nothing.", table([
+  return names.length > 0 && card("Other measures", `Means, with the paired difference from ${controlName(arms)}. They have no intervals, and decide nothing.`, table([
     ["Measure", (name) => words(name), "name"],
     ...arms.map((arm) => [arm.label, (name) => cell(arm.measures[name]), "number"]),
   ], names));
 }
 
 function runs({ id, arms }) {
-  const cell = (run) => run && jobLink(run.job, run.score == null ? h("span", { title: run.error }, badge(run.state)) : percent(run.score));
+  const warned = ({ warnings }) => warnings.length > 0 && h("b", { title: warnings.join(" "), role: "img", "aria-label": warnings.join(" ") }, " !");
+  const outcome = (run) => (run.score == null ? h("span", { title: run.error }, badge(run.state)) : [percent(run.score), warned(run)]);
+  const cell = (run) => run && (run.job ? jobLink(run.job, outcome(run)) : outcome(run));
   return card("Every run", h("a", { href: `#/jobs?tag=study:${id}` }, "Show as jobs"), table([
     ["Arm", (arm) => arm.label, "name"],
     ...arms[0].runs.map(({ seed }, place) => [`Seed ${seed}`, (arm) => cell(arm.runs[place]), "number"]),
