@@ -21,6 +21,7 @@ from mixcore_api.routes import (
     outputs,
     studies,
 )
+from mixcore_api.routes.parameters import refuse_ignored
 from mixcore_api.service import Service
 
 
@@ -56,7 +57,9 @@ def create_app(service: Service) -> FastAPI:
         "description": "A problem document, whose `detail` says what to do.",
         "content": {problems.MEDIA_TYPE: {"schema": problems.Problem.model_json_schema()}},
     }
-    users = APIRouter(dependencies=[Depends(token)], responses={"4XX": refusal})
+    users = APIRouter(
+        dependencies=[Depends(token), Depends(refuse_ignored)], responses={"4XX": refusal}
+    )
     for routes in (jobs, outputs, inference, studies, datasets, cluster, dashboard):
         users.include_router(routes.router)
     app.include_router(users)

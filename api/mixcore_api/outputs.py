@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from mixcore.predictions import ONNX_FILE
-from mixcore.storage import ARTIFACTS, Storage
+from mixcore.storage import ARTIFACTS, MODEL_FILE, Storage
 from mixcore_api.refusals import NotFound
 from mixcore_api.tables import JobRow
 
@@ -25,6 +25,8 @@ def artifact(files: Storage, job: JobRow, name: str) -> Path:
     present = artifacts(files, job)
     if name in present:
         return present[name]
+    if name == MODEL_FILE and job.state == "succeeded":
+        raise FileNotFoundError(files.attempt(job.id, job.attempt) / ARTIFACTS / name)
     offered = ", ".join(sorted({*present, ONNX_FILE}))
     why = f"It has {offered}." if present else f"Its state is {job.state}."
     raise NotFound(f"{job} has no artifact {name[:100]!r}. {why}")

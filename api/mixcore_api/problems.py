@@ -48,12 +48,16 @@ def too_large(method: str, limit: int) -> Response:
 
 def install(app: FastAPI) -> None:
     expected = (Refusal, RequestValidationError, HTTPException, ClientDisconnect, OperationalError)
-    for kind in (*expected, Exception):
+    for kind in (*expected, FileNotFoundError, Exception):
         app.add_exception_handler(kind, _answer)
 
 
 async def _answer(request: Request, error: Exception) -> Response:
     match error:
+        case Invalid() if _is_about_storage(request, error):
+            return _damaged(error)
+        case FileNotFoundError():
+            return _damaged(error)
         case Invalid():
             return _invalid({error.field: str(error)})
         case RequestValidationError():
@@ -80,6 +84,17 @@ async def _answer(request: Request, error: Exception) -> Response:
             log.error("The database failed: %s", error.orig)
             return problem(503, f"The database failed ({error.orig}). Check the API's disk.")
     return problem(500, "The API failed unexpectedly. Its log has the traceback.")
+
+
+def _is_about_storage(request: Request, error: Invalid) -> bool:
+    """The library blames the path that it was given, but here the server chose that path."""
+    stored = request.app.state.service.settings.files.folder("")
+    return error.field != "path" and str(stored) in str(error)
+
+
+def _damaged(error: Exception) -> Response:
+    log.error("A stored file cannot be used: %s", error)
+    return problem(500, "A file in the service's storage is missing or damaged. Its log names it.")
 
 
 def _invalid(messages: dict[str, str]) -> Response:

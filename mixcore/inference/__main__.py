@@ -26,7 +26,7 @@ def serve(connection: Connection, idle_seconds: float | None) -> None:
         except MixcoreError as error:
             answer = error
         except OSError as error:
-            answer = OSError(error.errno, error.strerror)
+            answer = OSError(error.errno, error.strerror, error.filename)
         except Exception as error:
             logging.exception("Could not %s.", function)
             answer = RuntimeError(repr(error))  # The API could not unpickle one of torch's.

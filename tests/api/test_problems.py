@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from sqlalchemy import event
 
@@ -75,6 +77,23 @@ def test_odd_parameters_are_refused(api):
 @pytest.mark.parametrize("query", ["jobs?status=failed", "studies?state=failed", "datasets?name=a"])
 def test_no_list_ignores_a_filter(api, query):
     assert "Unknown filter" in problem(api.http.get(f"/v1/{query}"), 422)
+
+
+def test_no_route_ignores_a_parameter(api, worker):
+    id = api.submit()
+    paths = api.http.get("/openapi.json").json()["paths"]
+    calls = [(method, path) for path in paths for method in paths[path] if path.startswith("/v1")]
+    assert len(calls) > 30
+    for method, path in calls:
+        url = re.sub(r"{\w+}", "digits", path.replace("{id}", id))
+        response = api.http.request(method, f"{url}?dry_run=1")
+        assert problem(response, 422).startswith("dry_run: Unknown"), (method, path)
+    assert api.state(id) == "running"
+
+
+def test_a_parameter_is_not_ignored_for_being_mistyped_or_repeated(api):
+    assert "Did you mean 'wait'?" in problem(api.http.get("/v1/jobs/any?wiat=1"), 422)
+    assert "tag: Give this parameter once" in problem(api.http.get("/v1/jobs?tag=a&tag=b"), 422)
 
 
 def test_a_large_body_is_refused_whether_or_not_it_declares_its_length(api):

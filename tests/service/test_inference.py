@@ -128,6 +128,25 @@ def test_a_deleted_job_no_longer_predicts(cluster, job, folder):
         client.predict(id, image)
 
 
+def test_a_missing_file_is_the_servers_fault_and_its_path_stays_in_the_log(cluster, folder):
+    client, http = cluster.client, cluster.http
+    dataset = client.upload_dataset("lost", folder)
+    id = client.wait(client.submit(dataset="lost", epochs=1).id).id
+    (model := cluster.attempt(id) / "artifacts/model.safetensors").unlink()
+    answers = [
+        http.post(f"/v1/jobs/{id}/predict", files={"files": b"image"}),
+        http.get(f"/v1/jobs/{id}/artifacts/model.safetensors"),
+        http.get(f"/v1/jobs/{id}/artifacts/model.onnx"),
+        http.post("/v1/preview", json={"dataset": "lost", "init_from": id}),
+    ]
+    shutil.rmtree(cluster.attempt(dataset.id))
+    answers.append(http.post("/v1/preview", json={"dataset": "lost"}))
+    for answer in answers:
+        assert (answer.status_code, "missing or damaged" in answer.text) == (500, True), answer.text
+        assert str(cluster.folder) not in answer.text
+    assert str(model) in cluster.log("api")
+
+
 def test_a_request_without_files_is_told_how_to_send_them(cluster, job):
     for request in ({}, {"content": b"image"}, {"data": {"files": "a.jpg"}}):
         response = cluster.http.post(f"/v1/jobs/{job.id}/predict", **request)

@@ -11,7 +11,7 @@ from mixcore.records import ENDED, Job, JobState, Page
 from mixcore.spec import DeviceCount, Input, JobSpec
 from mixcore_api import changes, jobs
 from mixcore_api.database import Transaction
-from mixcore_api.routes.parameters import Api, Paging, Wait, filters
+from mixcore_api.routes.parameters import Api, Paging, Wait
 from mixcore_api.studies import runs
 from mixcore_api.tables import JobRow
 
@@ -55,7 +55,7 @@ def submit_job(
     return job
 
 
-@router.get("", dependencies=[filters("state", "tag", "dataset")])
+@router.get("")
 def list_jobs(
     api: Api,
     window: Paging,

@@ -2,14 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from fastapi import Depends, Query, Request, params
 from fastapi.concurrency import run_in_threadpool
+from fastapi.dependencies.models import Dependant
+from pydantic import BaseModel
 
+from mixcore.errors import suggest
 from mixcore_api import limits
 from mixcore_api.paging import Window
 from mixcore_api.refusals import Invalid
@@ -40,15 +44,40 @@ async def _window(
 Paging = Annotated[Window, Depends(_window)]
 
 
+async def refuse_ignored(request: Request) -> None:
+    """Refuse a query that the route would read only in part.
+
+    A filter that was ignored would list everything, for a script to go on and delete.
+    """
+    given = Counter(name for name, _ in request.query_params.multi_items())
+    declared = dict(_declared(request.scope["route"].dependant)) if given else {}
+    for name, count in given.items():
+        if name not in declared:
+            noun = "filter" if "cursor" in declared else "parameter"
+            hint = suggest(name, declared) or f" This call takes {', '.join(declared) or 'none'}."
+            raise Invalid(name[:100], f"Unknown {noun}.{hint}")
+        if count > 1 and not _takes_list(declared[name]):
+            raise Invalid(name, f"Give this parameter once, not {count} times.")
+
+
+def _declared(dependant: Dependant) -> Iterator[tuple[str, Any]]:
+    """The name and type of each query parameter of a route and of its dependencies."""
+    for parameter in dependant.query_params:
+        kind = parameter.field_info.annotation
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            yield from ((name, field.annotation) for name, field in kind.model_fields.items())
+        else:
+            yield parameter.alias, kind
+    for dependency in dependant.dependencies:
+        yield from _declared(dependency)
+
+
+def _takes_list(kind: Any) -> bool:
+    return get_origin(kind) is list or any(map(_takes_list, get_args(kind)))
+
+
 def filters(*names: str) -> params.Depends:
-    """Refuses any others. Ignoring one would list everything, for a script to go on and delete."""
-    hint = f"The filters are {', '.join(names)}." if names else "This list has none."
-
-    async def check(request: Request) -> None:
-        if unknown := request.query_params.keys() - {"limit", "cursor", *names}:
-            raise Invalid(min(unknown)[:100], f"Unknown filter. {hint}")
-
-    return params.Depends(check)
+    return params.Depends(refuse_ignored)
 
 
 @dataclass(frozen=True)
