@@ -5,6 +5,9 @@ worker claims the lease over HTTP, and from then on reports in its heartbeats.
 
 A job that is bound for GPUs is first prepared, under a lease with no devices. Those leases count
 down from -1, so that they use up no attempt's number.
+
+A worker gets leases once it has proved that it shares the storage folder. It writes a file there,
+the API answers whether it sees that file, and the worker's later heartbeats repeat the answer.
 """
 
 from importlib.metadata import version
@@ -16,6 +19,7 @@ from pydantic import BaseModel, Field
 from mixcore.records import DeviceKind, Model
 from mixcore.reports import Report
 from mixcore.spec import Columns, JobSpec
+from mixcore.storage import Storage
 
 RELEASE = version("mixcore")
 TASK = "mixcore.claim"
@@ -24,6 +28,11 @@ TASK = "mixcore.claim"
 
 def queue_of(worker: str) -> str:
     return f"mixcore-{worker}"
+
+
+def proof_file(files: Storage, worker: str) -> Path:
+    """A worker's id is new at each start, so no copy of the storage folder has this file."""
+    return files.root / f".worker-{worker}"
 
 
 class Claim(BaseModel):
@@ -76,6 +85,10 @@ class WorkerInfo(BaseModel):
     devices: list[str]
     note: str | None = None
     leaving: bool = False
+    release: str | None = None
+    """None from a release that did not say."""
+    shares_storage: bool | None = None
+    """The API's answer to this worker's last proof."""
 
 
 class Holding(BaseModel):
@@ -93,6 +106,8 @@ class Heartbeat(BaseModel):
     holdings: list[Holding]
     models: list[Model] | None = None
     """The catalogue, in a worker's first heartbeat."""
+    proving: bool = False
+    """Asks the API to look for the worker's `proof_file`."""
 
 
 Order = Literal["continue", "pause", "stop"]
@@ -103,3 +118,6 @@ class Orders(BaseModel):
     """One for each holding."""
     unclaimed: list[Claim] = []
     """A worker claims these by itself if the broker has not told it of them in a few seconds."""
+    shares_storage: bool | None = None
+    refusal: str | None = None
+    """Why the worker gets no work."""

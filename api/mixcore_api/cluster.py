@@ -18,12 +18,15 @@ from mixcore_api.scheduling.placement import (
 from mixcore_api.scheduling.roster import Roster
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 
+REFUSALS_SHOWN = 3
+"""In a queued job's `waiting_for`."""
+
 
 def workers(session: Session, roster: Roster) -> list[Worker]:
     holders = _holders(session)
-    return [
+    admitted = [
         Worker(
-            **worker.model_dump(exclude={"devices", "leaving"}),
+            **worker.model_dump(include={"id", "host", "kind", "note"}),
             devices=[
                 Device(index=index, name=name, job=holders.get((worker.id, index)))
                 for index, name in enumerate(worker.devices)
@@ -31,6 +34,10 @@ def workers(session: Session, roster: Roster) -> list[Worker]:
         )
         for worker in roster.present()
         if not worker.leaving or any(holder == worker.id for holder, _ in holders)
+    ]
+    return admitted + [
+        Worker(id=worker.id, host=worker.host, kind=worker.kind, devices=[], note=refusal)
+        for worker, refusal in roster.refused()
     ]
 
 
@@ -62,7 +69,14 @@ def waiting_reasons(session: Session, roster: Roster, jobs: list[JobRow]) -> dic
         return {}
     importing = set(session.scalars(select(DatasetRow.id).where(DatasetRow.state == "importing")))
     present = nodes(session, roster)
-    return {job.id: _reason(job, present, job.dataset_id in importing) for job in queued}
+    refusals = [refusal for _, refusal in roster.refused()[:REFUSALS_SHOWN]]
+
+    def reasons(job: JobRow) -> list[str]:
+        if refusals and not present:
+            return refusals
+        return [_reason(job, present, job.dataset_id in importing), *refusals]
+
+    return {job.id: " ".join(reasons(job)) for job in queued}
 
 
 def _reason(job: JobRow, nodes: list[Node], importing: bool) -> str:

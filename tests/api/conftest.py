@@ -7,8 +7,10 @@ from contextlib import ExitStack
 import pytest
 from fastapi.testclient import TestClient
 
+from mixcore.protocol import RELEASE
 from mixcore.settings import Settings
 from mixcore_api.app import create_app
+from mixcore_api.scheduling.attempts import PRODUCTS
 from mixcore_api.scheduling.dispatcher import dispatch
 from mixcore_api.service import Service
 
@@ -73,7 +75,7 @@ class Api:
 
 class Worker:
     def __init__(self, api, info):
-        self.api, self.info = api, info
+        self.api, self.info = api, {"release": RELEASE, "shares_storage": True} | info
         self.held = {}
 
     def post(self, path, body):
@@ -137,6 +139,11 @@ class Holding:
         return file
 
     def end(self, outcome="succeeded", **fields):
+        """A success leaves, empty, each file that it must have and that the test did not write."""
+        if outcome == "succeeded" and self.folder.exists():
+            for file in (self.folder / name for name in PRODUCTS[self.work["kind"]]):
+                file.parent.mkdir(exist_ok=True)
+                file.open("a").close()
         result = CONTENTS if self.work["kind"] == "import" else {"val_accuracy": 0.9}
         return self.send({"kind": "ended", "outcome": outcome, "result": result} | fields)
 

@@ -3,13 +3,14 @@
 import logging
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 
 import httpx
 from pydantic import BaseModel
 
 from mixcore.errors import ServiceError
-from mixcore.protocol import Assignment, Claim, Heartbeat, Orders
+from mixcore.protocol import Assignment, Claim, Heartbeat, Orders, proof_file
 from mixcore.settings import Settings
 from mixcore_worker.machine import Machine
 from mixcore_worker.supervisor import Supervisor
@@ -29,6 +30,8 @@ class Link:
     def __init__(self, settings: Settings, machine: Machine, supervisor: Supervisor) -> None:
         self.machine, self.supervisor = machine, supervisor
         self.health_file = settings.health_file
+        self._proof = proof_file(settings.files, machine.info.id)
+        self._refusal: str | None = None
         self.http = httpx.Client(
             base_url=settings.url,
             headers={
@@ -101,19 +104,43 @@ class Link:
     def _beat(self) -> None:
         self.machine.take_free_gpus()
         attempts = self.supervisor.attempts()
+        # After a silence, the API may be another one, with another storage folder.
+        proving = not self._introduced or self._refusal is not None
         heartbeat = Heartbeat(
             worker=self.machine.info.model_copy(update={"leaving": self.supervisor.leaving}),
             holdings=[attempt.holding(REPORTS_IN_A_HEARTBEAT) for attempt in attempts],
             models=None if self._introduced else self.machine.models,
+            proving=proving,
         )
-        answer = Orders.model_validate_json(self._post("heartbeat", heartbeat))
-        self._introduced = True
+        with self._proof_in_place() if proving else nullcontext():
+            answer = Orders.model_validate_json(self._post("heartbeat", heartbeat))
+        self._note_admission(answer)
         for attempt, sent, order in zip(attempts, heartbeat.holdings, answer.orders, strict=True):
             self.supervisor.answer(attempt, len(sent.reports), order)
         self._claim_overdue(answer.unclaimed)
-        if self.health_file:
+        if self.health_file and not answer.refusal:
             with suppress(OSError):
                 self.health_file.touch()
+
+    @contextmanager
+    def _proof_in_place(self) -> Iterator[None]:
+        with suppress(OSError):  # The API then finds no file, and says what to do.
+            self._proof.touch()
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                self._proof.unlink()
+
+    def _note_admission(self, answer: Orders) -> None:
+        if answer.refusal and answer.refusal != self._refusal:
+            log.error("%s This worker's storage folder is %s.", answer.refusal, self._proof.parent)
+        # The API takes no catalogue from a worker that it refuses, so one more heartbeat has it.
+        self._introduced = bool(answer.refusal) or not self._refusal
+        self._refusal = answer.refusal
+        if answer.shares_storage != self.machine.info.shares_storage:
+            self.machine.info.shares_storage = answer.shares_storage
+            self.supervisor.news.set()
 
     def _claim_overdue(self, unclaimed: list[Claim]) -> None:
         now, keys = time.monotonic(), [(claim.id, claim.attempt) for claim in unclaimed]

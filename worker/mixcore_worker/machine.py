@@ -14,7 +14,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from mixcore.errors import MixcoreError
 from mixcore.processes import cores
-from mixcore.protocol import WorkerInfo
+from mixcore.protocol import RELEASE, WorkerInfo
 from mixcore.records import Model
 from mixcore.settings import Settings
 from mixcore_worker.forkserver import start_child
@@ -54,6 +54,7 @@ class Machine:
             kind="cuda" if self.gpus else "cpu",
             devices=self.devices,
             note=note,
+            release=RELEASE,
         )
         self.take_free_gpus()
 

@@ -17,6 +17,7 @@ from mixcore.reports import (
     Started,
     Warned,
 )
+from mixcore.storage import ARTIFACTS, MODEL_FILE
 from mixcore_api import changes, checkpoints, datasets, events, states, telemetry
 from mixcore_api.database import Transaction
 from mixcore_api.scheduling import leases
@@ -26,6 +27,12 @@ log = logging.getLogger(__name__)
 
 MAX_FAULTS = 5
 """Retries in a row, without a new checkpoint."""
+PRODUCTS = {
+    "train": (f"{ARTIFACTS}/{MODEL_FILE}",),
+    "import": ("manifest.json", "samples.bin", "originals.bin", "names.jsonl"),
+    "prepare": (),
+}
+"""What each kind of lease must leave in its attempt's folder, to have succeeded."""
 
 _metric_row = TypeAdapter(MetricRow)
 
@@ -74,6 +81,9 @@ def end(tx: Transaction, lease: LeaseRow, ended: Ended) -> None:
             tx.delete(lease)
             tx.flush()
             tx.announce(changes.WORK)
+        case "succeeded" if missing := _missing_product(tx, lease):
+            advice = "Check that it and the API share MIXCORE_STORAGE."
+            _fail(tx, work, f"Worker {lease.worker} finished, but {missing} is missing. {advice}")
         case "succeeded":
             _succeed(tx, work, ended.result or {})
         case "interrupted":
@@ -95,6 +105,11 @@ def fault(tx: Transaction, work: JobRow | DatasetRow, reason: str) -> None:
         retry(tx, work, reason)
     else:
         _fail(tx, work, f"Gave up after {MAX_FAULTS + 1} faults in a row. The last: {reason}")
+
+
+def _missing_product(tx: Transaction, lease: LeaseRow) -> str | None:
+    folder = tx.files.attempt(lease.id, lease.attempt)
+    return next((name for name in PRODUCTS[lease.kind] if not (folder / name).is_file()), None)
 
 
 def _succeed(tx: Transaction, work: JobRow | DatasetRow, result: dict[str, Any]) -> None:

@@ -12,15 +12,18 @@ from mixcore.reports import Ended, Importing
 from mixcore.storage import remove_folder
 from mixcore_api import catalogue, checkpoints, datasets, jobs
 from mixcore_api.database import Transaction
-from mixcore_api.scheduling import attempts, leases
+from mixcore_api.scheduling import admission, attempts, leases
 from mixcore_api.tables import JobRow, LeaseRow
 
 
 def receive(tx: Transaction, heartbeat: Heartbeat) -> Orders:
-    worker = heartbeat.worker
-    if heartbeat.models:
+    worker = admission.check_storage(tx.files, heartbeat)
+    refusal = admission.refusal(worker)
+    if heartbeat.models and not refusal:
         catalogue.store(tx, heartbeat.models)
     orders = [_receive_holding(tx, worker.id, holding) for holding in heartbeat.holdings]
+    if refusal:
+        orders = ["stop" if order == "stop" else "pause" for order in orders]
 
     listed = {(holding.id, holding.attempt) for holding in heartbeat.holdings}
     unclaimed = []
@@ -31,9 +34,13 @@ def receive(tx: Transaction, heartbeat: Heartbeat) -> Orders:
             attempts.fault(tx, leases.work_of(tx, lease), f"Worker {worker.id} lost the attempt.")
         elif worker.leaving:
             attempts.retry(tx, leases.work_of(tx, lease), f"Worker {worker.id} is shutting down.")
+        elif refusal:
+            attempts.retry(tx, leases.work_of(tx, lease), refusal)
         else:
             unclaimed.append(Claim(worker=worker.id, id=lease.id, attempt=lease.attempt))
-    return Orders(orders=orders, unclaimed=unclaimed)
+    return Orders(
+        orders=orders, unclaimed=unclaimed, shares_storage=worker.shares_storage, refusal=refusal
+    )
 
 
 def receive_unsent(tx: Transaction, lease: LeaseRow) -> None:

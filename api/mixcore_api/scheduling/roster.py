@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from mixcore.protocol import WorkerInfo
+from mixcore_api.scheduling import admission
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +38,10 @@ class Roster:
             known = self._workers.get(worker.id)
             news = worker != known or self._silence(worker.id) > RESPONSIVE_SECONDS
             self._workers[worker.id], self._heard_at[worker.id] = worker, self._now()
-        if not known:
+        refusal = admission.refusal(worker)
+        if refusal and not (known and admission.refusal(known) == refusal):
+            log.warning("%s", refusal)
+        elif admission.is_admitted(worker) and not (known and admission.is_admitted(known)):
             devices = f"{len(worker.devices)} {worker.kind}"
             log.info("Worker %s on %s is up, with %s devices", worker.id, worker.host, devices)
         return news
@@ -53,8 +57,15 @@ class Roster:
         return self._silence(id) > self.lease_seconds
 
     def present(self) -> list[WorkerInfo]:
+        """The workers that are up and admitted."""
         with self._lock:
-            return list(self._workers.values())
+            return list(filter(admission.is_admitted, self._workers.values()))
+
+    def refused(self) -> list[tuple[WorkerInfo, str]]:
+        """The workers that are up and get no work, each with the reason."""
+        with self._lock:
+            staying = [worker for worker in self._workers.values() if not worker.leaving]
+        return [(worker, why) for worker in staying if (why := admission.refusal(worker))]
 
     def available(self) -> list[WorkerInfo]:
         """The workers that can be given new work."""

@@ -1,7 +1,9 @@
-from mixcore.protocol import WorkerInfo
+from mixcore.protocol import RELEASE, WorkerInfo
 from mixcore_api.scheduling.roster import Roster
 
-WORKER = WorkerInfo(id="w", host="h", kind="cpu", devices=["cpu"])
+WORKER = WorkerInfo(
+    id="w", host="h", kind="cpu", devices=["cpu"], release=RELEASE, shares_storage=True
+)
 
 
 class Clock:
