@@ -104,7 +104,10 @@ def load_settings() -> Settings:
         return Settings()
     except ValidationError as error:
         first = error.errors()[0]
-        raise InvalidInput(f"MIXCORE_{str(first['loc'][0]).upper()}: {first['msg']}.") from None
+        why = first["msg"]
+        if first["type"].startswith("byte_size"):
+            why = f"{first['input']!r} is not a size. Give one such as 200GB"
+        raise InvalidInput(f"MIXCORE_{str(first['loc'][0]).upper()}: {why}.") from None
 
 
 def _own_url(host: str, port: int) -> str:

@@ -10,7 +10,14 @@ from sqlalchemy.orm import Session
 from mixcore.errors import DataError, suggest
 from mixcore.records import Dataset, ImportProgress, Page
 from mixcore.spec import BUILTIN_DATASETS, Columns, JobSpec
-from mixcore.storage import CONTACT_SHEET, Storage, confine, discard_folder, share_of_disk
+from mixcore.storage import (
+    CONTACT_SHEET,
+    Storage,
+    confine,
+    discard_folder,
+    remove_folder,
+    share_of_disk,
+)
 from mixcore_api import changes, states, uploads
 from mixcore_api.database import Transaction
 from mixcore_api.paging import Window
@@ -196,8 +203,9 @@ def sweep(session: Session, files: Storage) -> None:
     """Delete what an API that was killed had not got to, or was still receiving."""
     ids = select(DatasetRow.id)
     uploads.sweep(files, set(session.scalars(ids.where(DatasetRow.state == "importing"))))
-    for failed in session.scalars(ids.where(DatasetRow.state == "failed")):
-        discard_folder(files.folder(failed))
+    failed = map(files.folder, session.scalars(ids.where(DatasetRow.state == "failed")))
+    for stray in (*failed, *files.root.glob("objects/.*.deleted")):
+        remove_folder(stray)
 
 
 def _disk_used(files: Storage, dataset: DatasetRow) -> int:

@@ -7,6 +7,7 @@ pixels-32.bin     every image as 32 x 32 x 3 bytes
 waves-R-N.bin     every sound as N int16 values at R Hz
 """
 
+import logging
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
@@ -34,6 +35,8 @@ CHUNK_BYTES = 3 * 2**20
 """Enough to outweigh the cost of passing samples to another process."""
 LOCK_SECONDS = 0.25
 TRIAL_SAMPLES = 4
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,7 @@ class Cache:
         spans = zip(originals.offsets, originals.lengths, strict=True)
         # Large originals take long to decode, and progress should not wait for hundreds of them.
         size = min(self.chunk_size, int(4 * CHUNK_BYTES // originals.lengths.mean()) + 1)
+        log.info("Building the cache %s, of %d samples.", self.name, count)
         progress("decoding", done := 0, count)
         with self.writing(folder) as append, closing(map_chunks(work, spans, size)) as chunks:
             for _, records in chunks:
