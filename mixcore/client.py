@@ -31,6 +31,8 @@ SLOW_SECONDS = 900
 """For an answer that has to be computed first, such as an export."""
 PREDICT_FILES, PREDICT_BYTES = 128, 32_000_000
 """A request for predictions is sent once it holds this much."""
+PREDICT_SCORES = 100_000
+"""The most scores that one request asks for: a model with many classes is sent fewer files."""
 
 Ending = TypeVar("Ending", Job, Study)
 
@@ -114,26 +116,33 @@ class Client:
         """Save an artifact, such as `model.onnx`, as the file `to`, or in the folder `to`."""
         return self._save(f"{_job(id)}/artifacts/{quote(artifact, safe='')}", artifact, to)
 
-    def predict(self, id: str, inputs: "Inputs") -> list[Prediction]:
-        """A row for each path, file's bytes or PIL image, and for each image in a folder."""
-        return list(self.stream_predictions(id, inputs))
+    def predict(self, id: str, inputs: "Inputs", top: int | None = None) -> list[Prediction]:
+        """A row for each path, file's bytes or PIL image, and for each image in a folder.
 
-    def stream_predictions(self, id: str, inputs: "Inputs") -> Iterator[Prediction]:
+        With `top`, a row's `scores` has only that many classes, the likeliest first.
+        """
+        return list(self.stream_predictions(id, inputs, top))
+
+    def stream_predictions(
+        self, id: str, inputs: "Inputs", top: int | None = None
+    ) -> Iterator[Prediction]:
         """The rows of `predict`, from as many requests as it takes."""
         from mixcore.inference.inputs import files  # It brings Pillow and numpy.
 
         batch: list[tuple[str, bytes]] = []
+        room = 1  # Until an answer tells how many scores a row has.
         for file in files(inputs):
+            unreadable = []
             try:
                 batch.append((file.name, file.read()))
             except OSError as error:
-                yield from self._predict(id, batch)
-                yield Prediction.unreadable(file.name, error)
-                batch = []
-            if len(batch) == PREDICT_FILES or sum(len(it) for _, it in batch) > PREDICT_BYTES:
-                yield from self._predict(id, batch)
-                batch = []
-        yield from self._predict(id, batch)
+                unreadable = [Prediction.unreadable(file.name, error)]
+            if unreadable or len(batch) >= room or sum(len(it) for _, it in batch) > PREDICT_BYTES:
+                rows, batch = self._predict(id, batch, top), []
+                if scores := max((len(row.scores) for row in rows), default=0):
+                    room = min(PREDICT_FILES, PREDICT_SCORES // scores)
+                yield from rows + unreadable
+        yield from self._predict(id, batch, top)
 
     def preview(
         self, spec: JobSpec | dict[str, Any] | None = None, /, step: int = 0, **fields: Any
@@ -232,8 +241,20 @@ class Client:
         """The newest import under each name, newest first."""
         return self._connection.items(Page[Dataset], "/v1/datasets", {})
 
+    def imports(self, name: str) -> Iterator[Dataset]:
+        """Every import under `name`, newest first."""
+        return self._connection.items(Page[Dataset], f"{_dataset(name)}/imports", {})
+
     def delete_dataset(self, name: str) -> None:
+        """Delete every import under `name`."""
         self._send("DELETE", _dataset(name))
+
+    def delete_import(self, name: str, id: str) -> None:
+        """Delete one import. If it was the newest, `name` then stands for the one before."""
+        # A service too old to list imports would also ignore the id, and delete them all.
+        if all(it.id != id for it in self.imports(name)):
+            raise ServiceError(f"{name!r} has no import {id!r}.", 404)
+        self._send("DELETE", _dataset(name), params={"id": id})
 
     def models(self) -> list[Model]:
         """Empty until a first worker has started."""
@@ -271,14 +292,19 @@ class Client:
             raise DataError(dataset.error)
         return dataset
 
-    def _predict(self, id: str, batch: list[tuple[str, bytes]]) -> Iterator[Prediction]:
-        if batch:
-            # A form would escape the quotes and line breaks in a name, so names stay on this side.
-            files = [("files", ("file", data)) for _, data in batch]
-            path = f"{_job(id)}/predict"
-            answer = self._call(Predictions, "POST", path, timeout=SLOW_SECONDS, files=files)
-            for (name, _), row in zip(batch, answer.predictions, strict=True):
-                yield row.model_copy(update={"file": name})
+    def _predict(
+        self, id: str, batch: list[tuple[str, bytes]], top: int | None
+    ) -> list[Prediction]:
+        if not batch:
+            return []
+        # A form would escape the quotes and line breaks in a name, so names stay on this side.
+        files = [("files", ("file", data)) for _, data in batch]
+        path, params = f"{_job(id)}/predict", {} if top is None else {"top": top}
+        answer = self._call(
+            Predictions, "POST", path, timeout=SLOW_SECONDS, files=files, params=params
+        )
+        named = zip(batch, answer.predictions, strict=True)
+        return [row.model_copy(update={"file": name}) for (name, _), row in named]
 
 
 def _ended(read: Callable[[str, float], Ending], id: str, timeout: float) -> Ending:

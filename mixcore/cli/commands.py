@@ -133,12 +133,15 @@ def datasets(
     name: Annotated[
         str | None, typer.Argument(metavar="NAME", help="Show this one's classes and findings.")
     ] = None,
+    imports: Annotated[
+        bool, typer.Option("--imports", help="List every import, the older ones too.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """List datasets, or show one."""
+    """List datasets and the disk that they use, or show one."""
     from mixcore.cli.listings import run_datasets
 
-    run_datasets(name, as_json)
+    run_datasets(name, imports, as_json)
 
 
 @app.command()
@@ -166,6 +169,23 @@ def cancel(id: Id, as_json: Json = False) -> None:
     from mixcore.cli.listings import run_cancel
 
     run_cancel(id, as_json)
+
+
+@app.command()
+def delete(
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="A job or a study.")] = None,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A dataset, with all of its imports.")
+    ] = None,
+    import_id: Annotated[
+        str | None, typer.Option("--import", metavar="ID", help="Only this import of the dataset.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Delete a job, a study, a dataset or one import."""
+    from mixcore.cli.deleting import run_delete
+
+    run_delete(id, dataset, import_id, as_json)
 
 
 @app.command()

@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mixcore.cli.progress import follow_job
+from mixcore.cli.scores import warnings
 from mixcore.cli.service import private_service
 from mixcore.cli.session import Session
 from mixcore.errors import TrainingError
@@ -26,4 +27,6 @@ def run_demo() -> None:
         f"Validation accuracy: {job.result['val_accuracy']:.1%} on {job.result['val_samples']} "
         f"held-out digits ({job.spec['model']}, CutMix, {job.spec['devices']} ranks)."
     )
+    for line in warnings(job):
+        print(line)
     print("To train on your own images, start the service with `mixcore serve`.")

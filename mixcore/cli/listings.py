@@ -5,16 +5,20 @@ from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from mixcore.cli.findings import findings, outline, splits
 from mixcore.cli.output import note, say, say_json, say_table
-from mixcore.cli.results import methods, say_study, scores
+from mixcore.cli.results import methods, say_study
 from mixcore.cli.runs import pause
 from mixcore.cli.saving import check_output, save
+from mixcore.cli.scores import headline, warnings
 from mixcore.cli.session import connect, lasting_service
 from mixcore.records import ENDED, Dataset, Job
 from mixcore.study import Study
 
 JOB_COLUMNS = ["ID", "STATE", "DATASET", "MODEL", "MIXING", "VALIDATION", "CREATED", "NAME"]
+DATASET_COLUMNS = ["NAME", "STATE", "TASK", "CLASSES", "SAMPLES", "IMPORTED"]
 
 
 def run_jobs(id: str | None, filters: dict[str, str | None], limit: int, as_json: bool) -> None:
@@ -29,6 +33,9 @@ def run_jobs(id: str | None, filters: dict[str, str | None], limit: int, as_json
         say_json(shown)
     else:
         _say_rows(JOB_COLUMNS, [_job_row(job) for job in shown], "jobs", "train")
+        for job in shown:
+            for line in warnings(job):
+                note(f"{job.id}  {line}")
     if len(jobs) > len(shown):
         note(f"These are the newest {limit}. --limit 0 lists all.")
     return None
@@ -49,20 +56,24 @@ def run_studies(id: str | None, as_json: bool) -> None:
     return _say_rows(["ID", "STATE", "DATASET", "CREATED", "SUMMARY"], rows, "studies", "study")
 
 
-def run_datasets(name: str | None, as_json: bool) -> None:
+def run_datasets(name: str | None, imports: bool, as_json: bool) -> None:
     with connect() as session:
-        found = session.client.dataset(name) if name else list(session.client.datasets())
-    if as_json:
-        say_json(found)
-    elif isinstance(found, Dataset):
-        _say_dataset(found)
-    else:
-        rows = [
-            [it.name, it.state, it.task, len(it.classes) or None, splits(it), _local(it.created_at)]
-            for it in found
-        ]
-        header = ["NAME", "STATE", "TASK", "CLASSES", "SAMPLES", "IMPORTED"]
-        _say_rows(header, rows, "datasets", "train")
+        client = session.client
+        if name and not imports:
+            dataset = client.dataset(name)
+            return say_json(dataset) if as_json else _say_dataset(dataset, [*client.imports(name)])
+        newest = [client.dataset(name)] if name else list(client.datasets())
+        if as_json and not imports:
+            return say_json(newest)
+        histories = [list(client.imports(it.name)) for it in newest]
+    if imports:
+        every = [it for history in histories for it in history]
+        return say_json(every) if as_json else _say_imports(every)
+    rows = [
+        [*_dataset_row(it), len(history), _disk(history)]
+        for it, history in zip(newest, histories, strict=True)
+    ]
+    return _say_rows([*DATASET_COLUMNS, "IMPORTS", "DISK"], rows, "datasets", "train")
 
 
 def run_logs(id: str, follow: bool) -> None:
@@ -119,6 +130,8 @@ def _say_job(job: Job) -> None:
     say_table(JOB_COLUMNS, [_job_row(job)])
     if why := job.error or job.waiting_for:
         say(f"\n{why}")
+    if job.warnings:
+        say("\n".join(["", *warnings(job)]))
     for title, fields in {"RESULT": job.result, "SPEC": job.spec}.items():
         if fields:
             say("")
@@ -133,22 +146,37 @@ def _say_study(study: Study) -> None:
         say_study(study)
 
 
-def _say_dataset(dataset: Dataset) -> None:
-    if not dataset.report:
-        return say(f"Dataset {dataset.name}: {dataset.state}. {dataset.error or ''}".strip())
-    for line in (outline(dataset), *findings(dataset), ""):
-        say(line)
-    counts = (dataset.report.boxes or dataset.report).counts
-    rows = ([name, *(it.get(name, 0) for it in counts.values())] for name in dataset.classes)
-    return say_table(
-        ["BOXES OF" if dataset.report.boxes else "CLASS", *map(str.upper, counts)], rows
-    )
+def _say_dataset(dataset: Dataset, imports: list[Dataset]) -> None:
+    if report := dataset.report:
+        for line in (outline(dataset), *findings(dataset), ""):
+            say(line)
+        counts = (report.boxes or report).counts
+        rows = ([name, *(it.get(name, 0) for it in counts.values())] for name in dataset.classes)
+        say_table(["BOXES OF" if report.boxes else "CLASS", *map(str.upper, counts)], rows)
+    else:
+        say(f"Dataset {dataset.name}: {dataset.state}. {dataset.error or ''}".strip())
+    say("")
+    _say_imports(imports)
+
+
+def _say_imports(imports: list[Dataset]) -> None:
+    rows = [[it.id, *_dataset_row(it), _disk([it])] for it in imports]
+    _say_rows(["IMPORT", *DATASET_COLUMNS, "DISK"], rows, "imports", "train")
+
+
+def _dataset_row(it: Dataset) -> list[object]:
+    return [it.name, it.state, it.task, len(it.classes) or None, splits(it), _local(it.created_at)]
+
+
+def _disk(imports: list[Dataset]) -> str | None:
+    sizes = [it.bytes for it in imports if it.bytes is not None]
+    return decimal(sum(sizes)) if sizes else None
 
 
 def _job_row(job: Job) -> list[object]:
     at, spec = job.progress, job.spec
     done = f" {at.step / at.steps:.0%}" if at and at.steps and job.state not in ENDED else ""
-    score = next(iter(scores(job, "val")), None)
+    score = headline(job)
     settings = [spec["dataset"], spec.get("model"), methods(spec)]
     return [job.id, job.state + done, *settings, score, _local(job.created_at), spec.get("name")]
 

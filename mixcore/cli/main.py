@@ -13,6 +13,7 @@ import typer
 from mixcore.cli import commands
 from mixcore.cli.output import Exit, note
 from mixcore.errors import InvalidInput, MixcoreError, ServiceError
+from mixcore.logs import print_traceback
 
 app = typer.Typer(
     help="Train models with mixup and CutMix. Start with `mixcore train FOLDER`.",
@@ -93,6 +94,9 @@ def predict(
     min_score: Annotated[
         float | None, typer.Option(min=0, max=1, help="The lowest score of a box. [default: 0.5]")
     ] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, help="Only this many classes a file. [default: all]")
+    ] = None,
 ) -> None:
     """Label every image or sound in a folder, as CSV.
 
@@ -100,7 +104,7 @@ def predict(
     """
     from mixcore.cli.predict import run_predict
 
-    run_predict(folder, model, job, device, output, draw, min_score)
+    run_predict(folder, model, job, device, output, draw, min_score, top)
 
 
 @app.command()
@@ -142,6 +146,9 @@ def main() -> None:
     except (MixcoreError, OSError) as error:
         note(f"Error: {error}")
         status = _status(error)
+    except Exception as error:
+        print_traceback(error)
+        status = Exit.FAILED
     os._exit(status)  # Python's own exit would spend over a second taking torch apart.
 
 

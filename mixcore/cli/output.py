@@ -1,15 +1,13 @@
 """What the commands print and how they exit. Results go to stdout, and all else to stderr."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from typing import Any
 
-# Controls, marks that reorder text, and what stands for the bytes of a name that is not UTF-8.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from mixcore.logs import plain
 
 
 class Exit(IntEnum):
@@ -18,11 +16,6 @@ class Exit(IntEnum):
     NO_SERVICE = 3
     STOPPED = 4
     """The job or the study was cancelled or paused from elsewhere."""
-
-
-def plain(text: str) -> str:
-    """Names and logs come from anyone, and a terminal would obey their escapes."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def one_line(text: str) -> str:

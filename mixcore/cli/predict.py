@@ -13,10 +13,11 @@ from typing import NamedTuple, TextIO
 
 import mixcore
 from mixcore.cli import boxes
-from mixcore.cli.output import note
+from mixcore.cli.output import note, one_line
 from mixcore.cli.session import connect
 from mixcore.client import Client
 from mixcore.errors import DataError, InvalidInput
+from mixcore.logs import plain
 from mixcore.predictions import MIN_SCORE, ONNX_FILE, Prediction
 from mixcore.startup import uncollected
 from mixcore.storage import MODEL_FILE, atomic_write
@@ -33,6 +34,7 @@ def run_predict(
     output: Path | None,
     draw: Path | None = None,
     min_score: float | None = None,
+    top: int | None = None,
 ) -> None:
     output = output / "predictions.csv" if output and output.is_dir() else output
     with _chosen(model, job) as source:
@@ -40,13 +42,13 @@ def run_predict(
             with uncollected():
                 from mixcore.processes import keep_freed_memory
 
-                rows = mixcore.load(source, device or "cpu").stream(path)
+                rows = mixcore.load(source, device or "cpu").stream(path, top)
             keep_freed_memory()
         elif device:
             raise InvalidInput("The service predicts on its CPU. --device goes with --model.")
         else:
-            rows = source.client.stream_predictions(source.id, path)
-        _write(rows, path, output, draw, min_score)
+            rows = source.client.stream_predictions(source.id, path, top)
+        _write(rows, path, output, draw, min_score, top)
 
 
 def run_export(model: Path | None, job: str | None, output: Path) -> None:
@@ -97,6 +99,7 @@ def _write(
     output: Path | None,
     draw: Path | None,
     min_score: float | None,
+    top: int | None,
 ) -> None:
     # The first answer tells the classes, and so the columns.
     head = []
@@ -109,47 +112,60 @@ def _write(
         raise DataError(f"{path} has no images or sounds{why.rstrip('.')}.")
     rows, example = chain(head, rows), head[-1]
     if example.boxes is not None:
+        if top:
+            raise InvalidInput("--top is for a classifier. A detector's boxes go by --min-score.")
         least = MIN_SCORE if min_score is None else min_score
         columns, lines = boxes.COLUMNS, partial(boxes.box_lines, min_score=least)
         rows = boxes.drawn(rows, path, draw, least) if draw else rows
     elif draw or min_score is not None:
         raise InvalidInput("--draw and --min-score are for a detector, and this is a classifier.")
     else:
-        columns, lines = _label_columns(example), partial(_label_lines, example=example)
-    with _opened(output) as out:
-        count, unreadable = _write_csv(out, rows, columns, lines)
+        columns = _label_columns(example, bool(top))
+        lines = partial(_label_lines, example=example, ranked=bool(top))
+    with _opened(output) as (out, escape):
+        count, unreadable = _write_csv(out, escape, rows, columns, lines)
     for row in unreadable[:10]:
-        note(f"Cannot read {row.file}: {row.error}")
+        note(one_line(f"Cannot read {row.file}: {row.error}"))
     left = f" {len(unreadable)} could not be read: see the error column." if unreadable else ""
     note(f"Predicted {count - len(unreadable)} of {count} files.{left}")
 
 
 def _write_csv(
     out: TextIO,
+    escape: Callable[[str], str],
     rows: Iterable[Prediction],
     columns: list[str],
     lines: Callable[[Prediction], list[list[str]]],
 ) -> tuple[int, list[Prediction]]:
     """Returns the number of rows, and those with an error."""
     writer, count, unreadable = csv.writer(out), 0, []
-    writer.writerow(columns)
+    writer.writerow(map(escape, columns))
     for row in rows:
-        writer.writerows(map(_inert, line) for line in lines(row))
+        writer.writerows(map(escape, map(_inert, line)) for line in lines(row))
         count += 1
         if row.error:
             unreadable.append(row)
     return count, unreadable
 
 
-def _label_columns(example: Prediction) -> list[str]:
+def _label_columns(example: Prediction, ranked: bool) -> list[str]:
     labels = ["labels"] if example.labels is not None else []
-    scores = [f"score:{label}" for label in example.scores]
+    if ranked:
+        ranks = range(1, len(example.scores) + 1)
+        scores = [f"{column}_{rank}" for rank in ranks for column in ("class", "score")]
+    else:
+        scores = [f"score:{label}" for label in example.scores]
     return ["file", "label", *labels, "confidence", "error", *scores]
 
 
-def _label_lines(row: Prediction, example: Prediction) -> list[list[str]]:
+def _label_lines(row: Prediction, example: Prediction, ranked: bool) -> list[list[str]]:
     labels = [";".join(row.labels or ())] if example.labels is not None else []
-    scores = [f"{row.scores[label]:.6f}" if row.scores else "" for label in example.scores]
+    if not row.scores:
+        scores = [""] * len(example.scores) * (2 if ranked else 1)
+    elif ranked:
+        scores = [cell for label, score in row.scores.items() for cell in (label, f"{score:.6f}")]
+    else:
+        scores = [f"{row.scores[label]:.6f}" for label in example.scores]
     confidence = f"{max(row.scores.values()):.6f}" if row.scores else ""
     return [[row.file, row.label or "", *labels, confidence, row.error or "", *scores]]
 
@@ -160,15 +176,16 @@ def _inert(text: str) -> str:
 
 
 @contextmanager
-def _opened(output: Path | None) -> Iterator[TextIO]:
+def _opened(output: Path | None) -> Iterator[tuple[TextIO, Callable[[str], str]]]:
+    """Where to write, and how: a file has the exact names, but a stream may reach a terminal."""
     if output is None:
-        yield sys.stdout
+        yield sys.stdout, plain
     elif output.exists() and not output.is_file():  # Such as /dev/stdout, which cannot be replaced.
         with output.open("w", encoding="utf-8", newline="") as stream:
-            yield stream
+            yield stream, plain
     else:
         output.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(output) as file:
             text = TextIOWrapper(file, "utf-8", newline="")
-            yield text
+            yield text, str
             text.detach()

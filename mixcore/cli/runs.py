@@ -11,8 +11,9 @@ import typer
 from mixcore.cli.imports import bring
 from mixcore.cli.output import Exit, count, note, say, say_json
 from mixcore.cli.progress import POLL_SECONDS, follow_job, follow_study
-from mixcore.cli.results import say_job, say_study
+from mixcore.cli.results import say_study
 from mixcore.cli.saving import check_output, save
+from mixcore.cli.scores import say_trained
 from mixcore.cli.session import Session, connect, lasting_service
 from mixcore.cli.specs import Fields, Request
 from mixcore.errors import InvalidInput, ServiceError, suggest
@@ -150,7 +151,7 @@ def _see_through(session: Session, found: Job | Study, outcome: Outcome) -> None
     if outcome.as_json:
         say_json(found.model_dump() | {"saved_as": saved})
     elif saved:
-        say_job(found, saved) if isinstance(found, Job) else say_study(found, saved)
+        say_trained(found, saved) if isinstance(found, Job) else say_study(found, saved)
     if found.state == "failed":
         log = f"\nFor its log: mixcore logs {found.id}" if isinstance(found, Job) else ""
         note(f"Error: {found.error}{log}")

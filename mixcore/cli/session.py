@@ -8,23 +8,28 @@ import fcntl
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from mixcore.cli.output import note
 from mixcore.cli.service import API, WORKER, LocalService, started
 from mixcore.client import Client
 from mixcore.errors import InvalidInput, ServiceError
-from mixcore.records import Job
+from mixcore.records import Dataset, Job
 from mixcore.settings import Settings, load_settings
 from mixcore.storage import write_file
 from mixcore.study import Study
 
 ADDRESS_FILE = "private.json"
 ID_LENGTH = 16
+UNIQUE_LENGTH = 8
+"""Two ids share so long a start once in four billion pairs, so a search ends at the first."""
+
+Found = TypeVar("Found", bound=Job | Study | Dataset)
 
 
 @dataclass(frozen=True)
@@ -51,24 +56,41 @@ class Session:
         return found
 
     def study(self, start: str) -> Study:
-        found = self.find(start)
-        if isinstance(found, Job):
-            raise InvalidInput(f"{found.id} is a job. `mixcore jobs {found.id}` shows it.")
-        return found
+        found = _only(start, self.client.studies()) if len(start) < UNIQUE_LENGTH else None
+        if isinstance(either := found or self.find(start), Job):
+            raise InvalidInput(f"{either.id} is a job. `mixcore jobs {either.id}` shows it.")
+        return either
 
     def find(self, start: str) -> Job | Study:
         """The one job or study whose id starts so."""
-        if len(start) == ID_LENGTH:
-            with suppress(ServiceError):
-                return self.client.job(start)
-        known: list[Job | Study] = [*self.client.jobs(limit="1000"), *self.client.studies()]
-        found = [it for it in known if start and it.id.startswith(start.lower())]
-        if not found:
-            raise InvalidInput(f"No job or study has the id {start!r}. `mixcore jobs` lists them.")
-        if len(found) > 1:
-            ids = ", ".join(it.id for it in found[:5])
-            raise InvalidInput(f"{len(found)} ids start with {start!r}, such as {ids}. Type more.")
-        return found[0]
+        known = chain[Job | Study](self.client.studies(), self.client.jobs(limit="1000"))
+        if found := self._whole(start.lower()) if len(start) >= ID_LENGTH else _only(start, known):
+            return found
+        raise InvalidInput(f"No job or study has the id {start!r}. `mixcore jobs` lists them.")
+
+    def one_import(self, name: str, start: str) -> Dataset:
+        if found := _only(start, self.client.imports(name)):
+            return found
+        raise InvalidInput(f"{name!r} has no import {start!r}. `mixcore datasets NAME` lists them.")
+
+    def _whole(self, id: str) -> Job | Study | None:
+        for read in (self.client.job, self.client.get_study):
+            try:
+                return read(id)
+            except ServiceError as error:
+                if error.status != 404:
+                    raise
+        return None
+
+
+def _only(start: str, known: Iterable[Found]) -> Found | None:
+    """The one whose id starts so. `known` is read no further than it takes to tell."""
+    matches = (it for it in known if it.id.startswith(start.lower()))
+    found = list(islice(matches, 1 if len(start) >= UNIQUE_LENGTH else 2)) if start else []
+    if len(found) > 1:
+        ids = " and ".join(it.id for it in found)
+        raise InvalidInput(f"Several ids start with {start!r}, such as {ids}. Type more.")
+    return found[0] if found else None
 
 
 @contextmanager

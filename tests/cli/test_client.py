@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from mixcore import Client, MixcoreError
+from mixcore.cli.session import Session
 from support.cluster import TOKEN
 
 
@@ -85,3 +86,18 @@ def test_a_study_takes_a_jobs_fields_on_top_of_its_base(service):
 def test_a_url_without_its_scheme_is_named():
     with pytest.raises(MixcoreError, match="must start with http"):
         Client("localhost:1", TOKEN)
+
+
+def test_a_study_is_found_without_listing_the_jobs(service):
+    study = service.client.study(dataset="digits", epochs=1, seeds=1)
+    service.client.cancel_study(study.id)
+    asked = []
+    with Client(service.url, TOKEN) as client:
+        client.http.event_hooks["request"] = [lambda request: asked.append(request.url.path)]
+        session = Session(client)
+        assert session.find(study.id).id == study.id
+        with pytest.raises(MixcoreError, match="No job or study"):
+            session.find("0" * 16)
+        assert "/v1/studies" not in asked
+        assert session.find(study.id[:8]).id == session.study(study.id[:5]).id == study.id
+    assert "/v1/jobs" not in asked
