@@ -76,6 +76,10 @@ export async function list(path, signal, count = Infinity, filters = {}) {
   return { items, more: Boolean(cursor) };
 }
 
+/** A dataset's imports, newest first. One that was deleted has none. */
+export const importsOf = (name, signal) =>
+  list(`v1/datasets/${encodeURIComponent(name)}/imports`, signal).then(({ items }) => items, (problem) => (problem.status === 404 ? [] : Promise.reject(problem)));
+
 /** A `post` that starts one thing, however often the same body is sent. */
 export function submitter(path) {
   let last, key;

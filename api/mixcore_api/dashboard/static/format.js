@@ -12,10 +12,10 @@ export const points = or((value) => {
   return (value < 0 ? "−" : "+") + size.toFixed(size > 0 && size < 0.1 ? 2 : 1);
 });
 
-export function bytes(size) {
+export const bytes = or((size) => {
   const power = Math.min(Math.floor(Math.log10(size || 1) / 3), 4);
   return `${Number((size / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
-}
+});
 
 export const duration = or((exact) => {
   const seconds = Math.max(Math.round(exact), 0);
@@ -24,6 +24,9 @@ export const duration = or((exact) => {
   return minutes < 60 ? `${minutes} min ${seconds % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 });
 
+export const moment = (time) => new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" });
+export const sampleCount = ({ task, splits }) => count(task && Object.values(splits).reduce((a, b) => a + b, 0));
+
 export function ago(time) {
   const minutes = Math.floor((Date.now() - new Date(time)) / 60_000);
   if (minutes < 1) return "just now";
@@ -31,7 +34,7 @@ export function ago(time) {
   return new Date(time).toLocaleDateString("en", { dateStyle: "medium" });
 }
 
-const WORDS = { val: "validation", train: "training", map: "mAP", map50: "mAP at IoU 0.5", lr: "learning rate", fgsm: "FGSM" };
+const WORDS = { val: "validation", train: "training", map: "mAP", map50: "mAP at IoU 0.5", lr: "learning rate", fgsm: "FGSM", f1: "F1" };
 
 /** "val_map" is "Validation mAP". */
 export function words(name) {
@@ -39,7 +42,7 @@ export function words(name) {
   return text.replace(/^(?!mAP)./, (letter) => letter.toUpperCase());
 }
 
-export const isShare = (name) => /(^|_)(accuracy|map|map50)$/.test(name);
+export const isShare = (name) => /(^|_)(accuracy|map|map50|f1)$/.test(name);
 
 export function measure(name, value) {
   if (isShare(name)) return percent(value);

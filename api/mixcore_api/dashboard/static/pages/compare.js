@@ -1,10 +1,11 @@
-import { get } from "../api.js";
+import { get, importsOf } from "../api.js";
 import { fill, h, update } from "../dom.js";
-import { counted, ended, jobName, percent, scoreOf, setting, words } from "../format.js";
+import { counted, ended, jobName, moment, percent, sampleCount, scoreOf, setting, words } from "../format.js";
 import { colour, curves, series, swatch } from "../parts/charts.js";
-import { badge, empty, heading, jobLink, notice, table } from "../parts/widgets.js";
+import { badge, doubts, empty, heading, jobLink, notice, table } from "../parts/widgets.js";
 
-const BOOKKEEPING = ["name", "tags", "priority", "dataset_id"];
+const NOT_SETTINGS = ["name", "tags", "priority", "dataset", "dataset_id"];
+const FAIRER_SCORES = ["val_balanced_accuracy", "val_macro_f1"];
 
 export default async function ({ root, query, signal, live, title }) {
   title("Compare");
@@ -24,11 +25,14 @@ export default async function ({ root, query, signal, live, title }) {
   await live(async () => {
     await Promise.all(ids.map(read));
     const found = ids.map((id) => runs.get(id)).filter(Boolean);
+    const data = await dataOf(found.map(({ job }) => job), signal);
     const gone = ids.length - found.length;
     update(top,
       heading("Compare", { about: ["One run each is a hint. A study tells a difference from luck."], actions: h("a.button", { href: "#/studies/new" }, "New study") }),
       gone > 0 && notice(`${counted(gone, "job")} could not be found.`, "warn"),
-      found.length ? h("div.card.flush", differences(found)) : empty("Nothing to compare", "Tick two or more jobs in the list.", h("a.button", { href: "#/jobs" }, "Go to the jobs")));
+      data && notice("These jobs used different imports, so their scores may not be from the same samples.", "warn"),
+      found.length ? h("div.card.flush", differences(found, data)) : empty("Nothing to compare", "Tick two or more jobs in the list.", h("a.button", { href: "#/jobs" }, "Go to the jobs")),
+      found.map(({ job }) => job.warnings.map((text) => notice(`${jobName(job)}: ${text}`, "warn"))));
     const lines = (name) => found.map(({ job, metrics }, place) => ({ name: jobName(job), color: colour(place), ...series(job, metrics.epochs, name) }));
     charts.draw(Object.fromEntries(["val_accuracy", "val_map", "val_loss", "train_loss", "lr"].map((name) => [name, lines(name)])));
     return !found.every(({ job }) => ended(job));
@@ -36,15 +40,31 @@ export default async function ({ root, query, signal, live, title }) {
   fill(root, top, charts);
 }
 
-function differences(runs) {
+/** Each job's import, if their contents differ. Two imports of the same files do not. */
+async function dataOf(jobs, signal) {
+  if (new Set(jobs.map(({ spec }) => spec.dataset_id)).size < 2) return null;
+  const names = [...new Set(jobs.map(({ spec }) => spec.dataset))];
+  const imports = (await Promise.all(names.map((name) => importsOf(name, signal)))).flat();
+  const used = jobs.map(({ spec }) => imports.find(({ id }) => id === spec.dataset_id) ?? { id: spec.dataset_id, name: spec.dataset });
+  return new Set(used.map((it) => it.fingerprint ?? it.id)).size > 1 ? used : null;
+}
+
+function described(dataset) {
+  const about = dataset.created_at ? `${sampleCount(dataset)} samples, imported ${moment(dataset.created_at)}` : "since deleted";
+  return [dataset.name, " ", h("code", dataset.id.slice(0, 6)), h("p.hint", about)];
+}
+
+function differences(runs, data) {
   const scored = ({ job, metrics }) => job.result ?? metrics.epochs.at(-1);
   const scores = new Set(runs.map((run) => scoreOf(scored(run))).filter(Boolean));
+  FAIRER_SCORES.filter((name) => runs.some((run) => scored(run)?.[name] != null)).forEach((name) => scores.add(name));
   const varies = (name) => new Set(runs.map(({ job }) => setting(job.spec[name]))).size > 1;
-  const fields = [...new Set(runs.flatMap(({ job }) => Object.keys(job.spec)))].filter((name) => !BOOKKEEPING.includes(name) && varies(name));
+  const fields = [...new Set(runs.flatMap(({ job }) => Object.keys(job.spec)))].filter((name) => !NOT_SETTINGS.includes(name) && varies(name));
   return table([
     ["Job", ({ job }, place) => [swatch(colour(place)), jobLink(job.id, jobName(job))], "name whole"],
     ["State", ({ job }) => badge(job.state)],
-    ...[...scores].map((name) => [words(name), (run) => percent(scored(run)?.[name]), "number"]),
+    data && ["Data", (_, place) => described(data[place])],
+    ...[...scores].map((name) => [words(name), (run) => [name === scoreOf(scored(run)) && doubts(run.job), percent(scored(run)?.[name])], "number"]),
     ...fields.map((name) => [name, ({ job }) => setting(job.spec[name]), "number"]),
   ], runs);
 }

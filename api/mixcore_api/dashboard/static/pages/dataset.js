@@ -1,7 +1,7 @@
-import { get, remove } from "../api.js";
+import { get, importsOf, remove } from "../api.js";
 import { h, update } from "../dom.js";
-import { count, counted, words } from "../format.js";
-import { card, destructive, empty, heading, meter, notice, progress, stats, table, when } from "../parts/widgets.js";
+import { bytes, count, counted, sampleCount, words } from "../format.js";
+import { badge, card, destructive, empty, heading, meter, notice, progress, stats, table, when } from "../parts/widgets.js";
 
 const LISTED = 300;
 
@@ -9,21 +9,35 @@ export default async function ({ root, signal, live, title }, name) {
   title(name);
   const [path, query] = [`v1/datasets/${encodeURIComponent(name)}`, new URLSearchParams({ dataset: name })];
   const erase = () => remove(path).then(() => location.replace("#/datasets"));
-  await live(async () => {
-    const dataset = await get(path, signal);
+  const eraseOne = ({ id }) => remove(`${path}?id=${id}`).then(() => refresh());
+  const refresh = await live(async () => {
+    const [dataset, imports] = await Promise.all([get(path, signal), importsOf(name, signal)]);
     const { state, task, created_at } = dataset;
     update(root,
       heading(name, {
         state,
-        about: [task && words(task), when(created_at), h("a", { href: `#/jobs?${query}` }, "Its jobs")],
+        about: [task && words(task), when(created_at), imports.length === 1 && dataset.bytes != null && `${bytes(dataset.bytes)} on disk`, h("a", { href: `#/jobs?${query}` }, "Its jobs")],
         actions: [
           destructive("Delete", "dataset", "Every import under this name goes. Trained models stay.", erase),
           state !== "failed" && [h("a.button", { href: `#/studies/new?${query}` }, "Does mixing help?"), h("a.button.primary", { href: `#/jobs/new?${query}` }, "Train")],
         ],
       }),
-      { importing, failed, ready }[state](dataset, path));
+      { importing, failed, ready }[state](dataset, path),
+      imports.length > 1 && history(imports, eraseOne));
     return state === "importing";
   }, 500);
+}
+
+function history(imports, erase) {
+  const consequence = (place) => `${place ? "The other imports stay" : "New jobs will use the import before it"}. Trained models stay.`;
+  return card("Imports", "New jobs use the first. The others stay until they are deleted.", table([
+    ["Id", ({ id }) => h("code", id)],
+    ["State", ({ state }) => badge(state)],
+    ["Samples", sampleCount, "number"],
+    ["On disk", (it) => bytes(it.bytes), "number"],
+    ["Imported", ({ created_at }) => when(created_at), "number soft wide"],
+    [h("span.unseen", "Delete"), (it, place) => destructive("Delete", "import", consequence(place), () => erase(it)), "number"],
+  ], imports));
 }
 
 function importing({ progress: at }) {

@@ -1,6 +1,6 @@
 import { list, upload } from "../api.js";
 import { fill, h, update } from "../dom.js";
-import { NONE, bytes, count, words } from "../format.js";
+import { NONE, bytes, count, sampleCount, words } from "../format.js";
 import { Form } from "../parts/form.js";
 import { badge, datasetHref, dropZone, heading, progress, table, when } from "../parts/widgets.js";
 
@@ -28,7 +28,7 @@ export default async function ({ root, signal, live, title }) {
       ["State", ({ state }) => badge(state)],
       ["Task", ({ task }) => (task ? words(task) : NONE), "wide"],
       ["Classes", ({ task, classes }) => count(task && classes.length), "number wide"],
-      ["Samples", ({ task, splits }) => count(task && Object.values(splits).reduce((a, b) => a + b, 0)), "number"],
+      ["Samples", sampleCount, "number"],
       ["Imported", ({ created_at }) => when(created_at), "number soft wide"],
     ], items)) : h("p.hint", "No datasets yet. With none at hand, ", h("a", { href: "#/jobs/new?dataset=digits" }, "train on the built-in digits"), "."));
   });

@@ -1,15 +1,17 @@
-import { get, submitter } from "../api.js";
+import { submitter } from "../api.js";
 import { fill, h } from "../dom.js";
+import { copyOf } from "../parts/copy.js";
 import { Form, jobFields } from "../parts/form.js";
 import { preview } from "../parts/preview.js";
-import { heading } from "../parts/widgets.js";
+import { heading, notice } from "../parts/widgets.js";
 
 const MAIN = ["dataset", "model", "mix_method", "alpha", "prob"];
 
 export default async function ({ root, query, signal, title }) {
   title("New job");
   const [form, submit] = [new Form(), submitter("v1/jobs")];
-  const { front, folds, methods, imported } = await jobFields(form, await start(query, signal), { main: MAIN, signal });
+  const { fields, notes = [] } = await start(query, signal);
+  const { front, folds, methods, imported } = await jobFields(form, fields, { main: MAIN, signal });
   const batch = preview(form, imported, signal);
   const field = (name) => form.fields.get(name);
 
@@ -21,7 +23,7 @@ export default async function ({ root, query, signal, title }) {
   }
 
   function oninput({ target }) {
-    // A copied spec names an import, which another dataset does not have.
+    // A spec may name an import, which another dataset does not have.
     if (target.name === "dataset") field("dataset_id").input.value = "";
     describeMethod();
     batch.refresh();
@@ -41,12 +43,13 @@ export default async function ({ root, query, signal, title }) {
   fill(field("dataset").hint, h("a", { href: "#/datasets" }, "Add a dataset"));
   fill(root,
     heading("New job", { about: ["What you leave empty follows the data and the model."] }),
+    notes.map((text) => notice(text)),
     h("form.split", { oninput, onsubmit },
       h("div.card.stack", h("div.fields.main", front), form.problem, h("button.primary", "Start training"), folds),
       batch.element));
 }
 
 async function start(query, signal) {
-  if (query.has("from")) return (await get(`v1/jobs/${encodeURIComponent(query.get("from"))}`, signal)).spec;
-  return query.has("spec") ? JSON.parse(query.get("spec")) : { dataset: query.get("dataset") };
+  if (query.has("from")) return copyOf(query.get("from"), signal);
+  return { fields: query.has("spec") ? JSON.parse(query.get("spec")) : { dataset: query.get("dataset") } };
 }

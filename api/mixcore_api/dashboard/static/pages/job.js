@@ -83,6 +83,8 @@ function summary(job, { epochs, steps }) {
       stats([
         name ? [words(name), percent(scored[name])] : ["Training loss", measure("loss", steps.at(-1)?.train_loss)],
         result?.[test] != null && [words(test), percent(result[test])],
+        ...[["Balanced accuracy", "balanced_accuracy"], ["Macro F1", "macro_f1"]].map(([title, it]) => result?.[`val_${it}`] != null &&
+          [title, [percent(result[`val_${it}`]), result[`test_${it}`] != null && h("small", ` test ${percent(result[`test_${it}`])}`)]]),
         scored?.val_loss != null && ["Validation loss", measure("loss", scored.val_loss)],
         [result?.best_epoch ? "Epoch kept" : "Epoch", [count(result?.best_epoch ?? at.epoch), h("small", ` of ${count(at.epochs)}`)]],
         running ? ["Samples a second", count(at.samples_per_second)] : result ? ["Training samples", count(result.train_samples)] : ["Step", [count(at.step), h("small", ` of ${count(at.steps)}`)]],
@@ -90,6 +92,7 @@ function summary(job, { epochs, steps }) {
         job.finished_at && job.started_at && ["Took", duration((new Date(job.finished_at) - new Date(job.started_at)) / 1000)],
       ]),
       !ended(job) && progress(at.step, at.steps, "Training")),
+    job.warnings.map((text) => notice(text, "warn")),
   ];
 }
 

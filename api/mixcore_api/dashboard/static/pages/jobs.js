@@ -1,7 +1,7 @@
 import { list } from "../api.js";
 import { fill, h, update } from "../dom.js";
 import { NONE, duration, jobName, mixing, percent, scoreOf, words } from "../format.js";
-import { badge, empty, heading, jobLink, progress, select, table, when } from "../parts/widgets.js";
+import { badge, doubts, empty, heading, jobLink, progress, select, table, when } from "../parts/widgets.js";
 
 const STATES = ["queued", "running", "paused", "succeeded", "failed", "cancelled"];
 const PAGE = 50;
@@ -59,9 +59,9 @@ function state({ state, progress: at, preparing, waiting_for, error }) {
     preparing ? [progress(preparing.done, preparing.total, "Preparation"), h("span.soft.wide", "Preparing the data")] : running && [progress(at.step, at.steps, "Progress"), h("span.soft.wide", at.eta_seconds != null && `${duration(at.eta_seconds)} left`)]);
 }
 
-function score({ result }) {
-  const name = scoreOf(result);
-  return name ? [name === "val_map" && h("span.soft", "mAP "), percent(result[name])] : h("span.soft", NONE);
+function score(job) {
+  const name = scoreOf(job.result);
+  return [doubts(job), name ? [name === "val_map" && h("span.soft", "mAP "), percent(job.result[name])] : h("span.soft", NONE)];
 }
 
 const nothingMatches = () => empty("No job matches", "Other jobs may be hidden by the filter.", h("a.button", { href: "#/jobs" }, "Show all jobs"));

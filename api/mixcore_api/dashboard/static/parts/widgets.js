@@ -1,12 +1,14 @@
 // The pieces that several pages are built from.
 
 import { h } from "../dom.js";
-import { ago, words } from "../format.js";
+import { ago, counted, words } from "../format.js";
 
 /** The API's sentences put commands and fields in backticks. */
 export const prose = (text) => text.split(/`([^`]+)`/).map((part, place) => (place % 2 ? h("code", part) : part));
 
 export const notice = (text, kind = "") => text && h("p.notice", { class: kind }, prose(text));
+/** Beside a score: that the job has warnings about it. */
+export const doubts = ({ warnings }) => warnings.length > 0 && h("span.badge.doubts", { title: warnings.join("\n") }, counted(warnings.length, "warning"));
 export const badge = (state) => h("span.badge", { class: state }, words(state));
 export const when = (time) => h("time", { datetime: time, title: new Date(time).toLocaleString() }, ago(time));
 export const jobLink = (id, ...text) => h("a", { href: `#/jobs/${id}` }, text);
