@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from mixcore.settings import Settings
-from mixcore_api import caches, changes, datasets, jobs
+from mixcore_api import caches, changes, datasets, jobs, ownership
 from mixcore_api.dashboard.sessions import Sessions
 from mixcore_api.database import Database
 from mixcore_api.helpers import Helper
@@ -25,6 +25,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.settings = settings
+        self._storage_lock = ownership.claim(settings)
         self.users_secret = settings.users_secret()
         self.workers_secret = settings.workers_secret()
         self.sessions = Sessions(
