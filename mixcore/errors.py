@@ -20,6 +20,10 @@ class TrainingError(MixcoreError):
     """A job cannot go on, and running it again would not help."""
 
 
+class PassingFault(MixcoreError):
+    """Something outside mixcore is unavailable, and trying again may help."""
+
+
 class StorageError(MixcoreError):
     """A file cannot be written, or is not in a format that this release reads."""
 

@@ -9,6 +9,7 @@ from timm.models import get_pretrained_cfg, split_model_name_tag
 from torch import nn
 
 from mixcore.errors import TrainingError, suggest
+from mixcore.models import hub
 from mixcore.models.fastnet import FastNet
 from mixcore.models.fastnet_xl import FastNetXL
 from mixcore.models.preact_resnet import PreActResNet18
@@ -79,9 +80,10 @@ def create(name: str, download: bool, **options: Any) -> nn.Module:
     try:
         return timm.create_model(name, pretrained=download, **options)
     except Exception as error:  # The hub's client has many error types, and timm asserts.
-        advice = "Check the worker's network, or set pretrained to false." if download else ""
+        if download and (failure := hub.explain(name, error)):
+            raise failure from error
         reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise TrainingError(f"{name} could not be loaded: {reason}. {advice}".strip()) from error
+        raise TrainingError(f"{name} could not be loaded: {reason}.") from error
 
 
 def _try_size(model: nn.Module, name: str, size: int) -> None:
