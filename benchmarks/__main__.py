@@ -21,6 +21,7 @@ CPU_ROWS = {
     "speech": "speech",
     "scaling": "ranks",
     "splitting": "ranks",
+    "busy": "busy",
     "cold": "cold",
     "startup": "startup",
     "history": "history",

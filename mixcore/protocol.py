@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from mixcore.records import DeviceKind, Model
 from mixcore.reports import Report
@@ -24,6 +24,16 @@ from mixcore.storage import Storage
 RELEASE = version("mixcore")
 TASK = "mixcore.claim"
 """The one Celery task. Its arguments are the id of a job or a dataset, and an attempt."""
+REPORT_BYTES = 60_000_000
+"""The largest report. With the rest of a heartbeat, it fits the API's limit on a worker's body."""
+BROKER_SECONDS = 5
+"""How long the broker has to announce a lease, before the worker claims it regardless."""
+
+
+def first_error(error: ValidationError) -> str:
+    """What is wrong with a message, without the message itself, which can be of any size."""
+    first = error.errors(include_input=False)[0]
+    return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))[:500]
 
 
 def queue_of(worker: str) -> str:

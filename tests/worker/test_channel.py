@@ -1,30 +1,51 @@
 import multiprocessing
-import threading
-import time
 
-from mixcore.reports import Checkpointed
-from mixcore_worker import channel
+import pytest
+
+from mixcore.protocol import REPORT_BYTES
+from mixcore.reports import Checkpointed, Ended
+from mixcore_api.limits import WORKER_BODY_BYTES
 from mixcore_worker.channel import Channel, Tether, Wishes
 
 
-def hang(connection):
-    channel.PULSE_SECONDS = 0.01
-    tether = Tether(connection, Wishes(threads=1))
-    tether.expect_progress(0.3)
-    tether.report(Checkpointed(file="last"))
-    threading.Event().wait()
+def received(make_report):
+    def child(connection):
+        Tether(connection, Wishes(threads=1)).report(make_report())
 
-
-def test_a_hung_child_falls_silent():
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("fork").Process(target=hang, args=[theirs])
+    process = multiprocessing.get_context("fork").Process(target=child, args=[theirs])
     process.start()
+    channel = Channel(ours)
     try:
-        end, heard, deadline = Channel(ours), [], time.monotonic() + 10
-        while ours.poll(1):
-            assert time.monotonic() < deadline
-            heard += end.receive()
-        assert heard == [Checkpointed(file="last")]
-        assert process.is_alive()
+        while ours.poll(30):
+            if reports := channel.receive():
+                return reports
     finally:
         process.kill()
+    pytest.fail("Nothing was reported.")
+
+
+def labels(length):
+    return Ended(outcome="succeeded", result={"classes": ["x" * length] * 3000})
+
+
+def test_a_large_result_arrives_whole():
+    assert REPORT_BYTES < WORKER_BODY_BYTES
+    assert received(lambda: labels(12_000)) == [labels(12_000)]
+
+
+@pytest.mark.parametrize(
+    ("make_report", "cause"),
+    [
+        (lambda: labels(24_000), "The result has 72,009,"),
+        (lambda: Ended(outcome="succeeded", result={"a": object()}), "could not be written"),
+        (
+            lambda: Checkpointed.model_construct(file="../up"),
+            "could not be read: checkpointed.file",
+        ),
+    ],
+)
+def test_a_report_that_could_never_reach_the_api_fails_its_attempt(make_report, cause):
+    [ending] = received(make_report)
+    assert ending.outcome == "failed"
+    assert cause in ending.error

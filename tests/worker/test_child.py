@@ -13,6 +13,7 @@ from mixcore.spec import JobSpec
 from mixcore.training.ranks import Ranks
 from mixcore_worker.attempt import Attempt
 from mixcore_worker.child import _take_place, explain
+from mixcore_worker.usage import MemoryKills
 
 
 def nccl_error(cause):
@@ -62,7 +63,9 @@ def test_a_rank_whose_peer_never_comes_is_killed(tmp_path):
         devices=[0],
     )
     settings = Settings(home=tmp_path, stall_seconds=0.1)
-    attempt = Attempt(Assignment(id="job", attempt=1, work=work), settings, lambda: None)
+    attempt = Attempt(
+        Assignment(id="job", attempt=1, work=work), settings, lambda: None, MemoryKills()
+    )
     attempt.start(["cpu"], threads=1)
     settings.stall_seconds = 3  # The rank keeps the short limit, and its supervisor is patient.
     try:

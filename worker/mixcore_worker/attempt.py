@@ -11,12 +11,16 @@ from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-from mixcore.protocol import Assignment, Holding, Import, Preparation, Training
+from mixcore.protocol import Assignment, Claim, Holding, Import, Preparation, Training
 from mixcore.reports import Ended, Report
 from mixcore.settings import Settings
 from mixcore.storage import write_file
 from mixcore_worker.channel import Channel, Wishes
 from mixcore_worker.forkserver import start_child
+from mixcore_worker.usage import MemoryKills, cpu_seconds, is_runnable
+
+BUSY_SHARE = 0.05
+"""Of a core. Threads that wait for the GIL of a deadlocked process use less."""
 
 log = logging.getLogger(__name__)
 
@@ -26,21 +30,53 @@ class Child:
     name: str
     process: BaseProcess
     channel: Channel
-    heard: float = field(default_factory=time.monotonic)
     ended: Ended | None = None
+    _alive_at: float = field(default_factory=time.monotonic)
+    _cpu_seconds: float = 0.0
+
+    @property
+    def pid(self) -> int:
+        assert self.process.pid is not None
+        return self.process.pid
+
+    def note_life(self) -> None:
+        self._alive_at, self._cpu_seconds = time.monotonic(), cpu_seconds(self.pid)
+
+    def has_stalled(self, seconds: float) -> bool:
+        """Whether its progress is overdue, or it has neither spoken nor computed for `seconds`.
+
+        One long call that holds the GIL, such as parsing a large file, silences a healthy child.
+        """
+        now = time.monotonic()
+        if now - self.channel.progress_due > seconds:
+            return True
+        if (silence := now - self._alive_at) <= seconds:
+            return False
+        computed = cpu_seconds(self.pid) - self._cpu_seconds > BUSY_SHARE * silence
+        if busy := computed or is_runnable(self.pid):
+            self.note_life()
+        return not busy
 
     def kill(self) -> None:
         """With its process group, which holds any decoders that it started."""
-        assert self.process.pid is not None
         self.process.kill()
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+            os.killpg(self.pid, signal.SIGKILL)
 
 
 class Attempt:
-    def __init__(self, assignment: Assignment, settings: Settings, on_news: Callable[[], None]):
+    def __init__(
+        self,
+        assignment: Assignment | Claim,
+        settings: Settings,
+        on_news: Callable[[], None],
+        kills: MemoryKills,
+    ) -> None:
+        """One that has only a claim cannot start, and exists to report why."""
         self.assignment, self.settings, self.on_news = assignment, settings, on_news
-        self.devices = assignment.work.devices if isinstance(assignment.work, Training) else []
+        self.work = assignment.work if isinstance(assignment, Assignment) else None
+        self.devices = self.work.devices if isinstance(self.work, Training) else []
+        self._kills = kills
         self.ended = False
         self.revoked = False
         """The API has taken the lease back, and wants to hear no more of it."""
@@ -53,8 +89,8 @@ class Attempt:
         """How many reports there had been when the unsent ones were last written."""
 
     def __str__(self) -> str:
-        kind = "Import" if isinstance(self.assignment.work, Import) else "Job"
-        stage = "preparation" if isinstance(self.assignment.work, Preparation) else "attempt"
+        kind = "Import" if isinstance(self.work, Import) else "Job" if self.work else "Work"
+        stage = "preparation" if self.assignment.attempt < 0 else "attempt"
         return f"{kind} {self.assignment.id}, {stage} {abs(self.assignment.attempt)}"
 
     @property
@@ -64,7 +100,7 @@ class Attempt:
     def start(self, devices: list[str], threads: int) -> None:
         log.info("%s starts.", self)
         self._wishes = Wishes(threads=threads)
-        work = self.assignment.work
+        work = self.work
         try:
             if isinstance(work, Training):
                 for rank, device in enumerate(devices, work.first_rank):
@@ -79,9 +115,14 @@ class Attempt:
     def channels(self) -> list[Connection]:
         return [child.channel.connection for child in self._children if not child.ended]
 
-    def poll(self, threads: int) -> None:
+    def flexible_ranks(self) -> list[int]:
+        """The processes of a job that has left the number of its threads to the worker."""
+        flexible = isinstance(self.work, Training) and not self.work.spec.threads
+        return [child.pid for child in self._children if flexible]
+
+    def poll(self, threads: int, spare: int | None = None) -> None:
         """Take in what the children have said, and end the attempt if they have."""
-        self._wish(replace(self._wishes, threads=threads))
+        self._wish(replace(self._wishes, threads=threads, spare=spare))
         for child in self._children:
             child.ended = child.ended or self._listen(child)
         endings = [child.ended for child in self._children if child.ended]
@@ -135,6 +176,12 @@ class Attempt:
             del self._reports[:count]
             self._acknowledged += count
 
+    def fail_in_place_of_reports(self, error: str) -> None:
+        """The API refuses the next report. It takes this one instead, and then orders a stop."""
+        log.error("%s: %s", self, error)
+        with self._lock:
+            self._reports = [Ended(outcome="failed", error=error)]
+
     def _launch(self, name: str, function: str, *arguments: object) -> None:
         process, connection = start_child(
             function, self._wishes, self.assignment, self.settings, *arguments
@@ -144,15 +191,18 @@ class Attempt:
     def _listen(self, child: Child) -> Ended | None:
         reports = child.channel.receive()
         if reports is not None:
-            child.heard = time.monotonic()
+            child.note_life()
         for report in reports or ():
             if isinstance(report, Ended):
                 return report
             self._report(report)
         if child.channel.closed or (reports is None and child.process.exitcode is not None):
             child.process.join(1)
+            if child.process.exitcode == -signal.SIGKILL and self._kills.take():
+                error = f"{child.name} was killed by the kernel, which had run out of memory."
+                return Ended(outcome="out_of_memory", error=error)
             return Ended(outcome="fault", error=f"{child.name} {_death(child.process.exitcode)}.")
-        if time.monotonic() - child.heard > self.settings.stall_seconds:
+        if child.has_stalled(self.settings.stall_seconds):
             return Ended(outcome="fault", error=f"{child.name} stopped responding.")
         return None
 
@@ -172,7 +222,7 @@ class Attempt:
 
 def _death(code: int | None) -> str:
     if code == -signal.SIGKILL:
-        return "was killed, as happens when a machine runs out of memory"
+        return "was killed (SIGKILL)"
     if code == -signal.SIGBUS:
         return (
             "met a bus error, as happens when shared memory (Docker's shm_size) or the disk is full"

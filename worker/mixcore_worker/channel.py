@@ -1,8 +1,8 @@
 """The two ends of the connection between the supervisor and one of its children.
 
-Wishes go down. Reports come up as lines of JSON, and an empty line each second shows that the
-child is alive and not hung. The supervisor never waits for the rest of a line, since a child can
-stop at any moment.
+The supervisor sends `Wishes`. The child sends lines of JSON: its reports, and each second a pulse,
+which is the number of seconds that it has left to make progress. The supervisor never waits for
+the rest of a line, since a child can stop at any moment.
 """
 
 import math
@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Annotated
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, ValidationError
 
-from mixcore.reports import Report
+from mixcore.protocol import REPORT_BYTES, first_error
+from mixcore.reports import Ended, Report
 
 PULSE_SECONDS = 1
 _REPORT: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])
@@ -26,6 +27,9 @@ _REPORT: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator
 @dataclass(frozen=True)
 class Wishes:
     threads: int
+    """A rank's share of the worker's cores."""
+    spare: int | None = None
+    """Its share of those that other programs leave free, if that is known."""
     stop: bool = False
 
 
@@ -35,7 +39,9 @@ class Channel:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.closed = False
-        self._unfinished = b""
+        self.progress_due = math.inf
+        """When the child counts as hung, by its last pulse."""
+        self._unfinished = bytearray()
 
     def send(self, wishes: Wishes) -> None:
         with suppress(OSError):  # `receive` notices a child that has gone.
@@ -50,8 +56,17 @@ class Channel:
         except ConnectionError:
             data = b""
         self.closed = not data
-        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-        return [_REPORT.validate_json(line) for line in lines if line]
+        self._unfinished += data
+        if b"\n" not in data:
+            return []
+        *lines, self._unfinished = self._unfinished.split(b"\n")
+        reports = []
+        for line in lines:
+            if line.startswith(b"{"):
+                reports.append(_parse(line))
+            else:
+                self.progress_due = time.monotonic() + float(line)
+        return reports
 
 
 class Tether:
@@ -59,17 +74,36 @@ class Tether:
 
     def __init__(self, connection: Connection, wishes: Wishes) -> None:
         os.setpgid(0, 0)
-        self._hung_at = math.inf
+        self._allowed = self._progress_due = math.inf
         self.connection, self.wishes = connection, wishes
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         threading.Thread(target=self._listen, name="tether", daemon=True).start()
 
     def report(self, report: Report) -> None:
-        self._write(report.model_dump_json().encode())
+        """One that could never reach the API ends the attempt instead, and says why."""
+        try:
+            line = report.model_dump_json().encode()
+        except ValueError as error:
+            return self._fail(f"A report could not be written: {str(error)[:500]}.")
+        if len(line) > REPORT_BYTES:
+            what = "The result" if isinstance(report, Ended) else f"A report ({report.kind})"
+            size = f"{len(line):,} bytes, and the API takes {REPORT_BYTES:,}"
+            return self._fail(f"{what} has {size}. Look for very many or very long names.")
+        return self._write(line)
 
     def expect_progress(self, seconds: float) -> None:
-        """Fall silent, and so be killed, unless this is called again in time."""
-        self._hung_at = time.monotonic() + seconds
+        """Be killed as hung, unless this is called again in time."""
+        self._progress_due = time.monotonic() + seconds
+        if seconds != self._allowed:
+            self._allowed = seconds
+            self._pulse()  # What comes next may hold the GIL, and so hold up the next pulse.
+
+    def _fail(self, error: str) -> None:
+        self.report(Ended(outcome="failed", error=error))
+
+    def _pulse(self) -> None:
+        with self._lock:
+            self._write(b"%f" % (self._progress_due - time.monotonic()))
 
     def _write(self, line: bytes) -> None:
         with self._lock, open(self.connection.fileno(), "wb", closefd=False) as file:
@@ -80,6 +114,12 @@ class Tether:
             while True:
                 if self.connection.poll(PULSE_SECONDS):
                     self.wishes = self.connection.recv()
-                if time.monotonic() < self._hung_at:
-                    self._write(b"")
+                self._pulse()
         os.killpg(0, signal.SIGKILL)
+
+
+def _parse(line: bytearray) -> Report:
+    try:
+        return _REPORT.validate_json(line)
+    except ValidationError as error:
+        return Ended(outcome="failed", error=f"A report could not be read: {first_error(error)}.")

@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 
 from mixcore.data.importer import import_dataset
-from mixcore.errors import MixcoreError
+from mixcore.errors import MixcoreError, PassingFault
 from mixcore.logs import start_logging
 from mixcore.models.registry import catalogue
 from mixcore.protocol import Assignment, Import, Preparation, Training
@@ -117,14 +117,23 @@ def run_rank(
     assert isinstance(work, Training)
     tether = Tether(connection, wishes)
 
+    hang_seconds = HANG_STALLS * settings.stall_seconds
+    stepping = False
+
     def follow_wishes() -> bool:
-        usual = (
-            tether.wishes.threads if device == "cpu" else min(tether.wishes.threads, GPU_THREADS)
-        )
-        threads = work.spec.threads or usual
+        wishes = tether.wishes
+        # Loaders size themselves by the threads at the start, which a passing load must not cut.
+        most = GPU_THREADS if device != "cpu" else wishes.spare if stepping else None
+        threads = work.spec.threads or min(wishes.threads, most or wishes.threads)
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
-        return tether.wishes.stop
+        return wishes.stop
+
+    def pulse() -> None:
+        nonlocal stepping
+        stepping = True
+        tether.expect_progress(hang_seconds)
+        follow_wishes()
 
     def run() -> Ended:
         folder.mkdir(parents=True, exist_ok=True)
@@ -133,13 +142,12 @@ def run_rank(
                 os.dup2(file.fileno(), stream)
         start_logging(f"job {assignment.id} rank {rank}")
         follow_wishes()
-        hang_seconds = HANG_STALLS * settings.stall_seconds
         tether.expect_progress(hang_seconds)  # NCCL can hang as it connects.
         ranks = _take_place(work, settings, folder / "rendezvous", rank, torch.device(device))
         tether.expect_progress(math.inf)  # Downloading weights can take any time.
         ranks = replace(
             ranks,
-            pulse=lambda: tether.expect_progress(hang_seconds),
+            pulse=pulse,
             warn_of_wait=lambda: tether.expect_progress(LONG_WAITS * hang_seconds),
             work_alone=lambda: tether.expect_progress(math.inf),
         )
@@ -193,7 +201,7 @@ def explain(error: Exception) -> tuple[Outcome, str]:
     """Whose fault `error` is, and a sentence for the user."""
     text = _first_line(error)
     if isinstance(error, MixcoreError):
-        return "failed", str(error)
+        return "fault" if isinstance(error, PassingFault) else "failed", str(error)
     if cause := re.search(NCCL_CAUSE, str(error)):
         text = f"{text.rstrip()}: {cause[1]}"
     # Much of torch raises plain RuntimeErrors, which only their text tells apart.

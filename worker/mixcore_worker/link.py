@@ -3,15 +3,24 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 
 import httpx
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from mixcore.errors import ServiceError
-from mixcore.protocol import Assignment, Claim, Heartbeat, Orders, proof_file
+from mixcore.protocol import (
+    BROKER_SECONDS,
+    Assignment,
+    Claim,
+    Heartbeat,
+    Orders,
+    first_error,
+    proof_file,
+)
 from mixcore.settings import Settings
+from mixcore_worker.attempt import Attempt
 from mixcore_worker.machine import Machine
 from mixcore_worker.supervisor import Supervisor
 
@@ -20,10 +29,14 @@ REPORTS_IN_A_HEARTBEAT = 500
 ALONE_SECONDS = 600
 """Training goes on without the API for this long, then checkpoints and frees its devices."""
 FAREWELL_SECONDS = 5
-BROKER_SECONDS = 5
-"""How long the broker has to announce a lease, before the worker claims it regardless."""
+ABOUT_THE_MESSAGE = (400, 404, 409, 413, 422, 500)
+"""Answers that the same message would get again. Other errors are about the API or the network."""
 
 log = logging.getLogger(__name__)
+
+
+class Rejected(httpx.HTTPError):
+    """The API is up, and will not take a message."""
 
 
 class Link:
@@ -64,13 +77,29 @@ class Link:
                 "`mixcore token --worker` prints on the API's machine."
             )
 
-    def claim(self, id: str, attempt: int) -> None:
-        """Messages come again until a heartbeat shows the claim, so a failure can be dropped."""
+    def claim(self, id: str, attempt: int, overdue: bool = False) -> None:
+        """Messages come again until a heartbeat shows the claim, so a failure can be dropped.
+
+        A message can also outlive its lease. An `overdue` claim is for a lease that the API has
+        just listed, so if that is rejected, the work is at fault.
+        """
         claim = Claim(worker=self.machine.info.id, id=id, attempt=attempt)
         with self._claiming, suppress(httpx.HTTPError):
-            if (id, attempt) not in self._claimed:
+            if (id, attempt) in self._claimed:
+                return
+            try:
                 self.supervisor.accept(Assignment.model_validate_json(self._post("claim", claim)))
-                self._claimed.add((id, attempt))
+            except ValidationError as error:
+                reason = f"The worker cannot read its assignment: {first_error(error)}."
+                self.supervisor.decline(claim, reason)
+            except Rejected as error:
+                if not overdue:
+                    return
+                self.supervisor.decline(claim, f"The API gave the worker no assignment: {error}")
+            else:
+                if overdue:
+                    log.warning("The broker did not announce %s. Check MIXCORE_BROKER_URL.", id)
+            self._claimed.add((id, attempt))
 
     def _keep_beating(self) -> None:
         while not self._refused:
@@ -103,12 +132,42 @@ class Link:
 
     def _beat(self) -> None:
         self.machine.take_free_gpus()
+        try:
+            self._exchange(dict.fromkeys(self.supervisor.attempts(), REPORTS_IN_A_HEARTBEAT))
+        except Rejected:
+            self._exchange({})  # If this is rejected too, no report is to blame.
+            for attempt in self.supervisor.attempts():
+                self._deliver_alone(attempt)
+
+    def _deliver_alone(self, attempt: Attempt) -> None:
+        """Send one attempt's reports in ever smaller parts, and fail it if one is rejected."""
+        part = left = len(attempt.holding(REPORTS_IN_A_HEARTBEAT).reports)
+        while left and not attempt.revoked:
+            part = min(part, left)
+            try:
+                self._exchange({attempt: part})
+                left -= part
+            except Rejected as error:
+                if part == 1:
+                    self._fail(attempt, f"The API refused a report: {error}")
+                    return
+                part //= 2
+
+    def _fail(self, attempt: Attempt, error: str) -> None:
+        attempt.fail_in_place_of_reports(error)
+        try:
+            self._exchange({attempt: 1})
+        except Rejected:
+            self.supervisor.answer(attempt, 0, "stop")  # The API counts a lost attempt as a fault.
+
+    def _exchange(self, reports: Mapping[Attempt, int]) -> None:
+        """One heartbeat. It lists every attempt, with up to so many `reports` of each."""
         attempts = self.supervisor.attempts()
         # After a silence, the API may be another one, with another storage folder.
         proving = not self._introduced or self._refusal is not None
         heartbeat = Heartbeat(
             worker=self.machine.info.model_copy(update={"leaving": self.supervisor.leaving}),
-            holdings=[attempt.holding(REPORTS_IN_A_HEARTBEAT) for attempt in attempts],
+            holdings=[attempt.holding(reports.get(attempt, 0)) for attempt in attempts],
             models=None if self._introduced else self.machine.models,
             proving=proving,
         )
@@ -146,10 +205,17 @@ class Link:
         now, keys = time.monotonic(), [(claim.id, claim.attempt) for claim in unclaimed]
         self._unclaimed = {key: self._unclaimed.get(key, now) for key in keys}
         for key, since in self._unclaimed.items():
-            if now - since > BROKER_SECONDS and key not in self._claimed:
-                log.warning("The broker did not announce %s. Check MIXCORE_BROKER_URL.", key[0])
-                self.claim(*key)
+            if now - since > BROKER_SECONDS:
+                self.claim(*key, overdue=True)
 
     def _post(self, call: str, body: BaseModel) -> bytes:
         response = self.http.post(f"/internal/{call}", content=body.model_dump_json())
+        if response.status_code in ABOUT_THE_MESSAGE:
+            raise Rejected(f"{response.status_code}. {_detail(response)[:500]}")
         return response.raise_for_status().content
+
+
+def _detail(response: httpx.Response) -> str:
+    with suppress(ValueError, KeyError, TypeError):  # A proxy's answer is no problem document.
+        return str(response.json()["detail"])
+    return f"{response.reason_phrase}."

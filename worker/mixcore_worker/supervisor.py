@@ -9,11 +9,12 @@ from multiprocessing.connection import wait
 from queue import SimpleQueue
 
 from mixcore.processes import cores
-from mixcore.protocol import Assignment, Order
+from mixcore.protocol import Assignment, Claim, Order
 from mixcore.reports import Ended
 from mixcore.settings import Settings
 from mixcore_worker.attempt import Attempt
 from mixcore_worker.machine import Machine
+from mixcore_worker.usage import FreeCores, MemoryKills
 
 LEAVING_SECONDS = 45
 """How long a leaving worker waits for its jobs to write their checkpoints."""
@@ -27,6 +28,7 @@ class Supervisor:
         self.news = threading.Event()
         """Set when the API should hear from this worker at once."""
         self._attempts: list[Attempt] = []
+        self._free_cores, self._kills = FreeCores(), MemoryKills()
         self._deadline: float | None = None
         self._errands: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._bell, self._ring = socket.socketpair()
@@ -41,6 +43,10 @@ class Supervisor:
 
     def accept(self, assignment: Assignment) -> None:
         self._ask(lambda: self._start(assignment))
+
+    def decline(self, claim: Claim, error: str) -> None:
+        """Hold the lease only to fail it."""
+        self._ask(lambda: self._add(claim).end(Ended(outcome="failed", error=error)))
 
     def answer(self, attempt: Attempt, acknowledged: int, order: Order) -> None:
         attempt.acknowledge(acknowledged)
@@ -67,9 +73,10 @@ class Supervisor:
                 self._bell.recv(4096)
             while not self._errands.empty():
                 self._errands.get()()
-            threads = self._threads()
+            self._kills.watch()
+            threads, spare = self._threads(), self._spare_threads()
             for attempt in self._running():
-                attempt.poll(threads)
+                attempt.poll(threads, spare)
                 if self._deadline and time.monotonic() >= self._deadline:
                     attempt.end(Ended(outcome="fault", error="The worker was shut down."))
                 elif self._deadline:
@@ -80,13 +87,17 @@ class Supervisor:
         self._ring.send(b"!")
 
     def _start(self, assignment: Assignment) -> None:
-        attempt = Attempt(assignment, self.settings, self.news.set)
+        attempt = self._add(assignment)
+        attempt.start([self.machine.devices[index] for index in attempt.devices], self._threads())
+
+    def _add(self, assignment: Assignment | Claim) -> Attempt:
+        attempt = Attempt(assignment, self.settings, self.news.set, self._kills)
         # The API has given these devices away, so whatever is still on them has lost its lease.
         for other in self._running():
             if set(other.devices) & set(attempt.devices):
                 other.end(Ended(outcome="interrupted"))
         self._attempts = [*self._running(), *self._unsent(), attempt]
-        attempt.start([self.machine.devices[index] for index in attempt.devices], self._threads())
+        return attempt
 
     def _running(self) -> list[Attempt]:
         return [attempt for attempt in self._attempts if not attempt.ended]
@@ -98,3 +109,9 @@ class Supervisor:
         """Each rank's share of the cores."""
         ranks = sum(len(attempt.devices) for attempt in self._running())
         return max(1, cores() // max(1, ranks))
+
+    def _spare_threads(self) -> int | None:
+        """Each rank's share of the cores that other programs, and given `threads`, leave free."""
+        ranks = [pid for attempt in self._running() for pid in attempt.flexible_ranks()]
+        free = self._free_cores.count(ranks)
+        return None if free is None else max(1, free // max(1, len(ranks)))

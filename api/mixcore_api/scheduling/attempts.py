@@ -92,6 +92,9 @@ def end(tx: Transaction, lease: LeaseRow, ended: Ended) -> None:
             _fail(tx, work, error)
         case "out_of_memory" if isinstance(work, JobRow) and _can_split(work):
             _split_batch(tx, work, lease.world_size, error)
+        case "out_of_memory" if work.faults:
+            # With nothing to change, a second try shows whether other work had the memory.
+            _fail(tx, work, f"{error} There is no batch to split, so this work needs more memory.")
         case _:
             fault(tx, work, error)
 

@@ -26,6 +26,7 @@ def dispatch(database: Database, roster: Roster) -> None:
     roster.tick()
     with database.write() as tx:
         _expire_leases(tx, roster)
+        _expire_unclaimed(tx, roster)
         _start_imports(tx, roster)
         lifecycle.advance(tx, roster)
         _start_jobs(tx, roster)
@@ -41,6 +42,15 @@ def _expire_leases(tx: Transaction, roster: Roster) -> None:
     for lease in {lease.id: lease for lease in lost()}.values():
         reason = f"Worker {lease.worker} was silent for {roster.lease_seconds:g} s."
         attempts.fault(tx, leases.work_of(tx, lease), reason)
+
+
+def _expire_unclaimed(tx: Transaction, roster: Roster) -> None:
+    unheld = select(LeaseRow.id, LeaseRow.attempt, LeaseRow.worker).where(~LeaseRow.held)
+    overdue = roster.overdue((id, attempt, worker) for id, attempt, worker in tx.execute(unheld))
+    for id, attempt, worker in {key[0]: key for key in overdue}.values():
+        if lease := leases.find(tx, id, attempt, worker):
+            reason = f"Worker {worker} did not claim the work in {roster.claim_seconds:g} s."
+            attempts.fault(tx, leases.work_of(tx, lease), reason)
 
 
 def _start_imports(tx: Transaction, roster: Roster) -> None:

@@ -3,9 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from mixcore.protocol import WorkerInfo
+from mixcore.protocol import BROKER_SECONDS, WorkerInfo
 from mixcore_api.scheduling import admission
 
 log = logging.getLogger(__name__)
@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 RESPONSIVE_SECONDS = 3.0
 """A worker that is silent for longer keeps its leases, but may be dead, so it gets no new ones."""
 ROLL_CALL_SECONDS = 1.5
+
+LeaseKey = tuple[str, int, str]
 
 
 class Roster:
@@ -24,12 +26,14 @@ class Roster:
 
     def __init__(self, lease_seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
         self.lease_seconds = lease_seconds
+        self.claim_seconds = lease_seconds + 2 * BROKER_SECONDS
         self.tick_seconds = min(0.5, lease_seconds / 8)
         self._clock = clock
         self._ticked_at = clock()
         self._listened = 0.0
         self._workers: dict[str, WorkerInfo] = {}
         self._heard_at: dict[str, float] = {}
+        self._offered_at: dict[LeaseKey, float] = {}
         self._lock = threading.RLock()
 
     def hear(self, worker: WorkerInfo) -> bool:
@@ -55,6 +59,13 @@ class Roster:
 
     def is_gone(self, id: str) -> bool:
         return self._silence(id) > self.lease_seconds
+
+    def overdue(self, unclaimed: Iterable[LeaseKey]) -> list[LeaseKey]:
+        """Given all the leases that are unclaimed now, those that have been so for too long."""
+        with self._lock:
+            now = self._now()
+            self._offered_at = {key: self._offered_at.get(key, now) for key in unclaimed}
+            return [key for key, at in self._offered_at.items() if now - at > self.claim_seconds]
 
     def present(self) -> list[WorkerInfo]:
         """The workers that are up and admitted."""

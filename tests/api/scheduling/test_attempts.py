@@ -85,6 +85,24 @@ def test_a_holding_that_disappears_is_a_fault(api, worker):
     assert api.job(id)["attempt"] == 2
 
 
+def test_a_lease_that_a_live_worker_never_claims_expires(api, worker):
+    taken, id = worker.take(api.submit()), api.submit()
+    for attempt in range(1, MAX_FAULTS + 2):
+        assert api.job(id)["attempt"] == attempt
+        for _ in range(2):
+            api.service.roster._listened += api.service.roster.claim_seconds / 2 + 0.1
+            assert taken.send() == "continue"
+        api.dispatch()
+    assert "did not claim the work in 30 s" in api.job(id)["error"]
+
+
+def test_work_with_no_batch_to_split_runs_out_of_memory_only_twice(api, worker):
+    id = api.start_import("pets", path="pets")
+    for attempt in (1, 2):
+        worker.take(id, attempt).end("out_of_memory", error="The importer was killed.")
+    assert "needs more memory" in api.http.get("/v1/datasets/pets").json()["error"]
+
+
 def test_faults_in_a_row_end_the_job_but_a_new_checkpoint_starts_the_count_again(api, worker):
     id = api.submit()
     for attempt in range(1, 2 * MAX_FAULTS + 2):
