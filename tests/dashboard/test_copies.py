@@ -79,6 +79,8 @@ def test_warnings_are_shown_wherever_the_score_is(page, service):
     titles = ["Validation accuracy", "Test accuracy", "Balanced accuracy", "Macro F1"]
     expect(page.locator(".stats dt")).to_contain_text(titles)
     expect(page.get_by_text(warning)).to_be_visible()
+    page.set_viewport_size({"width": 360, "height": 720})
+    assert page.locator(".stats").evaluate("it => it.scrollWidth <= it.clientWidth")
     page.goto("/#/jobs?dataset=few")
     expect(page.locator(".doubts")).to_have_attribute("title", "\n".join(job.warnings))
     expect(page.locator("td.number").first).to_contain_text(f"{job.result['val_accuracy']:.1%}")

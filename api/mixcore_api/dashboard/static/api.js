@@ -60,7 +60,7 @@ export function withTicket(path, use) {
   }
   const asked = tickets.get(name);
   if (asked.url) use(asked.url);
-  else asked.then(use, (problem) => problem.unreachable && pause(2000).then(() => withTicket(path, use)));
+  else asked.then(use, ({ status }) => (!status || status === 429 || status >= 500) && pause(2000).then(() => withTicket(path, use)));
 }
 
 /** The first `count` items of a list, and whether it has more. */

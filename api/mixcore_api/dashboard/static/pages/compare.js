@@ -32,7 +32,7 @@ export default async function ({ root, query, signal, live, title }) {
       gone > 0 && notice(`${counted(gone, "job")} could not be found.`, "warn"),
       data && notice("These jobs used different imports, so their scores may not be from the same samples.", "warn"),
       found.length ? h("div.card.flush", differences(found, data)) : empty("Nothing to compare", "Tick two or more jobs in the list.", h("a.button", { href: "#/jobs" }, "Go to the jobs")),
-      found.map(({ job }) => job.warnings.map((text) => notice(`${jobName(job)}: ${text}`, "warn"))));
+      found.map(({ job }) => job.warnings.length > 0 && notice(`${jobName(job)}: ${job.warnings.join(" ")}`, "warn")));
     const lines = (name) => found.map(({ job, metrics }, place) => ({ name: jobName(job), color: colour(place), ...series(job, metrics.epochs, name) }));
     charts.draw(Object.fromEntries(["val_accuracy", "val_map", "val_loss", "train_loss", "lr"].map((name) => [name, lines(name)])));
     return !found.every(({ job }) => ended(job));
