@@ -137,7 +137,7 @@ def test_jobs_are_overlaid_and_charts_show_names_as_text(page, service):
     for name in (NAME, "other"):
         page.get_by_label(f"Compare {name}").check()
     click(page, "Compare 2")
-    expect(page.locator(".badge")).to_have_text(["Succeeded"] * 2)
+    expect(page.locator(".badge.succeeded")).to_have_count(2)
     chart = page.get_by_label("Validation accuracy by epoch")
     expect(chart.locator(".scatterlayer .point")).to_have_count(4)
     chart.locator(".scatterlayer .point").first.hover(force=True)
