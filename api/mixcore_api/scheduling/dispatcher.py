@@ -1,10 +1,12 @@
 """Takes leases from workers that are gone, and gives waiting work to those that are up."""
 
+import logging
 import math
 from collections import Counter
 
 from pydantic import ValidationError
 from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
 
 from mixcore.validation import explain, summary
 from mixcore_api import cluster, states
@@ -15,6 +17,8 @@ from mixcore_api.scheduling.roster import Roster
 from mixcore_api.studies import lifecycle, runs
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 
+log = logging.getLogger(__name__)
+
 IMPORTS_PER_WORKER = 2
 PREPARATIONS_PER_WORKER, PREPARATIONS_PER_DATASET = 8, 2
 """The second keeps the jobs that all wait for one large cache from taking every place."""
@@ -24,22 +28,34 @@ LOOKAHEAD = 100
 
 def dispatch(database: Database, roster: Roster) -> None:
     roster.tick()
+    with database.read() as session:
+        lost = [it for it in session.scalars(select(LeaseRow)) if roster.is_gone(it.worker)]
+    for lease in (lease for lease in lost if lease.first_rank == 0):
+        _receive_unsent(database, lease)
     with database.write() as tx:
-        _expire_leases(tx, roster)
+        _expire_leases(tx, roster, {lease.worker for lease in lost})
         _expire_unclaimed(tx, roster)
         _start_imports(tx, roster)
         lifecycle.advance(tx, roster)
         _start_jobs(tx, roster)
 
 
-def _expire_leases(tx: Transaction, roster: Roster) -> None:
-    def lost() -> list[LeaseRow]:
-        return [lease for lease in tx.scalars(select(LeaseRow)) if roster.is_gone(lease.worker)]
+def _receive_unsent(database: Database, lease: LeaseRow) -> None:
+    """In a transaction of its own, so that a report that cannot be stored stops nothing else."""
+    try:
+        with database.write() as tx:
+            heartbeats.receive_unsent(tx, lease)
+    except OperationalError:
+        raise  # The database is at fault, so the next round tries these reports again.
+    except Exception:
+        log.exception("The last reports of %s cannot be stored, and are dropped.", lease.id)
 
-    for lease in (lease for lease in lost() if lease.first_rank == 0):
-        heartbeats.receive_unsent(tx, lease)
+
+def _expire_leases(tx: Transaction, roster: Roster, workers: set[str]) -> None:
+    gone = [worker for worker in workers if roster.is_gone(worker)]
+    lost = tx.scalars(select(LeaseRow).where(LeaseRow.worker.in_(gone))).all() if gone else ()
     # An attempt that spans two lost workers is one fault.
-    for lease in {lease.id: lease for lease in lost()}.values():
+    for lease in {lease.id: lease for lease in lost}.values():
         reason = f"Worker {lease.worker} was silent for {roster.lease_seconds:g} s."
         attempts.fault(tx, leases.work_of(tx, lease), reason)
 

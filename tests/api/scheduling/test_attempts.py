@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from sqlalchemy import select
 
@@ -67,6 +69,16 @@ def test_a_worker_that_comes_back_late_changes_nothing(api, worker):
     assert stale.measure(1, 2, answer_lost=True) == "stop"
     assert stale.end() == "stop"
     assert (api.state(id), api.job(id)["attempt"], steps(api, id)) == ("running", 2, [1])
+
+
+@pytest.mark.parametrize(("step", "stored"), [(7, [7]), (2**70, [])])
+def test_a_lost_workers_last_reports_are_kept_unless_they_cannot_be(api, worker, step, stored):
+    id = api.submit()
+    run = worker.take(id)
+    run.reports.append({"kind": "step", "step": step, "row": {"step": 7}})
+    api.settings.files.unsent(id, 1, "w1").write_text(json.dumps(run.message()))
+    silence(api, worker)
+    assert (api.state(id), steps(api, id)) == ("queued", stored)
 
 
 def test_only_the_leased_worker_can_claim_and_it_can_do_so_twice(api, worker):
