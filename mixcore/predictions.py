@@ -1,6 +1,6 @@
 """What a model says about a file, through the library and over HTTP alike. Imports no torch."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import Field
 
@@ -17,6 +17,14 @@ ONNX_FILE = "model.onnx"
 """The artifact that is made when it is first asked for."""
 MIN_SCORE = 0.5
 """The score from which a box is drawn, listed in CSV, or counted in a report."""
+
+
+class FormFile(NamedTuple):
+    """Where one file of a request is, in the file that the API received them all into."""
+
+    name: str
+    offset: int
+    size: int
 
 
 class Box(Record):

@@ -16,6 +16,7 @@ with uncollected():
     from mixcore.lifeline import hold_lifeline
     from mixcore.logs import start_logging
     from mixcore.settings import Settings, load_settings
+    from mixcore_api import connections
     from mixcore_api.app import create_app
     from mixcore_api.dashboard.sessions import FIRST_LINK_SECONDS
     from mixcore_api.service import Service
@@ -26,10 +27,20 @@ log = logging.getLogger("mixcore_api")
 class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         config = uvicorn.Config(
-            create_app(service), log_config=None, access_log=False, timeout_graceful_shutdown=3
+            create_app(service),
+            http=connections.Connection,
+            backlog=connections.ACCEPTED_AT_ONCE,
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=3,
         )
         super().__init__(config)
         self._service = service
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for listener in sockets or ():  # asyncio takes one number for its batch and for the queue.
+            listener.listen(connections.BACKLOG)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.changes.close()
@@ -46,6 +57,7 @@ def listen(host: str, port: int) -> socket.socket:
         ) from error
     # asyncio sets this only on sockets of its own. Without it, each answer waits 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connections.drop_silent_peers(listener)
     return listener
 
 
@@ -66,6 +78,9 @@ def serve(settings: Settings) -> None:
 def main() -> None:
     start_logging("api")
     hold_lifeline()
+    connections.claim_descriptors()
+    # A heartbeat gives up the GIL at each query, and by default waits 5 ms for each busy thread.
+    sys.setswitchinterval(0.001)
     try:
         settings = load_settings()
         with suppress(KeyboardInterrupt):

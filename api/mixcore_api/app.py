@@ -5,10 +5,12 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
+from anyio import to_thread
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 
-from mixcore_api import problems
+from mixcore_api import problems, threads
+from mixcore_api.admission import Admission
 from mixcore_api.gate import Gate
 from mixcore_api.routes import (
     cluster,
@@ -28,6 +30,8 @@ from mixcore_api.service import Service
 def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        to_thread.current_default_thread_limiter().total_tokens = threads.FOR_REQUESTS
+        inference.clear_scratch(service)
         with service.running():
             yield
 
@@ -42,6 +46,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
+    app.add_middleware(Admission)  # Inside the gate, so that a refused token takes no place.
     app.add_middleware(
         Gate,
         users_secret=service.users_secret,

@@ -1,9 +1,8 @@
 """A job's history: its changes of state and its metrics."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import delete, select
+from sqlalchemy import Text, cast, delete, select
 from sqlalchemy.orm import Session
 
 from mixcore.records import Metrics
@@ -24,9 +23,12 @@ def rewind(tx: Transaction, job: JobRow, step: int) -> None:
     tx.execute(delete(EventRow).where(EventRow.job == job.number, EventRow.step > step))
 
 
-def after(session: Session, job: JobRow, last_id: int, limit: int) -> Sequence[EventRow]:
-    newer = select(EventRow).where(EventRow.job == job.number, EventRow.id > last_id)
-    return session.scalars(newer.order_by(EventRow.id).limit(limit)).all()
+def after(session: Session, job: JobRow, last_id: int, limit: int) -> list[tuple[int, str, str]]:
+    """The id, kind and data of the next events. The data stays the JSON that it is stored as."""
+    columns = select(EventRow.id, EventRow.kind, cast(EventRow.data, Text))
+    newer = columns.where(EventRow.job == job.number, EventRow.id > last_id)
+    rows = session.execute(newer.order_by(EventRow.id).limit(limit))
+    return [(id, kind, data) for id, kind, data in rows]
 
 
 def metrics(session: Session, job: JobRow) -> Metrics:

@@ -3,13 +3,26 @@
 BODY_BYTES = 1_000_000
 WORKER_BODY_BYTES = 64_000_000
 PREDICT_BODY_BYTES = 256_000_000
+PREDICT_FILES = 1000
+FORM_HEADER_BYTES = 4096
 RESERVED_DISK_BYTES = 250_000_000
 """What an upload must leave free, so that running jobs can still checkpoint."""
-UPLOAD_SILENCE_SECONDS = 300
+SILENCE_SECONDS = 300
+"""For a client that has stopped sending its request, or reading its answer."""
 PREVIEW_WAIT_SECONDS = 45
 """For the import of a preview's dataset."""
 QUEUED_JOBS = 10_000
-WATCHERS = 500
-"""Open event streams and waits together. Each holds a socket, of the usual 1,024 open files."""
 WAIT_SECONDS = 600
 PAGE_ITEMS = 1000
+
+DESCRIPTORS = 1024
+"""The usual limit on open files, which the limits below share. Each connection takes one, and each
+upload, prediction and download another. The database, the helpers and the threads have the rest."""
+CONNECTIONS = 750
+"""More than the users' requests, so that some are idle and can make way for a worker's."""
+OPEN = {"requests": 680, "uploads": 32, "predictions": 64, "downloads": 32, "sign-ins": 16}
+"""The users' requests at one time: in all, and of each kind."""
+WATCHERS = 500
+"""Event streams, followed logs and waits together. They count as requests too."""
+LARGE_BYTES = 256_000
+"""A longer body counts as an upload, and a longer answer as a download."""

@@ -1,10 +1,8 @@
 """The files that a job leaves: its ranks' logs and its artifacts."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from mixcore.predictions import ONNX_FILE
 from mixcore.storage import ARTIFACTS, MODEL_FILE, Storage
@@ -46,29 +44,27 @@ class LogReader:
             found = self._files.attempt(job.id, attempt).glob("rank-*.log")
             for rank in sorted(int(file.stem.removeprefix("rank-")) for file in found):
                 path, source = self._files.log(job.id, attempt, rank), (attempt, rank)
+                if final and source not in self._offsets:
+                    yield self._header(source)
                 # The job can be deleted while its log is being sent.
-                with suppress(FileNotFoundError), path.open("rb") as log:
-                    if final and source not in self._offsets:
-                        yield self._header(source)
-                    log.seek(self._offsets.get(source, 0))
-                    for chunk in _lines(log, final):
-                        self._offsets[source] = log.tell()
+                with suppress(FileNotFoundError):
+                    while chunk := self._next_lines(path, source, final):
                         yield self._header(source) + chunk
+
+    def _next_lines(self, path: Path, source: tuple[int, int], final: bool) -> bytes:
+        """Opens the file each time, so that a slow client keeps no descriptor."""
+        offset = self._offsets.get(source, 0)
+        with path.open("rb") as log:
+            log.seek(offset)
+            chunk = log.read(_CHUNK_BYTES)
+        end = chunk.rfind(b"\n") + 1
+        unfinished = not end and len(chunk) < _CHUNK_BYTES
+        if not chunk or (unfinished and not final):
+            return b""
+        chunk = chunk[:end] or chunk
+        self._offsets[source] = offset + len(chunk)
+        return chunk + b"\n" if unfinished else chunk
 
     def _header(self, source: tuple[int, int]) -> bytes:
         changed, self._source = source != self._source, source
         return b"==> attempt %d, rank %d <==\n" % source if changed else b""
-
-
-def _lines(log: BinaryIO, final: bool) -> Iterator[bytes]:
-    """Chunks that end with a line, each leaving `log` just after it."""
-    while chunk := log.read(_CHUNK_BYTES):
-        if end := chunk.rfind(b"\n") + 1:
-            log.seek(end - len(chunk), os.SEEK_CUR)
-            yield chunk[:end]
-        elif len(chunk) == _CHUNK_BYTES:
-            yield chunk
-        else:
-            if final:
-                yield chunk + b"\n"
-            return

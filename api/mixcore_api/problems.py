@@ -46,6 +46,10 @@ def too_large(method: str, limit: int) -> Response:
     return problem(413, f"The body is over the limit of {limit:,} bytes. {cure}")
 
 
+def busy(error: Busy) -> Response:
+    return problem(error.status, str(error), {"Retry-After": "5"})
+
+
 def install(app: FastAPI) -> None:
     expected = (Refusal, RequestValidationError, HTTPException, ClientDisconnect, OperationalError)
     for kind in (*expected, FileNotFoundError, Exception):
@@ -63,7 +67,7 @@ async def _answer(request: Request, error: Exception) -> Response:
         case RequestValidationError():
             return _invalid(explain(error.errors()))
         case Busy():
-            return problem(error.status, str(error), {"Retry-After": "5"})
+            return busy(error)
         case Refusal():
             return problem(error.status, str(error))
         case HTTPException(status_code=404 | 405):

@@ -27,10 +27,6 @@ class Busy(Refusal):
     status = 429
 
 
-class Stalled(Refusal):
-    status = 408
-
-
 class Unsupported(Refusal):
     status = 415
 

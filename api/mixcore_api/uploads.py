@@ -1,6 +1,5 @@
 """An uploaded dataset's file, from its first byte until its import has ended."""
 
-import asyncio
 import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -10,7 +9,7 @@ from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 
 from mixcore.storage import Storage, atomic_write, remove_folder
 from mixcore_api import limits
-from mixcore_api.refusals import Full, Invalid, Stalled
+from mixcore_api.refusals import Full, Invalid
 
 _WRITE_BYTES = 1 << 20
 
@@ -23,9 +22,9 @@ def file_of(files: Storage, id: str) -> Path:
 async def receive(file: Path, body: AsyncIterator[bytes], declared: int) -> None:
     """Write `body` to `file`. `declared` is its Content-Length, or 0."""
     await run_in_threadpool(file.parent.mkdir, parents=True)
-    await run_in_threadpool(_check_room, file.parent, declared)
+    await run_in_threadpool(check_room, file.parent, declared)
     async with contextmanager_in_threadpool(atomic_write(file)) as out:
-        async for block in _blocks(body):
+        async for block in blocks(body):
             await run_in_threadpool(_write, out, block)
         if not out.tell():
             raise Invalid("", "The body is empty. Send a zip, tar or parquet file: curl -T FILE.")
@@ -41,10 +40,10 @@ def sweep(files: Storage, needed: set[str]) -> None:
             remove_folder(folder)
 
 
-async def _blocks(body: AsyncIterator[bytes]) -> AsyncIterator[bytearray]:
+async def blocks(body: AsyncIterator[bytes]) -> AsyncIterator[bytearray]:
     """The body in pieces that are worth handing to a thread."""
     block = bytearray()
-    while chunk := await _next_chunk(body):
+    async for chunk in body:
         block += chunk
         if len(block) >= _WRITE_BYTES:
             yield block
@@ -52,23 +51,12 @@ async def _blocks(body: AsyncIterator[bytes]) -> AsyncIterator[bytearray]:
     yield block
 
 
-async def _next_chunk(body: AsyncIterator[bytes]) -> bytes:
-    # A sender that loses its network never closes the connection.
-    try:
-        async with asyncio.timeout(limits.UPLOAD_SILENCE_SECONDS):
-            return await anext(body, b"")
-    except TimeoutError:
-        raise Stalled(
-            f"Nothing came for {limits.UPLOAD_SILENCE_SECONDS} s. Send it again."
-        ) from None
-
-
 def _write(out: BinaryIO, block: bytearray) -> None:
-    _check_room(Path(out.name), len(block))
+    check_room(Path(out.name), len(block))
     out.write(block)
 
 
-def _check_room(place: Path, coming: int) -> None:
+def check_room(place: Path, coming: int) -> None:
     free = shutil.disk_usage(place).free
     if free - coming < limits.RESERVED_DISK_BYTES:
         raise Full(

@@ -1,6 +1,7 @@
 """What the API, which has no torch, asks of its helper processes."""
 
 import math
+import os
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from mixcore.evaluation import Preview
 from mixcore.inference.inputs import File
 from mixcore.inference.spare_cores import SpareCores
 from mixcore.inference.torch_model import TorchModel
-from mixcore.predictions import Prediction
+from mixcore.predictions import FormFile
 from mixcore.spec import JobSpec
 from mixcore.tasks import preview as previews
 
@@ -23,11 +24,23 @@ _warm = lru_cache(WARM_MODELS)(TorchModel)
 _spare = SpareCores()
 
 
-def predict(model: Path, files: list[tuple[str, bytes]], top: int | None) -> list[Prediction]:
+def predict(
+    model: Path, form: Path, files: list[FormFile], top: int | None, answer: Path, offset: int
+) -> int:
+    """Write a line of JSON for each file to `answer`, from `offset` on. Returns where they end.
+
+    Files and rows stay on disk, so neither process ever holds a request or an answer whole.
+    """
     loaded = _warm(model)
     useful = math.ceil(len(files) * loaded.task.size / SIZE_FOR_A_THREAD)
     torch.set_num_threads(min(useful, _spare.count()))
-    return list(loaded.rows((File(name, partial(bytes, data)) for name, data in files), top))
+    with form.open("rb") as given, answer.open("ab") as out:
+        out.truncate(offset)  # A call is made again if its process dies.
+        read = partial(os.pread, given.fileno())
+        named = (File(file.name, partial(read, file.size, file.offset)) for file in files)
+        for row in loaded.rows(named, top):
+            offset += out.write(row.model_dump_json().encode() + b"\n")
+    return offset
 
 
 def export(model: Path, to: Path) -> None:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from io import BytesIO
 
 import numpy as np
@@ -151,6 +152,31 @@ def test_a_request_without_files_is_told_how_to_send_them(cluster, job):
     for request in ({}, {"content": b"image"}, {"data": {"files": "a.jpg"}}):
         response = cluster.http.post(f"/v1/jobs/{job.id}/predict", **request)
         assert "curl -F files=@" in response.json()["detail"]
+
+
+def test_top_keeps_the_likeliest_classes_of_each_file_in_order(cluster, job, folder):
+    images = sorted(folder.glob("val/*/*"))[::3]
+    files = [("files", (f"é{at}.png", image.read_bytes())) for at, image in enumerate(images)]
+    answer = cluster.http.post(f"/v1/jobs/{job.id}/predict?top=2", files=files).json()
+    expected = mixcore.load(cluster.model(job.id)).predict(images, top=2)
+    for at, (row, local) in enumerate(zip(answer["predictions"], expected, strict=True)):
+        assert (row["file"], list(row["scores"])) == (f"é{at}.png", list(local.scores))
+        assert row["scores"] == pytest.approx(local.scores, abs=1e-4)
+
+
+def test_a_form_that_is_broken_or_has_too_much_is_refused_and_leaves_nothing(cluster, job):
+    post = partial(cluster.http.post, f"/v1/jobs/{job.id}/predict")
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+    part = b'--b\r\nContent-Disposition: form-data; name="files"; filename="a"\r\n\r\nimage\r\n'
+    refusals = [
+        (post(content=b"no form", headers=headers), 400, "not a valid multipart"),
+        (post(content=part * 2, headers=headers), 400, "before its last boundary"),
+        (post(files=[("files", b"image")] * 1001), 400, "at most 1,000"),
+        (post(files={"files": b"image"}, data={"top": "1"}), 422, "takes nothing else"),
+    ]
+    for response, status, advice in refusals:
+        assert (response.status_code, advice in response.text) == (status, True), response.text
+    until(lambda: not list(cluster.folder.glob("home/scratch/*")), "the requests to be deleted")
 
 
 def begin_upload(cluster):

@@ -1,42 +1,83 @@
 """Predictions and previews. A helper process answers them, so they wait for no worker."""
 
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Header, Query, Request, Response, UploadFile
+from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
 
 from mixcore.evaluation import Preview
 from mixcore.predictions import Predictions
 from mixcore.spec import JobSpec
-from mixcore_api import changes, datasets, jobs, limits
+from mixcore_api import changes, datasets, forms, jobs, limits, uploads
 from mixcore_api.refusals import Invalid
 from mixcore_api.routes.jobs import EXAMPLES
 from mixcore_api.routes.parameters import Api, Waiter
+from mixcore_api.service import Service
 from mixcore_api.tables import DatasetRow
 
 router = APIRouter(prefix="/v1", tags=["inference"])
 
 _FILES_IN_A_TURN = 32
 """A large request goes to the predictor in turns, so that small ones get in between."""
+_CHUNK_BYTES = 1 << 18
+_FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
+_FORM = {"type": "object", "required": ["files"], "properties": {"files": _FILES}}
+_BODY = {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
 
 
-@router.post("/jobs/{id}/predict")
+def clear_scratch(api: Service) -> None:
+    """Delete the requests that an API left when it was killed."""
+    shutil.rmtree(_scratch_root(api), ignore_errors=True)
+
+
+def _scratch_root(api: Service) -> Path:
+    # The system's temporary folder may be in memory.
+    return api.settings.home / "scratch"
+
+
+def _scratch(api: Api) -> Iterator[Path]:
+    _scratch_root(api).mkdir(exist_ok=True)
+    with TemporaryDirectory(dir=_scratch_root(api), ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+@router.post("/jobs/{id}/predict", response_model=Predictions, openapi_extra={"requestBody": _BODY})
 async def predict(
     api: Api,
     id: str,
-    files: list[UploadFile],
+    request: Request,
+    scratch: Annotated[Path, Depends(_scratch)],
     top: Annotated[
         int | None, Query(ge=1, description="Keep only this many classes in `scores`.")
     ] = None,
-) -> Predictions:
+) -> Response:
     """Send one or more images as `files`. One that cannot be read gets a row with an `error`."""
-    model, rows = api.model_of(id), []
+    model, form, answer, size = api.model_of(id), scratch / "form", scratch / "answer", 0
+    files = await forms.receive(request, form)
     for start in range(0, len(files), _FILES_IN_A_TURN):
+        if size > limits.LARGE_BYTES:
+            uploads.check_room(scratch, 0)
         turn = files[start : start + _FILES_IN_A_TURN]
-        named = [(file.filename or "", await file.read()) for file in turn]
-        rows += await api.predictor.call("predict", model, named, top)
-    return Predictions(predictions=rows)
+        size = await api.predictor.call("predict", model, form, turn, top, answer, size)
+    if size <= _CHUNK_BYTES:
+        return Response(b"".join(_as_json(answer, size)), media_type="application/json")
+    return StreamingResponse(_as_json(answer, size), media_type="application/json")
+
+
+def _as_json(answer: Path, size: int) -> Iterator[bytes]:
+    """`Predictions`, from a file with a row on each line."""
+    yield b'{"predictions":['
+    for offset in range(0, size - 1, _CHUNK_BYTES):
+        with answer.open("rb") as rows:
+            rows.seek(offset)
+            chunk = rows.read(min(_CHUNK_BYTES, size - 1 - offset))
+        yield chunk.replace(b"\n", b",")
+    yield b"]}"
 
 
 @router.post("/preview", response_model=Preview, responses={200: {"content": {"image/png": {}}}})

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from mixcore.protocol import Assignment, Claim, Heartbeat, Orders
-from mixcore_api import changes
+from mixcore_api import changes, threads
 from mixcore_api.routes.parameters import Api
 from mixcore_api.scheduling import assignments, heartbeats
 
@@ -11,15 +11,21 @@ router = APIRouter(prefix="/internal")
 
 
 @router.post("/heartbeat")
-def receive_heartbeat(api: Api, heartbeat: Heartbeat) -> Orders:
+async def receive_heartbeat(api: Api, heartbeat: Heartbeat) -> Orders:
+    def store() -> Orders:
+        with api.database.write() as tx:
+            return heartbeats.receive(tx, heartbeat)
+
     # The worker is alive even if its reports must wait for the lock, or cannot be stored.
     if api.roster.hear(heartbeat.worker):
         api.changes.announce(changes.WORK)
-    with api.database.write() as tx:
-        return heartbeats.receive(tx, heartbeat)
+    return await threads.WORKERS.run(store)
 
 
 @router.post("/claim")
-def claim_lease(api: Api, claim: Claim) -> Assignment:
-    with api.database.read() as session:
-        return assignments.assign(session, api.settings, claim)
+async def claim_lease(api: Api, claim: Claim) -> Assignment:
+    def assign() -> Assignment:
+        with api.database.read() as session:
+            return assignments.assign(session, api.settings, claim)
+
+    return await threads.WORKERS.run(assign)

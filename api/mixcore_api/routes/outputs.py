@@ -1,28 +1,31 @@
 """What a job puts out: metrics, events, logs and artifacts."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+import json
+from collections.abc import AsyncIterator
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Header, Query
-from fastapi.concurrency import iterate_in_threadpool, run_in_threadpool
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
-from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from mixcore.evaluation import Evaluation
 from mixcore.predictions import ONNX_FILE
 from mixcore.records import ENDED, Artifact, Metrics, Page
 from mixcore.storage import EVALUATION_FILE, MODEL_FILE
-from mixcore_api import changes, events, jobs, outputs
+from mixcore_api import changes, events, jobs, outputs, threads
 from mixcore_api.routes.parameters import Api
-from mixcore_api.tables import EventRow, JobRow
+from mixcore_api.tables import JobRow
 
 router = APIRouter(prefix="/v1/jobs/{id}", tags=["jobs"])
 
 _EVENTS_PER_READ = 500
 _LOG_POLL_SECONDS = 0.5
+_PING_SECONDS = 15
+"""A proxy cuts a stream that stays silent."""
 _UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 
@@ -37,6 +40,19 @@ StoredJob = Annotated[JobRow, Depends(_job)]
 class Artifacts(Page[Artifact]):
     on_request: dict[str, str]
     """The URL, by name, of each file that is made when it is first asked for."""
+
+
+class _EventStream(StreamingResponse):
+    """The framework's own sends one event at a time, at a cost that a long history multiplies."""
+
+    media_type = "text/event-stream"
+
+
+async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
 
 
 async def _changed(api: Api, job: StoredJob) -> AsyncIterator[asyncio.Event]:
@@ -61,36 +77,45 @@ def get_metrics(api: Api, id: str) -> Metrics:
         return events.metrics(session, jobs.get(session, id))
 
 
-@router.get("/events", response_class=EventSourceResponse)
+@router.get("/events", response_class=_EventStream)
 async def stream_events(
     api: Api,
     id: str,
     changed: Annotated[asyncio.Event, Depends(_changed)],
     last_event_id: Annotated[int, Header(ge=0, lt=2**53)] = 0,
-) -> AsyncIterator[ServerSentEvent]:
+) -> StreamingResponse:
     """`state`, `started`, `step`, `epoch` and `progress` events, until the job has ended."""
 
-    def read() -> tuple[JobRow | None, Sequence[EventRow]]:
+    def read() -> tuple[JobRow | None, int, str]:
+        """The job, and the number and the text of the events that are next."""
+        nonlocal last_event_id
         with api.database.read() as session:
             job = jobs.find(session, id)
-            return job, events.after(session, job, last_event_id, _EVENTS_PER_READ) if job else []
+            rows = events.after(session, job, last_event_id, _EVENTS_PER_READ) if job else []
+        last_event_id = rows[-1][0] if rows else last_event_id
+        text = "".join(f"event: {kind}\ndata: {data}\nid: {at}\n\n" for at, kind, data in rows)
+        return job, len(rows), text
 
-    progress = None
-    while not api.changes.closed:
-        changed.clear()
-        job, rows = await run_in_threadpool(read)
-        for row in rows:
-            yield ServerSentEvent(id=str(row.id), event=row.kind, data=row.data)
-            last_event_id = row.id
-        if len(rows) == _EVENTS_PER_READ:
-            continue
-        if job is None or job.state in ENDED:
-            return
-        # Only the latest progress matters, so it is not kept as history and has no id.
-        if job.progress != progress:
-            progress = job.progress
-            yield ServerSentEvent(event="progress", data=progress)
-        await changed.wait()
+    async def follow() -> AsyncIterator[str]:
+        progress = None
+        while not api.changes.closed:
+            changed.clear()
+            job, count, text = await threads.EVENTS.run(read)
+            if text:
+                yield text
+            if count == _EVENTS_PER_READ:
+                continue
+            if job is None or job.state in ENDED:
+                return
+            # Only the latest progress matters, so it is not kept as history and has no id.
+            if job.progress != progress:
+                progress = job.progress
+                data = f"data: {json.dumps(progress)}\n" if progress else ""
+                yield f"event: progress\n{data}\n"
+            while not await _is_set_within(changed, _PING_SECONDS):
+                yield ": ping\n\n"
+
+    return _EventStream(follow(), headers=_UNBUFFERED)
 
 
 @router.get("/logs", response_class=PlainTextResponse)
@@ -105,17 +130,17 @@ async def get_logs(
             return jobs.find(session, job.id)
 
     async def follow(changed: asyncio.Event) -> AsyncIterator[bytes]:
-        while not api.changes.closed:
-            changed.clear()
-            if (now := await run_in_threadpool(find)) is None:
-                return
-            async for chunk in iterate_in_threadpool(reader.read(now, final=now.state in ENDED)):
+        now = await threads.LOGS.run(find)
+        while now and not api.changes.closed:
+            chunks = reader.read(now, final=now.state in ENDED)
+            while (chunk := await threads.LOGS.run(partial(next, chunks, None))) is not None:
                 yield chunk
             if now.state in ENDED:
                 return
             # Ranks write straight to storage, so nothing announces a new line.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _LOG_POLL_SECONDS)
+            if await _is_set_within(changed, _LOG_POLL_SECONDS):
+                changed.clear()
+                now = await threads.LOGS.run(find)
 
     chunks = follow(changed) if changed else reader.read(job)
     return StreamingResponse(chunks, headers=_UNBUFFERED, media_type="text/plain")
