@@ -51,6 +51,7 @@ class StudySpec(Input):
 class Run(Record):
     seed: int
     job: str
+    """Empty while a run that must be repeated waits for room in the queue."""
     state: JobState
     reused: bool
     """Whether the job was there before the study."""
@@ -135,6 +136,8 @@ class Conclusion(Record):
     """The measure that is compared, such as `accuracy` or `map`."""
     samples: dict[str, int] = {}
     """In `val` and in `test`."""
+    release: str | None = None
+    """The release of mixcore that trained every run that has a score."""
     winner: Winner | None = None
     next_spec: dict[str, Any] | None = None
     """The job to train next, for POST /v1/jobs. Null until the study has ended with a result."""

@@ -1,18 +1,25 @@
 import csv
 import io
 import re
+import threading
+from contextlib import contextmanager
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from sqlalchemy import delete, select
+from sqlalchemy.orm import object_session
 
 from mixcore.cli.results import say_study
 from mixcore.evaluation import SplitTally, Tally
+from mixcore.protocol import RELEASE
 from mixcore.storage import ARTIFACTS, TALLY_FILE
 from mixcore.study import Study
-from mixcore_api import limits
+from mixcore_api import limits, outputs
+from mixcore_api.studies import analyst, lifecycle
 from mixcore_api.studies.analyst import analyse_changed
 from mixcore_api.studies.statistics import Difference
+from mixcore_api.tables import RunRow, StudyRow
 
 MIXUP, CUTMIX = {"mix_method": "mixup"}, {"mix_method": "cutmix"}
 SCORES = {"none": 0.7, "mixup": 0.8, "cutmix": 0.6, "cutout": 0.7}
@@ -44,7 +51,9 @@ def verdicts(study):
     return [arm["verdict"] for arm in study["arms"]]
 
 
-def finish(run, samples=2000, score="accuracy", val=SCORES, test=SCORES, classes=("a", "b")):
+def finish(
+    run, samples=2000, score="accuracy", val=SCORES, test=SCORES, classes=("a", "b"), step=0
+):
     """End a job as the trainer would, with the scores of its method, or its method and rate."""
     method, lr = run.work["spec"]["mix_method"], run.work["spec"]["lr"]
     tables = {"val": val} | ({"test": test} if test else {})
@@ -60,7 +69,7 @@ def finish(run, samples=2000, score="accuracy", val=SCORES, test=SCORES, classes
     (run.folder / ARTIFACTS).mkdir()
     tally = Tally(score=score, classes=classes, splits=splits)
     (run.folder / ARTIFACTS / TALLY_FILE).write_text(tally.model_dump_json())
-    run.start(epochs=2, precision="fp32")
+    run.start(step, epochs=2, precision="fp32")
     rows = [{f"val_{score}": values["val"] * epoch / 2} for epoch in (1, 2)]
     run.send(*({"kind": "epoch", "step": 1, "row": row} for row in rows))
     result = {f"{name}_{score}": value for name, value in values.items()}
@@ -473,6 +482,173 @@ def test_a_job_deleted_before_it_ends_is_shown_as_lost(api, worker):
     arm = get(api, id)["arms"][1]
     assert arm["verdict"] == "inconclusive"
     assert "deleted" in arm["runs"][2]["error"]
+
+
+@contextmanager
+def earlier_release(api):
+    """The service is another release within the block, and is then upgraded."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("identity", "scheduling.attempts", "studies.runs", "studies.analyst"):
+            patch.setattr(f"mixcore_api.{module}.RELEASE", "0.0.1")
+        yield
+        api.stop()
+    api.start()
+
+
+@contextmanager
+def stored(api, id):
+    with api.service.database.write() as tx:
+        yield tx.scalar(select(StudyRow).where(StudyRow.id == id))
+
+
+def test_runs_of_an_earlier_release_are_run_again(api, worker):
+    with earlier_release(api):
+        id = start(api, MIXUP, seeds=3)
+        work(api, worker, jobs=2, val={"none": 0.9, "mixup": 0.1})
+        baseline, mixup = (arm["jobs"] for arm in get(api, id)["arms"])
+        straddling = worker.take(baseline[1])
+        straddling.start()
+    finish(straddling, step=5)
+    for _ in range(2):
+        get(api, id)
+        work(api, worker)
+    study = get(api, id)
+    assert (study["state"], study["release"]) == ("succeeded", RELEASE)
+    assert [arm["mean"] for arm in study["arms"]] == pytest.approx([0.7, 0.8])
+    assert {*baseline, *mixup} - {*jobs_of(study)} == {baseline[0], mixup[0], baseline[1]}
+    api.http.delete(f"/v1/studies/{id}")
+    assert api.http.get("/v1/jobs").json()["items"] == []
+
+
+def test_a_repeat_waits_for_room_in_the_queue(api, worker, monkeypatch):
+    with earlier_release(api):
+        id = start(api, MIXUP)
+        work(api, worker, jobs=3)
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "QUEUED_JOBS", 0)
+        work(api, worker)
+        study = get(api, id)
+        assert study["state"] == "running" and "room in the queue" in study["waiting_for"]
+        assert api.http.get(f"/v1/studies/{id}/report.html").status_code == 200
+    work(api, worker)
+    assert verdicts(get(api, id)) == ["baseline", "helps"]
+
+
+def test_a_cancelled_study_does_not_compare_across_releases(api, worker):
+    with earlier_release(api):
+        id = start(api, MIXUP)
+        work(api, worker, jobs=1)
+        get(api, id)
+    study = api.http.post(f"/v1/studies/{id}/cancel").json()
+    run = study["arms"][0]["runs"][0]
+    assert run["score"] is None and "Another release" in run["error"]
+
+
+def test_a_study_stored_without_controls_opens_and_says_so(api, worker):
+    id = two_rates(api, worker, unmixed=0.8, mixed=0.85)["id"]
+    with stored(api, id) as study:
+        study.arms = [{it: arm[it] for it in ("label", "settings")} for arm in study.arms]
+        study.conclusion = {it: study.conclusion[it] for it in ("summary", "next_spec", "notes")}
+    study = get(api, id)
+    assert [arm["control"] for arm in study["arms"]] == [None, 0, 0, 0]
+    assert "compared mixup (lr 0.003) with the baseline alone" in study["notes"][0]
+    assert api.http.get(f"/v1/studies/{id}/report.html").status_code == 200
+
+
+def test_an_unfinished_study_stored_without_controls_gets_them(api, worker):
+    id = start(api, MIXUP | {"lr": 0.1})
+    with stored(api, id) as study:
+        study.arms = [{it: arm[it] for it in ("label", "settings")} for arm in study.arms[:2]]
+        object_session(study).execute(delete(RunRow).where(RunRow.arm == 2))
+    work(api, worker)
+    study = get(api, id)
+    assert [(arm["control"], arm["pairs"]) for arm in study["arms"]] == [(None, 0), (2, 2), (0, 2)]
+
+
+def test_an_error_in_one_study_fails_it_alone_and_stops_no_scheduling(api, monkeypatch):
+    broken, sound = start(api, name="broken"), start(api)
+    queue = lifecycle._queue
+
+    def queue_and_break(tx, study, *rest):
+        queue(tx, study, *rest)
+        if study.id == broken:
+            raise KeyError("boom")
+
+    monkeypatch.setattr(lifecycle, "_queue", queue_and_break)
+    finish_import(api, "classification")
+    study = get(api, broken)
+    assert (study["state"], study["arms"]) == ("failed", []) and "boom" in study["error"]
+    assert api.http.get(f"/v1/jobs?tag=study:{broken}").json()["items"] == []
+    assert api.state(jobs_of(get(api, sound))[0]) == "running"
+
+
+def test_a_study_that_cannot_be_analysed_fails_and_stops_its_jobs(api, worker):
+    broken, sound = start(api, MIXUP), start(api, CUTMIX)
+    work(api, worker, jobs=2)
+    get(api, broken)
+    with api.service.database.write() as tx:
+        tx.scalar(select(RunRow).where(RunRow.arm == 1, RunRow.score > 0)).evidence = "{"
+    work(api, worker, jobs=1)
+    study = get(api, broken)
+    assert (study["state"], api.state(jobs_of(study)[-1])) == ("failed", "cancelled")
+    work(api, worker)
+    assert verdicts(get(api, sound)) == ["baseline", "hurts"]
+
+
+def test_no_result_is_read_under_the_write_lock(api, worker, monkeypatch):
+    writers, reads = set(), []
+    write, artifacts = api.service.database.write, outputs.artifacts
+
+    @contextmanager
+    def noting_write():
+        with write() as tx:
+            writers.add(threading.get_ident())
+            try:
+                yield tx
+            finally:
+                writers.remove(threading.get_ident())
+
+    def noting_read(*arguments):
+        reads.append(threading.get_ident() in writers)
+        return artifacts(*arguments)
+
+    monkeypatch.setattr(api.service.database, "write", noting_write)
+    monkeypatch.setattr(outputs, "artifacts", noting_read)
+    first = start(api, MIXUP)
+    work(api, worker)
+    assert get(api, first)["state"] == get(api, start(api, MIXUP))["state"] == "succeeded"
+    assert reads == [False] * 8
+
+
+def test_a_job_deleted_before_the_analyst_has_read_it_still_counts(api, worker):
+    id = start(api, MIXUP)
+    jobs = jobs_of(get(api, id))
+    with analyst._analysing:
+        work(api, worker)
+        assert api.http.delete(f"/v1/jobs/{jobs[0]}").status_code == 204
+    assert verdicts(get(api, id)) == ["baseline", "helps"]
+
+
+def test_a_reused_job_that_has_lost_its_tally_is_run_again(api, worker):
+    first = start(api, MIXUP)
+    work(api, worker)
+    lost = jobs_of(get(api, first))[0]
+    (api.settings.files.attempt(lost, 1) / ARTIFACTS / TALLY_FILE).unlink()
+    second = start(api, MIXUP)
+    get(api, second)
+    work(api, worker)
+    study = get(api, second)
+    assert verdicts(study) == ["baseline", "helps"] and lost not in jobs_of(study)
+
+
+def test_arms_that_were_scored_on_different_samples_are_not_compared(api, worker):
+    id = start(api, MIXUP, CUTMIX)
+    for job in sorted(jobs_of(get(api, id)), key=lambda job: api.job(job)["created_at"]):
+        run = worker.take(job)
+        finish(run, samples=1500 if run.work["spec"]["mix_method"] == "mixup" else 2000)
+    study = get(api, id)
+    assert verdicts(study) == ["baseline", "inconclusive", "hurts"]
+    assert "other samples" in study["arms"][1]["advice"]
 
 
 def test_a_study_stays_on_one_kind_of_device(api):

@@ -70,7 +70,7 @@ def submit_study(
 def estimate_study(api: Api, spec: Spec) -> StudyPlan:
     """The arms and the cost of a study. Nothing is started."""
     with api.database.read() as session:
-        return views.preview(session, api.roster, api.settings.files, spec)
+        return views.preview(session, api.roster, spec)
 
 
 @router.get("", dependencies=[filters()])

@@ -9,13 +9,15 @@ from mixcore.records import ENDED
 from mixcore.study import ArmDetails, Conclusion, Finding, RunWarning, Winner
 from mixcore_api.studies import arms, descriptions, wording
 from mixcore_api.studies.descriptions import Pairs
-from mixcore_api.studies.runs import Evidence
+from mixcore_api.studies.evidence import Evidence
 from mixcore_api.studies.statistics import Difference, verdict
 from mixcore_api.tables import RunRow, StudyRow
 
 
 class Analysis:
-    def __init__(self, study: StudyRow, runs: Sequence[RunRow]) -> None:
+    def __init__(
+        self, study: StudyRow, runs: Sequence[RunRow], known: Sequence[tuple[RunRow, Evidence]]
+    ) -> None:
         self.study, self.runs, self.margin = study, runs, study.spec["margin"]
         self.arms = arms.of(study)
         self.controls = [arm.control or 0 for arm in self.arms]
@@ -24,9 +26,8 @@ class Analysis:
         self.over = all(run.state in ENDED for run in runs)
         self.evidence: list[dict[int, Evidence]] = [{} for _ in study.arms]
         """By arm, then by seed."""
-        for run in runs:
-            if run.evidence:
-                self.evidence[run.arm][run.seed] = Evidence.model_validate_json(run.evidence)
+        for run, evidence in known:
+            self.evidence[run.arm][run.seed] = evidence
         self.known = [it for seeds in self.evidence for it in seeds.values()]
         self.findings = [self._finding(arm) for arm in range(len(study.arms))]
         self.error = None
@@ -38,7 +39,7 @@ class Analysis:
         found = Conclusion(summary="", notes=self._notes(), warnings=self._warnings())
         if self.known:
             tally = self.known[0].tally
-            found.score = tally.score
+            found.score, found.release = tally.score, self.known[0].release
             found.samples = {name: split.samples for name, split in tally.splits.items()}
         if self.over and not self.error:
             found.winner = self._winner()
@@ -66,6 +67,8 @@ class Analysis:
         pairs = self._pairs(arm, other)
         if not pairs or any(split not in run.tally.splits for pair in pairs for run in pair):
             return None
+        if _differ_in_samples(pairs, split):
+            return None
         parts = np.array([[run.tally.splits[split].parts for run in pair] for pair in pairs])
         matrix, tally = parts[:, 0] - parts[:, 1], pairs[0][0].tally
         # A part of accuracy is one independent sample. Other scores pool many in each part.
@@ -91,6 +94,12 @@ class Analysis:
         if not self.over:
             # Looking after every run would give chance many tries at a verdict.
             found.advice = "The verdict comes when all runs have ended."
+            return found
+        if _differ_in_samples(pairs, "val"):
+            found.advice = (
+                "It was scored on other samples than its control, since a job leaves out those "
+                "that its init_from trained on. Set init_from in `base`."
+            )
             return found
         found.verdict = verdict(found.interval, self.margin)
         # Survivors flatter their side, so only a verdict against that side can stand.
@@ -173,16 +182,11 @@ class Analysis:
             idle = sum(arm["settings"].get(f"mix_{it}_epochs") or 0 for it in ("after", "off"))
             if any(idle >= len(run.epochs) for run in seeds.values()):
                 notes.append(f"With {arm['label']}, no epoch was left to mix in.")
-            if seeds and all(map(_is_guessing, seeds.values())):
-                notes.append(
-                    f"With {arm['label']}, no run did better than guessing. Train for longer or at "
-                    "another lr before you compare."
-                )
         if self.study.state == "cancelled" and self.known:
             notes.append("The intervals hold only if the results did not decide when to cancel.")
         return notes
 
 
-def _is_guessing(run: Evidence) -> bool:
-    recalls = [it for it in run.tally.splits["val"].classes if it is not None]
-    return run.tally.score == "accuracy" and len(recalls) > 1 and sum(recalls) <= 1.05
+def _differ_in_samples(pairs: Pairs, split: str) -> bool:
+    tallies = (run.tally.splits[split] for pair in pairs for run in pair)
+    return len({(it.samples, len(it.parts)) for it in tallies}) > 1

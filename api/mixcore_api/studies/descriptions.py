@@ -4,7 +4,7 @@ from statistics import fmean
 
 from mixcore.records import MetricRow
 from mixcore.study import ClassChange, Measure
-from mixcore_api.studies.runs import Evidence
+from mixcore_api.studies.evidence import Evidence
 
 Pairs = list[tuple[Evidence, Evidence]]
 """An arm's run and its control's, for each seed that both have."""

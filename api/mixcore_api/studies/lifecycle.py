@@ -2,9 +2,10 @@
 
 import logging
 from contextlib import suppress
+from itertools import product
 
-from pydantic import ValidationError
 from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from mixcore.records import ENDED
@@ -15,7 +16,7 @@ from mixcore_api.refusals import Busy, Conflict, Invalid, NotFound
 from mixcore_api.scheduling.placement import kind_for
 from mixcore_api.scheduling.roster import Roster
 from mixcore_api.studies import arms, runs
-from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, RunRow, StudyRow, now
+from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, RunRow, StudyRow, TagRow, now
 
 log = logging.getLogger(__name__)
 
@@ -36,27 +37,29 @@ def submit(tx: Transaction, roster: Roster, spec: StudySpec, key: str | None = N
     tx.flush()
     if dataset.state == "ready" or not arms.follow_the_data(spec, planned):
         _launch(tx, roster, study, dataset, planned)
+        runs.follow(tx)
     return study
 
 
 def advance(tx: Transaction, roster: Roster) -> None:
-    """Launch the studies whose choice of arms was waiting for an import, and follow all runs."""
-    for study in tx.scalars(select(StudyRow).where(StudyRow.state == "queued")).all():
-        if study.arms:
-            continue
-        dataset = datasets.find(tx, study.dataset_id)
-        if dataset is None:
-            end(tx, study, "failed", "The dataset was deleted while it was being imported.")
-        elif dataset.state == "failed":
-            end(tx, study, "failed", datasets.failure(dataset))
-        elif dataset.state == "ready":
-            try:
-                planned = arms.plan(tx, StudySpec.model_validate(study.spec), dataset.contents)
-                with suppress(Busy):  # It is tried again in the next round.
-                    _launch(tx, roster, study, dataset, planned)
-            except (Invalid, ValidationError) as error:
-                end(tx, study, "failed", str(error))
-    runs.collect(tx)
+    """Queue the jobs that studies lack, and follow all runs. This reads no file.
+
+    An error in one study fails that study alone.
+    """
+    # A study has no arms while they wait for an import, and no controls from an earlier release.
+    unplanned = StudyRow.arms[1]["control"].as_integer().is_(None)
+    jobless = StudyRow.number.in_(select(RunRow.study).where(RunRow.job == runs.NO_JOB))
+    for study in tx.scalars(select(StudyRow).where(runs.LIVE, unplanned | jobless)).all():
+        try:
+            with tx.begin_nested():
+                _advance(tx, roster, study)
+        except Busy:
+            pass  # It is tried again in the next round.
+        except OperationalError:
+            raise
+        except Exception as error:
+            fail(tx, study, error)
+    runs.follow(tx)
 
 
 def get(session: Session, id: str) -> StudyRow:
@@ -72,13 +75,9 @@ def find(session: Session, id: str) -> StudyRow | None:
 def cancel(tx: Transaction, study: StudyRow) -> None:
     if study.state in ENDED:
         raise Conflict(f"Cannot cancel study {study.id}: its state is {study.state}.")
-    runs.collect(tx)
-    for run in runs.of(tx, study):
-        if run.state in UNFINISHED:
-            run.state = "cancelled"
-    end(tx, study, "cancelled")
+    runs.follow(tx)
+    _stop(tx, study, "cancelled")
     runs.touch(tx, study)
-    _stop_jobs(tx, study)
 
 
 def delete(tx: Transaction, study: StudyRow) -> None:
@@ -97,29 +96,76 @@ def end(tx: Transaction, study: StudyRow, state: StudyState, error: str | None =
     tx.after_commit(log.info, "%s: %s. %s", str(study), state, error or "")
 
 
+def fail(tx: Transaction, study: StudyRow, error: Exception) -> None:
+    """Give up on a study that cannot go on, and stop its jobs."""
+    cause = str(error)
+    if not isinstance(error, Invalid):
+        log.error("%s cannot go on", study, exc_info=error)
+        cause = (
+            f"The study met an unexpected error, which the API's log has in full: {error!r:.300}"
+        )
+    study.unanalysed = 0
+    if study.state not in ENDED:
+        _stop(tx, study, "failed", cause)
+
+
+def _stop(tx: Transaction, study: StudyRow, state: StudyState, error: str | None = None) -> None:
+    for run in runs.of(tx, study):
+        if run.state in UNFINISHED:
+            run.state = "cancelled"
+    end(tx, study, state, error)
+    _stop_jobs(tx, study)
+
+
+def _advance(tx: Transaction, roster: Roster, study: StudyRow) -> None:
+    dataset = datasets.find(tx, study.dataset_id)
+    if dataset is None:
+        raise Invalid("dataset", "The dataset was deleted while the study still needed it.")
+    if dataset.state == "failed":
+        raise Invalid("dataset", datasets.failure(dataset))
+    if study.arms:
+        _queue(tx, study, dataset, arms.with_controls(study.spec["base"], arms.of(study)))
+        runs.touch(tx, study)
+    elif dataset.state == "ready":
+        planned = arms.plan(tx, StudySpec.model_validate(study.spec), dataset.contents)
+        _launch(tx, roster, study, dataset, planned)
+
+
 def _launch(
     tx: Transaction, roster: Roster, study: StudyRow, dataset: DatasetRow, planned: list[PlannedArm]
 ) -> None:
+    study.device_kind = kind_for(arms.devices(study.spec["base"]), cluster.nodes(tx, roster))
+    _queue(tx, study, dataset, planned)
+
+
+def _queue(
+    tx: Transaction, study: StudyRow, dataset: DatasetRow, planned: list[PlannedArm]
+) -> None:
+    """Find or submit a job for each run of the `planned` arms that has none."""
     base, seeds = study.spec["base"] | {"dataset_id": dataset.id}, study.spec["seeds"]
-    jobs.check_room(tx, seeds * len(planned))
+    present = {(run.seed, run.arm) for run in runs.of(tx, study) if run.job != runs.NO_JOB}
+    jobs.check_room(tx, seeds * len(planned) - len(present))
     study.arms = [arm.model_dump() for arm in planned]
-    study.device_kind = kind_for(arms.devices(base), cluster.nodes(tx, roster))
     # Seed by seed, so that whatever has finished so far is paired.
-    for offset in range(seeds):
-        for index, arm in enumerate(planned):
-            spec = arms.paired(base, arm.settings, offset)
-            job = runs.reusable(tx, tx.files, spec, dataset, study.device_kind)
-            reused = job is not None
-            if job is None:
-                spec.name = f"{arm.label[:170]}, seed {spec.seed}"
-                spec.tags = [f"study:{study.id}", *spec.tags[:49]]
-                job = jobs.submit(tx, spec)
-                job.for_study, job.device_kind = True, study.device_kind
-            elif job.state == "paused":
-                jobs.resume(tx, job, None)
-            place = {"study": study.number, "seed": spec.seed, "arm": index}
-            tx.add(RunRow(**place, job=job.id, reused=reused, state="queued"))
-    runs.collect(tx)
+    for offset, (index, arm) in product(range(seeds), enumerate(planned)):
+        spec = arms.paired(base, arm.settings, offset)
+        if (spec.seed, index) in present:
+            continue
+        job = runs.reusable(tx, spec, dataset, study.device_kind)
+        reused = job is not None
+        if job is None:
+            spec.name = f"{arm.label[:170]}, seed {spec.seed}"
+            spec.tags = [_tag(study), *spec.tags[:49]]
+            job = jobs.submit(tx, spec)
+            job.for_study, job.device_kind = True, study.device_kind
+        elif job.state == "paused":
+            jobs.resume(tx, job, None)
+        place = {"study": study.number, "seed": spec.seed, "arm": index}
+        tx.merge(RunRow(**place, job=job.id, reused=reused, state="queued"))
+
+
+def _tag(study: StudyRow) -> str:
+    return f"study:{study.id}"
 
 
 def _stop_jobs(tx: Transaction, study: StudyRow) -> None:
@@ -132,7 +178,9 @@ def _jobs_unshared(session: Session, study: StudyRow, live_only: bool) -> list[J
     """Its jobs that were made for a study, and that no other study, or no live one, has."""
     others = select(RunRow.job).join(StudyRow).where(RunRow.study != study.number)
     unshared = select(JobRow).where(
-        JobRow.id.in_(select(RunRow.job).where(RunRow.study == study.number)),
+        JobRow.id.in_(select(RunRow.job).where(RunRow.study == study.number))
+        # A job whose run was repeated has only the tag to tell whose it is.
+        | JobRow.number.in_(select(TagRow.job).where(TagRow.tag == _tag(study))),
         JobRow.for_study,
         JobRow.id.not_in(others.where(runs.LIVE) if live_only else others),
     )

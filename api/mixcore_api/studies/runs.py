@@ -1,41 +1,32 @@
 """A study's runs: finding or queueing their jobs, and copying what those jobs come to."""
 
-from collections.abc import Sequence
-from statistics import fmean
-from typing import Any
+import logging
+from collections.abc import Mapping, Sequence
 
-from pydantic import ValidationError
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
-from mixcore.evaluation import Tally
-from mixcore.records import ENDED, DeviceKind, MetricRow, Record
+from mixcore.protocol import RELEASE
+from mixcore.records import ENDED, DeviceKind
 from mixcore.spec import JobSpec
-from mixcore.storage import TALLY_FILE, Storage
-from mixcore_api import changes, events, outputs
+from mixcore.storage import Storage
+from mixcore_api import changes
 from mixcore_api.database import Transaction
 from mixcore_api.identity import identity
-from mixcore_api.refusals import NotFound
 from mixcore_api.scheduling.placement import Node, kind_for
-from mixcore_api.studies import arms
+from mixcore_api.studies import evidence
+from mixcore_api.studies.evidence import Outcome
 from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, RunRow, StudyRow
 
+log = logging.getLogger(__name__)
+
 LIVE = StudyRow.state.in_(("queued", "running"))
-SIZED = (
-    *("epochs", "batch_size", "width", "image_size", "start_size"),
-    *("label_smoothing", "weight_decay", "lr"),
-)
-"""Their defaults follow the number of training samples."""
+NO_JOB = ""
+"""The `job` of a run that is waiting to be given one."""
+_UNREAD = (RunRow.state == "succeeded") & RunRow.score.is_(None)
 
-
-class Evidence(Record):
-    tally: Tally
-    result: MetricRow
-    epochs: list[MetricRow]
-    hardware: str
-    precision: str
-    recipe: dict[str, Any] = {}
-    warnings: list[str] = []
+Place = tuple[int, int, int]
+"""A run's key: its study, seed and arm."""
 
 
 def of(session: Session, study: StudyRow) -> Sequence[RunRow]:
@@ -45,7 +36,7 @@ def of(session: Session, study: StudyRow) -> Sequence[RunRow]:
 
 
 def reusable(
-    session: Session, files: Storage, spec: JobSpec, dataset: DatasetRow, kind: DeviceKind | None
+    session: Session, spec: JobSpec, dataset: DatasetRow, kind: DeviceKind | None
 ) -> JobRow | None:
     """The same run on the same kind of device: finished, or else under way for another study."""
     if kind is None:
@@ -57,7 +48,7 @@ def reusable(
     )
     found = session.scalars(alike.order_by(JobRow.number)).all()
     for job in found:
-        if ran_on(job) == (kind, spec.devices) and TALLY_FILE in outputs.artifacts(files, job):
+        if (job.state, job.release, ran_on(job)) == ("succeeded", RELEASE, (kind, spec.devices)):
             return job
     shared = (job for job in found if job.device_kind == kind and job.devices == spec.devices)
     return next((job for job in shared if job.state in UNFINISHED), None)
@@ -69,25 +60,19 @@ def ran_on(job: JobRow) -> tuple[DeviceKind, int] | None:
     return "cpu" if job.hardware["device"] == "cpu" else "cuda", job.hardware["devices"]
 
 
-def seconds(job: JobRow) -> float | None:
-    """How long it trained. Unknown if it was interrupted, since it may then have waited."""
-    if job.attempt == 1 and job.started_at and job.finished_at:
-        return (job.finished_at - job.started_at).total_seconds()
-    return None
-
-
 def pin_devices(tx: Transaction, nodes: Sequence[Node]) -> None:
     """Choose the kind of device for studies that began before any worker could hold them."""
     for study in tx.scalars(select(StudyRow).where(LIVE, StudyRow.device_kind.is_(None))).all():
-        if kind := kind_for(arms.devices(study.spec["base"]), nodes):
+        own = JobRow.id.in_(select(RunRow.job).where(RunRow.study == study.number))
+        devices = tx.scalar(select(JobRow.devices).where(own).limit(1))
+        if devices and (kind := kind_for(devices, nodes)):
             study.device_kind = kind
-            own = select(RunRow.job).where(RunRow.study == study.number)
-            tx.execute(update(JobRow).where(JobRow.id.in_(own)).values(device_kind=kind))
+            tx.execute(update(JobRow).where(own).values(device_kind=kind))
 
 
-def collect(tx: Transaction) -> None:
-    """Bring the runs of unfinished studies up to date with their jobs."""
-    deleted = JobRow.id.is_(None) & RunRow.state.in_(UNFINISHED)
+def follow(tx: Transaction) -> None:
+    """Give the runs of unfinished studies the states of their jobs. The analyst reads results."""
+    deleted = JobRow.id.is_(None) & RunRow.state.in_(UNFINISHED) & (RunRow.job != NO_JOB)
     behind = (
         select(StudyRow, RunRow, JobRow)
         .join(RunRow, RunRow.study == StudyRow.number)
@@ -97,45 +82,66 @@ def collect(tx: Transaction) -> None:
     )
     for study, run, job in tx.execute(behind).all():
         had_ended = run.state in ENDED
-        _copy(tx, run, job)
+        if job is None:
+            run.state, run.error = "cancelled", "The job was deleted before it finished."
+        else:
+            run.state, run.error = job.state, job.error
         if run.state != "queued":
             study.state = "running"
         if had_ended or run.state in ENDED:
             touch(tx, study)
 
 
+def collect(tx: Transaction) -> None:
+    """Before a job is deleted, copy the results that the analyst has not got to yet."""
+    follow(tx)
+    store(tx, unread_outcomes(tx, tx.files, StudyRow.unanalysed > 0))
+
+
+def unread_outcomes(
+    session: Session, files: Storage, studies: ColumnElement[bool]
+) -> dict[Place, Outcome]:
+    """Read from storage the results of these studies' runs that have newly succeeded."""
+    unread = (
+        select(RunRow, JobRow)
+        .join(StudyRow, RunRow.study == StudyRow.number)
+        .outerjoin(JobRow, JobRow.id == RunRow.job)
+        .where(studies, _UNREAD)
+    )
+    return {
+        (run.study, run.seed, run.arm): evidence.read(session, files, job)
+        for run, job in session.execute(unread).all()
+    }
+
+
+def store(tx: Transaction, outcomes: Mapping[Place, Outcome]) -> None:
+    for place, outcome in outcomes.items():
+        run = tx.get(RunRow, place)
+        if run is None or run.state != "succeeded" or run.score is not None:
+            continue  # It was deleted or stored meanwhile.
+        run.score, run.seconds, run.evidence = outcome.score, outcome.seconds, outcome.evidence
+        if outcome.error:
+            run.state, run.error = "failed", outcome.error
+            # Without its result, the job can stand for no other run.
+            tx.execute(update(JobRow).where(JobRow.id == run.job).values(identity=None))
+            if run.reused:
+                repeat(tx, tx.get_one(StudyRow, run.study), run, outcome.error)
+
+
+def repeat(tx: Transaction, study: StudyRow, run: RunRow, reason: str) -> None:
+    """Drop a run's result. It gets a new job, unless the study has been cancelled."""
+    run.score = run.seconds = run.evidence = None
+    if study.state in ENDED:
+        run.state, run.error = "cancelled", reason
+    else:
+        tx.after_commit(log.info, "%s: repeating job %s. %s", str(study), run.job, reason)
+        run.job, run.reused, run.state, run.error = NO_JOB, False, "queued", None
+        tx.announce(changes.WORK)
+
+
 def touch(tx: Transaction, study: StudyRow) -> None:
     study.unanalysed += 1
     tx.announce(changes.STUDIES)
-
-
-def _copy(tx: Transaction, run: RunRow, job: JobRow | None) -> None:
-    if job is None:
-        run.state, run.error = "cancelled", "The job was deleted before it finished."
-        return
-    run.state, run.error = job.state, job.error
-    if job.state != "succeeded":
-        return
-    try:
-        tally = Tally.model_validate_json(outputs.artifact(tx.files, job, TALLY_FILE).read_bytes())
-    except (NotFound, OSError, ValidationError):
-        run.state, run.evidence = "failed", ""
-        run.error = f"The job's {TALLY_FILE} is missing or unreadable. Check the storage folder."
-        return
-    if "val" not in tally.splits:
-        run.state, run.evidence = "failed", ""
-        run.error = "The job had no validation samples. Raise val_fraction, or add data."
-        return
-    run.score, run.seconds = fmean(tally.splits["val"].parts), seconds(job)
-    run.evidence = Evidence(
-        tally=tally,
-        result=job.result or {},
-        epochs=events.metrics(tx, job).epochs,
-        hardware="{devices} x {device}".format_map(job.hardware) if job.hardware else "unknown",
-        precision=job.spec["precision"],
-        recipe={name: job.spec[name] for name in SIZED if job.spec.get(name) is not None},
-        warnings=job.warnings,
-    ).model_dump_json()
 
 
 def _same_data(session: Session, dataset: DatasetRow) -> list[str]:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from sqlalchemy.orm import Session
 
 from mixcore.records import ENDED
-from mixcore.storage import Storage
 from mixcore.study import (
     Arm,
     ArmDetails,
@@ -21,7 +20,7 @@ from mixcore.study import (
 from mixcore_api import cluster, datasets, jobs
 from mixcore_api.scheduling.placement import kind_for
 from mixcore_api.scheduling.roster import Roster
-from mixcore_api.studies import arms, costs, runs, wording
+from mixcore_api.studies import arms, costs, evidence, runs, wording
 from mixcore_api.tables import RunRow, StudyRow
 
 
@@ -57,7 +56,7 @@ def report(session: Session, roster: Roster, study: StudyRow) -> StudyReport:
     return StudyReport(**dict(view(session, roster, study)), details=details)
 
 
-def preview(session: Session, roster: Roster, files: Storage, spec: StudySpec) -> StudyPlan:
+def preview(session: Session, roster: Roster, spec: StudySpec) -> StudyPlan:
     """What submitting `spec` would do."""
     base, dataset = arms.stored(spec)["base"], datasets.choose(session, spec.base)
     planned = arms.plan(session, spec, dataset.contents if dataset else {})
@@ -68,9 +67,9 @@ def preview(session: Session, roster: Roster, files: Storage, spec: StudySpec) -
         for index, arm in enumerate(planned):
             wanted = arms.paired(base, arm.settings, offset)
             row = RunRow(arm=index, job="", reused=False, state="queued")
-            if dataset and (job := runs.reusable(session, files, wanted, dataset, kind)):
+            if dataset and (job := runs.reusable(session, wanted, dataset, kind)):
                 row.job, row.reused, row.state = job.id, True, job.state
-                row.seconds = runs.seconds(job)
+                row.seconds = evidence.seconds(job)
             rows.append(row)
     estimate = costs.estimate(session, base, planned, rows, kind, nodes)
     if not (dataset and dataset.state == "ready") and arms.follow_the_data(spec, planned):
@@ -131,5 +130,7 @@ def _waiting_for(
     for run in rows:
         if run.state == "queued" and (job := jobs.find(session, run.job)):
             return cluster.waiting_reasons(session, roster, [job]).get(job.id)
+    if any(run.job == runs.NO_JOB for run in rows):
+        return "Some runs must be repeated, and are waiting for room in the queue."
     paused = (f"Job {run.job} is paused. Resume it." for run in rows if run.state == "paused")
     return next(paused, None)

@@ -168,6 +168,8 @@ def _no_winner(study: StudyRow, findings: Sequence[Finding], score: str) -> str:
     arm, best = max(undecided, key=lambda it: _rank(it[1]))
     if best.seeds_needed:
         why = f"would need {_needs(best)} to settle"
+    elif best.delta is None and best.pairs:
+        why = "was scored on other samples than its control"
     elif best.pairs < study.spec["seeds"]:
         why = "cannot be judged because some runs did not finish"
     else:
