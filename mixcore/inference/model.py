@@ -1,9 +1,11 @@
 """`mixcore.load`: a trained model that predicts with no service and no network."""
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from heapq import nlargest
 from itertools import islice
 from numbers import Integral
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     import torch
 
 BATCH_VALUES = 16 * 3 * 224**2
+_ONE_HUGE_FILE = threading.Lock()
+"""Decoding one on each core would take memory in proportion to the cores."""
 
 
 def load(path: str | Path, device: "str | torch.device" = "cpu") -> "Model":
@@ -88,7 +92,9 @@ class Model(ABC):
     def _read(self, file: File) -> Any:
         """The decoded input, or else the row that says why there is none."""
         try:
-            return self.task.read(file.read())
+            data = file.read()
+            with _ONE_HUGE_FILE if self.task.is_huge(data) else nullcontext():
+                return self.task.read(data)
         except Exception as error:  # Decoders raise many types on damaged files.
             return Prediction.unreadable(file.name, error)
 

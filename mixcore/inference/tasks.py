@@ -6,6 +6,8 @@ A model in ONNX needs neither a network nor a graph, so only they import torch.
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
+from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
     from mixcore.recipe import Recipe
 
 Array = NDArray[Any]
+
+HUGE_VALUES = 25_000_000
+"""Pixels of an image, or samples of a sound."""
 
 
 class Classification:
@@ -44,6 +49,12 @@ class Classification:
         from mixcore.models import registry
 
         return registry.build(recipe, len(self.card.classes), False)
+
+    def is_huge(self, data: bytes) -> bool:
+        """Whether `read` takes a hundred megabytes or more, which a small file can."""
+        image = decode.open_image(data)
+        scaled_as_read = image.format in ("JPEG", "MPO") and "progressive" not in image.info
+        return image.width * image.height > HUGE_VALUES and not scaled_as_read
 
     def read(self, data: bytes) -> Any:
         return decode.decode(data, self.card.image_size)[0]
@@ -91,6 +102,13 @@ class Speech(Classification):
             "less its offset, centred in silence or cut to its loudest part, and scaled to a peak "
             f"of 32767 by a gain of {sound.MAX_GAIN} at most. The graph makes the spectrogram."
         )
+
+    def is_huge(self, data: bytes) -> bool:
+        import soundfile
+
+        with suppress(soundfile.SoundFileError), soundfile.SoundFile(BytesIO(data)) as file:
+            return bool(file.frames * file.channels > HUGE_VALUES)
+        return False  # `read` says what is wrong with it.
 
     def read(self, data: bytes) -> Array:
         return sound.decode_sound(data, self.clip)

@@ -1,5 +1,7 @@
+import time
 from collections import Counter
 from io import BytesIO
+from itertools import pairwise
 
 import pytest
 import timm
@@ -10,6 +12,7 @@ from safetensors.torch import load_file
 import mixcore
 from mixcore.data.decode import decode
 from mixcore.errors import InvalidInput, StorageError
+from support.images import saved
 
 
 def test_paths_bytes_images_and_folders_give_the_same_scores(model_file, photos):
@@ -54,6 +57,21 @@ def test_a_stream_reads_one_batch_ahead(model_file, photos):
     given = iter([photos / "a/0.png"] * 1000)
     next(model.stream(given))
     assert len(list(given)) == 1000 - model.batch_size
+
+
+def test_huge_images_are_decoded_one_at_a_time(model_file, monkeypatch):
+    monkeypatch.setattr("mixcore.inference.model.cores", lambda: 4)
+    model, spans = mixcore.load(model_file()), []
+    read = model.task.read
+
+    def timed(data):
+        start, pixels = time.monotonic(), read(data)
+        spans.append((start, time.monotonic()))
+        return pixels
+
+    model.task.read = timed
+    assert all(row.label for row in model.predict([saved(Image.new("1", (5100, 5100)))] * 3))
+    assert all(end <= start for (_, end), (start, _) in pairwise(spans))
 
 
 def test_a_multilabel_model_scores_each_class_by_itself(model_file, photos):

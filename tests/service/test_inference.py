@@ -169,7 +169,7 @@ def test_a_form_that_is_broken_or_has_too_much_is_refused_and_leaves_nothing(clu
     headers = {"Content-Type": "multipart/form-data; boundary=b"}
     part = b'--b\r\nContent-Disposition: form-data; name="files"; filename="a"\r\n\r\nimage\r\n'
     refusals = [
-        (post(content=b"no form", headers=headers), 400, "not a valid multipart"),
+        (post(content=b"--b\r\nno header\r\n", headers=headers), 400, "not a valid multipart"),
         (post(content=part * 2, headers=headers), 400, "before its last boundary"),
         (post(files=[("files", b"image")] * 1001), 400, "at most 1,000"),
         (post(files={"files": b"image"}, data={"top": "1"}), 422, "takes nothing else"),
