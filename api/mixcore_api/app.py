@@ -23,7 +23,7 @@ from mixcore_api.routes import (
     outputs,
     studies,
 )
-from mixcore_api.routes.parameters import refuse_ignored
+from mixcore_api.routes.parameters import changes_in_turn, refuse_ignored
 from mixcore_api.service import Service
 
 
@@ -66,7 +66,8 @@ def create_app(service: Service) -> FastAPI:
         dependencies=[Depends(token), Depends(refuse_ignored)], responses={"4XX": refusal}
     )
     for routes in (jobs, outputs, inference, studies, datasets, cluster, dashboard):
-        users.include_router(routes.router)
+        turns = [changes_in_turn()] if routes is studies else []
+        users.include_router(routes.router, dependencies=turns)
     app.include_router(users)
     app.include_router(health.router)
     app.include_router(dashboard.public)

@@ -238,3 +238,13 @@ def test_a_crowd_of_costly_requests(cluster, running, connect):
     with undisturbed(cluster, running):
         crowd = connect(100, f"GET /v1/jobs/{running}/metrics")
         assert statuses(crowd).keys() == {200, 429}
+
+
+def test_a_crowd_of_large_studies(cluster, running):
+    def submit(seed):
+        grid = {"lr": [n / 1000 for n in range(1, 10)]}
+        body = {"base": SPEC | {"seed": seed, "mix_method": "none"}, "grid": grid, "seeds": 10}
+        return cluster.http.post("/v1/studies", json=body).raise_for_status()
+
+    with undisturbed(cluster, running), ThreadPoolExecutor(24) as pool:
+        list(pool.map(submit, range(0, 240, 10)))

@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
@@ -74,6 +74,20 @@ def _declared(dependant: Dependant) -> Iterator[tuple[str, Any]]:
 
 def _takes_list(kind: Any) -> bool:
     return get_origin(kind) is list or any(map(_takes_list, get_args(kind)))
+
+
+def changes_in_turn() -> params.Depends:
+    """Lets one request at a time change something, for routes whose transactions are long.
+
+    Otherwise they would all queue for the database, and a heartbeat behind them.
+    """
+    turn = asyncio.Lock()
+
+    async def take(request: Request) -> AsyncIterator[None]:
+        async with nullcontext() if request.method in ("GET", "HEAD") else turn:
+            yield
+
+    return params.Depends(take, scope="function")
 
 
 def filters(*names: str) -> params.Depends:
