@@ -13,7 +13,7 @@ from mixcore.study import CONFIDENCE, Arm, Study
 SCORES = {"map": "mAP", "map50": "mAP at IoU 0.5", "accuracy": "accuracy"}
 """The first that a job has is the one that chose its best epoch."""
 SPLITS = {"val": "Validation", "test": "Test"}
-STUDY_WARNINGS = 10
+STUDY_WARNINGS = 5
 """So many are printed, the commonest first."""
 
 

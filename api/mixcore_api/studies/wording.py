@@ -56,12 +56,15 @@ def which_runs(study: StudyRow, runs: Sequence[RunRow]) -> str:
     seeds = defaultdict(list)
     for run in sorted(runs, key=lambda run: (run.arm, run.seed)):
         seeds[run.arm].append(str(run.seed))
-    said = []
+    labels = defaultdict(list)
     for arm, own in seeds.items():
         some = f"seed{'s' if own[1:] else ''} {', '.join(own)}"
         which = "every seed" if len(own) == study.spec["seeds"] else some
-        said.append(f"{study.arms[arm]['label']}, {which}")
-    return "; ".join(said)
+        labels[which].append(study.arms[arm]["label"])
+    return "; ".join(
+        f"{'every arm' if len(own) == len(study.arms) else ' and '.join(own)}, {which}"
+        for which, own in labels.items()
+    )
 
 
 def uncontrolled(labels: Sequence[str]) -> str:

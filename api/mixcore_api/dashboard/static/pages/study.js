@@ -4,6 +4,8 @@ import { count, counted, decimal, duration, ended, percent, points, studyName, w
 import { GREY, colour, curves, swatch } from "../parts/charts.js";
 import { attempt, badge, card, datasetHref, destructive, heading, jobLink, notice, progress, table, when } from "../parts/widgets.js";
 
+const OPEN_WARNINGS = 3;
+
 const armColour = (place) => (place ? colour(place - 1) : GREY);
 const hasControls = (arms) => arms.some(({ control }) => control);
 const controlName = (arms) => (hasControls(arms) ? "its control" : "no mixing");
@@ -32,7 +34,7 @@ export default async function ({ root, signal, live, title }, id) {
       }),
       verdict(study, submit),
       [notice(study.error, "bad"), notice(study.waiting_for), study.notes.map((note) => notice(note))],
-      study.warnings.map(({ runs, text }) => notice(`Warning for ${runs}: ${text}`)),
+      warnings(study),
       arms.length > 0 && forest(study));
     const lines = (name) => study.details.map(({ curves: { [name]: y = [] } }, place) =>
       ({ name: arms[place].label, color: armColour(place), x: y.map((_, epoch) => epoch + 1), y }));
@@ -53,6 +55,12 @@ function verdict(study, submit) {
     next_spec && h("div.actions",
       h("button.primary", { onclick: attempt(train) }, winner && winner.test !== "contradicted" ? `Train with ${winner.label}` : "Train without mixing"),
       h("a.button", { href: `#/jobs/new?spec=${encodeURIComponent(JSON.stringify(next_spec))}` }, "Edit first")));
+}
+
+function warnings(study) {
+  const all = study.warnings.map(({ runs, text }) => notice(`Warning for ${runs}: ${text}`));
+  const rest = all.slice(OPEN_WARNINGS);
+  return [all.slice(0, OPEN_WARNINGS), rest.length > 0 && h("details", h("summary", counted(rest.length, "more warning")), h("div.stack", rest))];
 }
 
 function forest({ arms, winner, score, spec: { margin } }) {
