@@ -129,7 +129,7 @@ class JobSpec(Input):
     """The number of ranks. `auto` is as many of one machine's GPUs as will finish soonest, or one
     rank on CPUs."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
-    """CPU threads for each rank. Unset, ranks share the worker's cores; on GPUs, 2 at most."""
+    """CPU threads for each rank. Unset, ranks share the cores that are free; on GPUs, 2 at most."""
     micro_batches: Annotated[int, Field(ge=1, le=65_536)] = 1
     """Split each rank's batch into this many passes, to save memory."""
     precision: Precision | Literal["auto"] = "auto"

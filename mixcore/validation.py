@@ -52,8 +52,6 @@ def _message(field: str, errors: list[Error]) -> str:
             return f"The body is not JSON: {best['ctx']['error']} at character {best['loc'][1]}."
         case "missing" | "model_attributes_type" if not field:
             return "The body must be a JSON object, sent as Content-Type: application/json."
-        case _ if field.partition(".")[0] == "files":
-            return "Send the images as multipart form files called `files`: curl -F files=@a.jpg."
         case "missing":
             return "This field is required."
         case "string_pattern_mismatch" if advice := _PATTERNS.get(field.removeprefix("base.")):

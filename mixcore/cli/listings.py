@@ -176,6 +176,8 @@ def _disk(imports: list[Dataset]) -> str | None:
 def _job_row(job: Job) -> list[object]:
     at, spec = job.progress, job.spec
     done = f" {at.step / at.steps:.0%}" if at and at.steps and job.state not in ENDED else ""
+    if data := job.preparing:
+        done = f", preparing {data.done / data.total:.0%}" if data.total else ", preparing"
     score = headline(job)
     settings = [spec["dataset"], spec.get("model"), methods(spec)]
     return [job.id, job.state + done, *settings, score, _local(job.created_at), spec.get("name")]

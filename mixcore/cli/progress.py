@@ -65,7 +65,8 @@ def follow_job(session: Session, id: str) -> Job:
     with Bar() as bar:
         while (job := session.client.job(id, POLL_SECONDS)).state not in (*ENDED, "paused"):
             if data := job.preparing:
-                bar.show(f"Preparing the data: {data.stage}", data.done, data.total)
+                counts = f" {data.done:,} of {data.total:,}" if data.total else ""
+                bar.show(f"Preparing the data: {data.stage}{counts}", data.done, data.total)
             elif (at := job.progress) and not job.waiting_for:
                 text = f"Epoch {at.epoch} of {at.epochs}{_left(at.eta_seconds)}"
                 bar.show("Scoring" if at.step == at.steps else text, at.step, at.steps)

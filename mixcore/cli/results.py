@@ -6,42 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from mixcore.cli.flags import as_flags
-from mixcore.cli.output import count, duration, say, say_table
-from mixcore.records import Job
+from mixcore.cli.output import count, say, say_table
 from mixcore.study import CONFIDENCE, Arm, Study
 
 SCORES = {"map": "mAP", "map50": "mAP at IoU 0.5", "accuracy": "accuracy"}
-"""The first that a job has is the one that chose its best epoch."""
-SPLITS = {"val": "Validation", "test": "Test"}
 STUDY_WARNINGS = 5
 """So many are printed, the commonest first."""
-
-
-def scores(job: Job, split: str) -> list[str]:
-    result = job.result or {}
-    found = {title: result.get(f"{split}_{name}") for name, title in SCORES.items()}
-    return [f"{title} {value:.1%}" for title, value in found.items() if value is not None]
 
 
 def methods(spec: Mapping[str, Any]) -> str:
     method = spec.get("mix_method", "auto")
     return method if isinstance(method, str) else ",".join(method)
-
-
-def say_job(job: Job, model: Path) -> None:
-    spec, result = job.spec, job.result or {}
-    took = job.finished_at - job.started_at if job.finished_at and job.started_at else None
-    # The clock ran on while a resumed job was paused.
-    time = f" in {duration(took.total_seconds())}" if took and job.attempt == 1 else ""
-    never = (spec.get("mix_after_epochs") or 0) + spec["mix_off_epochs"] >= spec["epochs"]
-    mixing = "no mixing" if never or methods(spec) == "none" else methods(spec)
-    say(f"Trained {spec['model']} on {spec['dataset']} with {mixing}{time}.")
-    for split, title in SPLITS.items():
-        if found := scores(job, split):
-            samples = count(int(result.get(f"{split}_samples") or 0), "sample")
-            say(f"{title} {', '.join(found)}, on {samples}.")
-    say(f"Saved the model as {model}. To use it:")
-    say(f"  {shlex.join(['mixcore', 'predict', 'FOLDER', '--model', str(model)])}")
 
 
 def say_study(study: Study, report: Path | None = None) -> None:

@@ -24,7 +24,7 @@ def grainy(seed, size):
         ((1200, 900), (512, 384)),
         ((900, 1600), (333, 591)),
         ((4032, 3024), (504, 378)),
-        ((9216, 90), (1024, 10)),
+        ((8192, 80), (1024, 10)),
     ],
 )
 def test_a_photo_keeps_its_shape_within_a_bounded_size(size, stored):

@@ -41,7 +41,8 @@ class FreeCores:
     """
 
     def __init__(self) -> None:
-        self._count: int | None = None
+        # A rank that has just ended, or a burst of requests, looks like another program once.
+        self._counts: deque[int] = deque(maxlen=2)
         self._since, self._idle = time.monotonic(), _idle_seconds()
         self._used: dict[int, float] = {}
 
@@ -50,9 +51,10 @@ class FreeCores:
         if (now := time.monotonic()) - self._since >= WINDOW_SECONDS:
             idle, used = _idle_seconds(), {pid: cpu_seconds(pid) for pid in ranks}
             ours = sum(max(0, seconds - self._used.get(pid, 0)) for pid, seconds in used.items())
-            self._count = int((idle - self._idle + ours) / (now - self._since) + NEGLIGIBLE_CORES)
+            free = (idle - self._idle + ours) / (now - self._since)
+            self._counts.append(int(free + NEGLIGIBLE_CORES))
             self._since, self._idle, self._used = now, idle, used
-        return self._count
+        return max(self._counts, default=None)
 
 
 class MemoryKills:

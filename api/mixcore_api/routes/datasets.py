@@ -14,7 +14,7 @@ from mixcore.records import Dataset, Page
 from mixcore.spec import Columns, DatasetName, Id, Input
 from mixcore_api import changes, datasets, uploads
 from mixcore_api.refusals import Unsupported
-from mixcore_api.routes.parameters import Api, Paging, Wait, filters
+from mixcore_api.routes.parameters import Api, Paging, Wait
 from mixcore_api.tables import new_id
 
 router = APIRouter(prefix="/v1/datasets", tags=["datasets"])
@@ -71,7 +71,7 @@ async def upload_dataset(
         raise
 
 
-@router.get("", dependencies=[filters()])
+@router.get("")
 def list_datasets(api: Api, window: Paging) -> Page[Dataset]:
     """The newest import under each name."""
     with api.database.read() as session:

@@ -90,10 +90,6 @@ def changes_in_turn() -> params.Depends:
     return params.Depends(take, scope="function")
 
 
-def filters(*names: str) -> params.Depends:
-    return params.Depends(refuse_ignored)
-
-
 @dataclass(frozen=True)
 class Waiter:
     request: Request

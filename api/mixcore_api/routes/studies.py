@@ -10,7 +10,7 @@ from sqlalchemy import select
 from mixcore.records import ENDED, Page
 from mixcore.study import Study, StudyPlan, StudyReport, StudySpec
 from mixcore_api import changes
-from mixcore_api.routes.parameters import Api, Paging, Wait, filters
+from mixcore_api.routes.parameters import Api, Paging, Wait
 from mixcore_api.studies import analyst, lifecycle, reports, views
 from mixcore_api.tables import StudyRow
 
@@ -73,7 +73,7 @@ def estimate_study(api: Api, spec: Spec) -> StudyPlan:
         return views.preview(session, api.roster, spec)
 
 
-@router.get("", dependencies=[filters()])
+@router.get("")
 def list_studies(api: Api, window: Paging) -> Page[Study]:
     """Newest first."""
     with api.database.read() as session:

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from mixcore.protocol import Claim, Heartbeat, Holding, Order, Orders
 from mixcore.records import ENDED
 from mixcore.reports import Ended, Importing
-from mixcore.storage import remove_folder
+from mixcore.storage import discard_folder
 from mixcore_api import catalogue, checkpoints, datasets, jobs
 from mixcore_api.database import Transaction
 from mixcore_api.scheduling import admission, attempts, leases
@@ -78,6 +78,6 @@ def _tidy_after_stale_attempt(tx: Transaction, id: str, attempt: int) -> None:
     elif re.fullmatch(r"[0-9a-f]{16}", id):
         dataset = datasets.find(tx, id)
         if dataset is None or dataset.state == "failed":
-            tx.after_commit(remove_folder, tx.files.folder(id))
+            tx.after_commit(discard_folder, tx.files.folder(id))
         elif attempt < dataset.attempt:
-            tx.after_commit(remove_folder, tx.files.attempt(id, attempt))
+            tx.after_commit(discard_folder, tx.files.attempt(id, attempt))
