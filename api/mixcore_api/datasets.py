@@ -204,7 +204,8 @@ def sweep(session: Session, files: Storage) -> None:
     ids = select(DatasetRow.id)
     uploads.sweep(files, set(session.scalars(ids.where(DatasetRow.state == "importing"))))
     failed = map(files.folder, session.scalars(ids.where(DatasetRow.state == "failed")))
-    for stray in (*failed, *files.root.glob("objects/.*.deleted")):
+    attempts = (it for id in session.scalars(ids) for it in files.folder(id).glob(".*.deleted"))
+    for stray in (*failed, *attempts, *files.root.glob("objects/.*.deleted")):
         remove_folder(stray)
 
 

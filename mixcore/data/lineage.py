@@ -20,6 +20,8 @@ HELD_OUT: dict[Split, str] = {"val": "validation", "test": "test"}
 
 Hashes = NDArray[np.uint64]
 NOTHING: Hashes = np.zeros(0, np.uint64)
+UNTRACED: Hashes = np.zeros(1, np.uint64)
+"""Stands among the hashes for files that can no longer be told, and so passes to every heir."""
 
 
 def to_file(inherited: Hashes, store: Store, rows: Rows) -> bytes:
@@ -34,16 +36,20 @@ def trained_on(model: Path, store: Store, dataset: str) -> Hashes:
         return recorded
     # Releases before 0.4.0 kept no record, so it is worked out from what is still in storage.
     spec, objects = read_card(model).spec, model.parent.parent.parent.parent
-    found = [NOTHING]
     if manifest := next(objects.glob(f"{spec.get('dataset_id')}/*/{MANIFEST}"), None):
         theirs = Store(manifest.parent)
         rows = theirs.split(spec["val_fraction"], spec.get("test_fraction", 0))
-        found.append(theirs.samples["hash"][rows["train"]])
+        found = [theirs.samples["hash"][rows["train"]]]
     else:
-        found.append(_all_but_held_out(model, store, same_name=spec.get("dataset") == dataset))
-    for parent in objects.glob(f"{spec.get('init_from')}/*/{ARTIFACTS}/{MODEL_FILE}"):
-        found.append(trained_on(parent, store, dataset))
+        found = [UNTRACED, _all_but_held_out(model, store, spec.get("dataset") == dataset)]
+    if spec.get("init_from"):
+        parent = next(objects.glob(f"{spec['init_from']}/*/{ARTIFACTS}/{MODEL_FILE}"), None)
+        found.append(trained_on(parent, store, dataset) if parent else UNTRACED)
     return np.concatenate(found)
+
+
+def is_untraced(seen: Hashes) -> bool:
+    return bool((seen == UNTRACED).any())
 
 
 def unseen_splits(store: Store, rows: dict[Split, Rows], seen: Hashes) -> dict[Split, Rows]:
@@ -67,6 +73,8 @@ def unseen_splits(store: Store, rows: dict[Split, Rows], seen: Hashes) -> dict[S
                 advice = (
                     f"Set {split}_fraction to 0" if ours[rows[split][0]] else "Leave that split out"
                 )
+                if is_untraced(seen):
+                    advice += ", give new data a new name (an earlier job's import is gone)"
                 raise TrainingError(
                     f"init_from has trained on every {HELD_OUT[split]} sample, so a score on them "
                     f"would be too high. {advice}, or add samples that it has not seen."

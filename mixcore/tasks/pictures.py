@@ -48,6 +48,11 @@ class PictureTask:
         if init_from:
             self.inherited = lineage.trained_on(init_from, store, spec.dataset)
             usual, self.rows = self.rows, lineage.unseen_splits(store, self.rows, self.inherited)
+            if lineage.is_untraced(self.inherited):
+                self.warnings.append(
+                    "What an earlier job trained on can no longer be traced, since it or its "
+                    "import was deleted. If these samples were among it, the scores are too high."
+                )
             if dropped := sum(len(usual[split]) - len(self.rows[split]) for split in usual):
                 self.warnings.append(
                     f"The scores leave out {dropped:,} held-out samples that init_from has trained "

@@ -47,6 +47,8 @@ class Standing:
     windows: dict[str, Window] = field(default_factory=dict)
     best: MetricRow = field(default_factory=dict)
     """The row of the best epoch so far."""
+    val_samples: int | None = None
+    """What that was chosen on. Releases before 0.4.0 did not say."""
 
 
 class Trainer(Generic[Batch]):
@@ -66,6 +68,10 @@ class Trainer(Generic[Batch]):
         self.recipe = task.recipe
         saved = load_newest(checkpoints) or {}
         self.at = TypeAdapter(Standing).validate_python(saved["standing"]) if saved else Standing()
+        if self.at.val_samples is None and task.warnings:
+            # Those releases also scored what init_from had seen, which no honest epoch could beat.
+            self.at.best, self.at.plateau.lowest = {}, None
+        self.at.val_samples = len(task.rows["val"])
         ranks.check_agreement("the checkpoint to resume from", self.at.step)
         # Told before the model is built: a retry after running out of memory needs the batch size.
         spec = self.recipe.model_dump()

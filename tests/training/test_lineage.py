@@ -63,3 +63,5 @@ def test_a_model_of_an_earlier_release_is_traced_through_storage(first, tmp_path
     child = trained(first, artifacts / "model.safetensors", val_fraction=0.5)
     assert len(Store(first).split(0.5)["val"]) == 40
     assert held_out(child)["val"] == held_out(parent)["val"]
+    [warned] = (it.warnings for it in trained(first, child.model).reports if it.kind == "warned")
+    assert any("no longer be traced" in warning for warning in warned) != import_is_kept

@@ -172,6 +172,9 @@ class Link:
             proving=proving,
         )
         with self._proof_in_place() if proving else nullcontext():
+            # A full disk is no reason to doubt a folder that has been proved once.
+            if proving and self.machine.info.shares_storage and not self._proof.exists():
+                heartbeat.proving = False
             answer = Orders.model_validate_json(self._post("heartbeat", heartbeat))
         self._note_admission(answer)
         for attempt, sent, order in zip(attempts, heartbeat.holdings, answer.orders, strict=True):

@@ -20,6 +20,7 @@ from mixcore.reports import (
 from mixcore.storage import ARTIFACTS, MODEL_FILE
 from mixcore_api import changes, checkpoints, datasets, events, states, telemetry
 from mixcore_api.database import Transaction
+from mixcore_api.refusals import Unavailable
 from mixcore_api.scheduling import leases
 from mixcore_api.tables import DatasetRow, JobRow, LeaseRow
 
@@ -112,7 +113,10 @@ def fault(tx: Transaction, work: JobRow | DatasetRow, reason: str) -> None:
 
 def _missing_product(tx: Transaction, lease: LeaseRow) -> str | None:
     folder = tx.files.attempt(lease.id, lease.attempt)
-    return next((name for name in PRODUCTS[lease.kind] if not (folder / name).is_file()), None)
+    try:
+        return next((name for name in PRODUCTS[lease.kind] if not (folder / name).is_file()), None)
+    except OSError as error:  # The worker sends its result again, which a 500 would tell it not to.
+        raise Unavailable(f"The storage folder cannot be read: {error.strerror}.") from error
 
 
 def _succeed(tx: Transaction, work: JobRow | DatasetRow, result: dict[str, Any]) -> None:
