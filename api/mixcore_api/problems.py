@@ -87,7 +87,9 @@ async def _answer(request: Request, error: Exception) -> Response:
         case OperationalError():
             log.error("The database failed: %s", error.orig)
             return problem(503, f"The database failed ({error.orig}). Check the API's disk.")
-    return problem(500, "The API failed unexpectedly. Its log has the traceback.")
+    # uvicorn drops the connection after this, and a client that reused it would get a reset.
+    closing = {"Connection": "close"}
+    return problem(500, "The API failed unexpectedly. Its log has the traceback.", closing)
 
 
 def _is_about_storage(request: Request, error: Invalid) -> bool:
