@@ -174,9 +174,9 @@ class Client:
     def get_study(self, id: str, wait: float = 0) -> Study:
         return self._call(Study, "GET", _study(id), params={"wait": wait})
 
-    def studies(self) -> Iterator[Study]:
+    def studies(self, **filters: str) -> Iterator[Study]:
         """Newest first."""
-        return self._connection.items(Page[Study], "/v1/studies", {})
+        return self._connection.items(Page[Study], "/v1/studies", filters)
 
     def wait_study(self, id: str, timeout: float = math.inf) -> Study:
         """The study, once it has ended or `timeout` is over."""

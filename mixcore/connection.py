@@ -70,7 +70,11 @@ class Connection:
                 if response.is_success:
                     return response
                 response.read()
-                if not (delays and repeatable and response.status_code in _PROXY_FAULTS):
+                # A busy API has done nothing, but a streamed body cannot be sent twice.
+                busy = response.status_code == 429 and "content" not in request
+                if not (
+                    delays and (busy or (repeatable and response.status_code in _PROXY_FAULTS))
+                ):
                     raise ServiceError(self._detail(response), response.status_code)
             except httpx.TransportError as error:
                 if not delays or not (repeatable or isinstance(error, httpx.ConnectError)):

@@ -80,6 +80,8 @@ class Import(BaseModel):
     upload: Path | None = None
     """In place of `path`: a file, relative to the storage folder."""
     columns: Columns | None = None
+    earlier: list[Path] = []
+    """The folders of the imports that it may share files with."""
 
 
 class Assignment(BaseModel):

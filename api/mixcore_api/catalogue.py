@@ -3,9 +3,10 @@
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
-from mixcore.errors import suggest
+from mixcore.errors import InvalidInput, suggest
+from mixcore.methods import TASK_MIXING
 from mixcore.records import Model
-from mixcore.spec import JobSpec
+from mixcore.spec import BUILTIN_DATASETS, JobSpec
 from mixcore.tasks.detection.refusals import CLASSIFIERS_ONLY, ONE_SCALE, refusal
 from mixcore_api.database import Transaction
 from mixcore_api.refusals import Invalid
@@ -26,7 +27,13 @@ def search(session: Session, text: str = "") -> list[Model]:
 
 def check(session: Session, spec: JobSpec) -> None:
     _check_model(session, spec)
-    if _task_of(session, spec) != "detection":
+    task = _task_of(session, spec)
+    try:
+        if task in TASK_MIXING:
+            TASK_MIXING[task].fill(spec.model_dump())
+    except InvalidInput as error:
+        raise Invalid("alpha", f"{error} Set mix_method too.") from error
+    if task != "detection":
         return
     if refused := refusal(spec):
         raise Invalid(*refused)
@@ -36,13 +43,15 @@ def check(session: Session, spec: JobSpec) -> None:
         raise Invalid("init_from", f"A {earlier['model']} cannot be a backbone. {advice}")
 
 
-def _task_of(session: Session, spec: JobSpec) -> object:
+def _task_of(session: Session, spec: JobSpec) -> str | None:
     """None until the import is done. A job that was queued before then is refused as it starts."""
     imports = select(DatasetRow).where(DatasetRow.name == spec.dataset)
     if spec.dataset_id:
         imports = imports.where(DatasetRow.id == spec.dataset_id)
     dataset = session.scalar(imports.order_by(DatasetRow.number.desc()).limit(1))
-    return dataset.contents.get("task") if dataset else None
+    if dataset and (dataset.path or dataset.uploaded or dataset.contents):
+        return dataset.contents.get("task")
+    return "classification" if spec.dataset in BUILTIN_DATASETS else None
 
 
 def _check_model(session: Session, spec: JobSpec) -> None:

@@ -53,7 +53,7 @@ class Transaction(Session):
 
 class Database:
     def __init__(self, file: Path, files: Storage, changes: Changes) -> None:
-        self._file, self._files, self._changes = file, files, changes
+        self._file, self.files, self._changes = file, files, changes
         # SQLite's own lock makes a waiting writer sleep and retry; this one hands over at once.
         self._writing = threading.Lock()
         # The pool has no limit of its own: the threads that use it are few.
@@ -68,7 +68,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Transaction]:
         """Commits on leaving. One that changed nothing does not touch the disk."""
-        with self._writing, Transaction(self.engine, self._files, self._changes) as tx, tx.begin():
+        with self._writing, Transaction(self.engine, self.files, self._changes) as tx, tx.begin():
             yield tx
         tx.run_effects()
 

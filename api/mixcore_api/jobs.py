@@ -81,9 +81,14 @@ def get(session: Session, id: str) -> JobRow:
 
 
 def search(
-    session: Session, window: Window, state: JobState | None, tag: str | None, dataset: str | None
+    session: Session,
+    window: Window,
+    state: JobState | None,
+    tag: str | None,
+    dataset: str | None,
+    id_prefix: str,
 ) -> tuple[list[JobRow], str | None]:
-    query = select(JobRow)
+    query = select(JobRow).where(JobRow.id_starts(id_prefix))
     if state:
         query = query.where(JobRow.state == state)
     if dataset:

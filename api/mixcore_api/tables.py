@@ -4,7 +4,17 @@ import secrets
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, Index, String, TypeDecorator
+from sqlalchemy import (
+    JSON,
+    ColumnElement,
+    DateTime,
+    Dialect,
+    ForeignKey,
+    Index,
+    String,
+    TypeDecorator,
+    true,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, validates
 
 from mixcore.records import DatasetState, DeviceKind, JobState
@@ -53,6 +63,11 @@ class Listed(Base):
     id: Mapped[str] = mapped_column(unique=True, default=new_id)
     error: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
+
+    @classmethod
+    def id_starts(cls, prefix: str) -> ColumnElement[bool]:
+        """As a range, which unlike LIKE is read from the index."""
+        return cls.id.between(prefix, f"{prefix}g") if prefix else true()
 
 
 class Work(Listed):

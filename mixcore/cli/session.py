@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, TypeVar
@@ -26,8 +27,6 @@ from mixcore.study import Study
 
 ADDRESS_FILE = "private.json"
 ID_LENGTH = 16
-UNIQUE_LENGTH = 8
-"""Two ids share so long a start once in four billion pairs, so a search ends at the first."""
 
 Found = TypeVar("Found", bound=Job | Study | Dataset)
 
@@ -56,15 +55,16 @@ class Session:
         return found
 
     def study(self, start: str) -> Study:
-        found = _only(start, self.client.studies()) if len(start) < UNIQUE_LENGTH else None
-        if isinstance(either := found or self.find(start), Job):
-            raise InvalidInput(f"{either.id} is a job. `mixcore jobs {either.id}` shows it.")
-        return either
+        found = _only(start, self.client.studies(id_prefix=_prefix(start))) or self.find(start)
+        if isinstance(found, Job):
+            raise InvalidInput(f"{found.id} is a job. `mixcore jobs {found.id}` shows it.")
+        return found
 
     def find(self, start: str) -> Job | Study:
         """The one job or study whose id starts so."""
-        known = chain[Job | Study](self.client.studies(), self.client.jobs(limit="1000"))
-        if found := self._whole(start.lower()) if len(start) >= ID_LENGTH else _only(start, known):
+        asked = {"id_prefix": _prefix(start), "limit": "2"}
+        known = chain[Job | Study](self.client.jobs(**asked), self.client.studies(**asked))
+        if found := _only(start, known):
             return found
         raise InvalidInput(f"No job or study has the id {start!r}. `mixcore jobs` lists them.")
 
@@ -73,20 +73,15 @@ class Session:
             return found
         raise InvalidInput(f"{name!r} has no import {start!r}. `mixcore datasets NAME` lists them.")
 
-    def _whole(self, id: str) -> Job | Study | None:
-        for read in (self.client.job, self.client.get_study):
-            try:
-                return read(id)
-            except ServiceError as error:
-                if error.status != 404:
-                    raise
-        return None
+
+def _prefix(start: str) -> str:
+    return start.lower()[:ID_LENGTH]
 
 
 def _only(start: str, known: Iterable[Found]) -> Found | None:
     """The one whose id starts so. `known` is read no further than it takes to tell."""
     matches = (it for it in known if it.id.startswith(start.lower()))
-    found = list(islice(matches, 1 if len(start) >= UNIQUE_LENGTH else 2)) if start else []
+    found = list(islice(matches, 2)) if start else []
     if len(found) > 1:
         ids = " and ".join(it.id for it in found)
         raise InvalidInput(f"Several ids start with {start!r}, such as {ids}. Type more.")
@@ -169,11 +164,19 @@ def _own(settings: Settings, worker: bool) -> Iterator[Session]:
         service, url, token = stack.enter_context(started(home, os.environ, modules, own))
         client = stack.enter_context(Client(url, token))
         # A study chooses its kind of device, and so the runs to reuse, from the live workers.
-        service.wait_until(client.is_ready if worker else client.is_up)
+        service.wait_until(partial(_has_worker, client) if worker else client.is_up)
         stack.callback((home / ADDRESS_FILE).unlink, missing_ok=True)
         address = {"url": url, "token": token, "worker": worker}
         write_file(home / ADDRESS_FILE, json.dumps(address).encode(), mode=0o600)
         yield Session(client, token, service)
+
+
+def _has_worker(client: Client) -> bool:
+    if client.is_ready():
+        return True
+    if client.is_up() and (found := client.workers()) and not found[0].devices:
+        raise ServiceError(f"The private service has no device. {found[0].note}")
+    return False
 
 
 def _address(home: Path, worker: bool) -> dict[str, str] | None:

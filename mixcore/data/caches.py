@@ -145,6 +145,5 @@ def _wave(clip: Clip, data: bytes) -> bytes:
 def _convert(
     convert: Callable[[bytes], bytes], path: Path, spans: list[tuple[int, int]]
 ) -> list[bytes]:
-    with path.open("rb") as file:
-        file.seek(spans[0][0])
-        return [convert(file.read(length)) for _, length in spans]
+    files = PackedFiles(path, *np.array(spans).T)
+    return list(map(convert, files.read([*range(len(files))])))

@@ -18,6 +18,7 @@ from mixcore.data.importing.census import Census, Records, digest
 from mixcore.data.importing.images import Images
 from mixcore.data.importing.medium import Medium
 from mixcore.data.importing.report import contact_sheet, describe
+from mixcore.data.importing.sharing import share_files
 from mixcore.data.importing.sounds import Sounds
 from mixcore.data.readers.builtin import read_builtin
 from mixcore.data.readers.layouts import Request, open_source
@@ -38,8 +39,12 @@ def import_dataset(
     folder: Path,
     columns: Columns | None = None,
     progress: Callable[[ImportProgress], None] = lambda progress: None,
+    earlier: Sequence[Path] = (),
 ) -> dict[str, Any]:
-    """Import `path`, or else the built-in dataset `name`, into `folder`, and describe it."""
+    """Import `path`, or else the built-in dataset `name`, into `folder`, and describe it.
+
+    Files that the imports in the folders `earlier` have too are shared with them.
+    """
 
     def tell(stage: str, done: int, total: int | None) -> None:
         progress(ImportProgress(stage=stage, done=done, total=total))
@@ -48,10 +53,12 @@ def import_dataset(
     before = set(folder.iterdir())
     try:
         if path is None:
-            return _write_store(read_builtin(name, folder), folder, tell)
-        request = Request(roots, columns or Columns(), tell)
-        with open_source(path, folder, request) as source:
-            return _write_store(source, folder, tell)
+            contents = _write_store(read_builtin(name, folder), folder, tell)
+        else:
+            with open_source(path, folder, Request(roots, columns or Columns(), tell)) as source:
+                contents = _write_store(source, folder, tell)
+        share_files(Store(folder), earlier, tell)
+        return contents
     except BaseException:
         with suppress(OSError):
             for file in set(folder.iterdir()) - before:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from mixcore.data.source import SPLITS, Split
 from mixcore.data.store import MANIFEST, Rows, Store
 from mixcore.errors import TrainingError
 from mixcore.models.file import read_card
-from mixcore.storage import ARTIFACTS, HELD_OUT_FILE, MODEL_FILE
+from mixcore.storage import ARTIFACTS, HELD_OUT_FILE, MODEL_FILE, atomic_write
 
 TRAINED_ON_FILE = "trained-on.npy"
 """Beside a model: the hash of every file that it, or a model that it came from, trained on."""
@@ -29,7 +30,16 @@ def to_file(inherited: Hashes, store: Store, rows: Rows) -> bytes:
     return file.getvalue()
 
 
-def trained_on(model: Path, store: Store, dataset: str) -> Hashes:
+def record(model: Path) -> None:
+    """Give a model from before release 0.4.0 its record, unless some of it is already lost."""
+    if not (file := model.with_name(TRAINED_ON_FILE)).exists():
+        seen = trained_on(model, None, "")
+        if not is_untraced(seen):
+            with atomic_write(file) as out:
+                np.save(out, np.unique(seen))
+
+
+def trained_on(model: Path, store: Store | None, dataset: str) -> Hashes:
     """For a job on `store`, which goes by the name `dataset`, that starts from `model`."""
     with suppress(FileNotFoundError):
         recorded: Hashes = np.load(model.with_name(TRAINED_ON_FILE))
@@ -37,11 +47,10 @@ def trained_on(model: Path, store: Store, dataset: str) -> Hashes:
     # Releases before 0.4.0 kept no record, so it is worked out from what is still in storage.
     spec, objects = read_card(model).spec, model.parent.parent.parent.parent
     if manifest := next(objects.glob(f"{spec.get('dataset_id')}/*/{MANIFEST}"), None):
-        theirs = Store(manifest.parent)
-        rows = theirs.split(spec["val_fraction"], spec.get("test_fraction", 0))
-        found = [theirs.samples["hash"][rows["train"]]]
+        found = [_training_files(manifest.parent, spec["val_fraction"], spec.get("test_fraction"))]
     else:
-        found = [UNTRACED, _all_but_held_out(model, store, spec.get("dataset") == dataset)]
+        same_name = spec.get("dataset") == dataset
+        found = [UNTRACED, _all_but_held_out(model, store, same_name) if store else NOTHING]
     if spec.get("init_from"):
         parent = next(objects.glob(f"{spec['init_from']}/*/{ARTIFACTS}/{MODEL_FILE}"), None)
         found.append(trained_on(parent, store, dataset) if parent else UNTRACED)
@@ -80,6 +89,12 @@ def unseen_splits(store: Store, rows: dict[Split, Rows], seen: Hashes) -> dict[S
                     f"would be too high. {advice}, or add samples that it has not seen."
                 )
     return clean
+
+
+@lru_cache(1)
+def _training_files(dataset: Path, val_fraction: float, test_fraction: float | None) -> Hashes:
+    store = Store(dataset)
+    return np.array(store.samples["hash"][store.split(val_fraction, test_fraction or 0)["train"]])
 
 
 def _all_but_held_out(model: Path, store: Store, same_name: bool) -> Hashes:

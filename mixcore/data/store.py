@@ -3,6 +3,7 @@
 manifest.json     the format version, classes and pixel statistics
 samples.bin       one SAMPLE record for each image
 originals.bin     the image files, unchanged, one after another
+originals-N.bin   hard links to other imports' originals, for the files that they share (format 3)
 names.jsonl       what each was called
 kin.bin           a key for each, shared by copies and by a group's members (not in format 1)
 label-sets.json   multi-label and detection: the lists of classes that a record's label indexes
@@ -34,7 +35,7 @@ from mixcore.data.source import SPLITS, Split
 from mixcore.errors import DataError
 from mixcore.storage import check_version
 
-VERSION = 2
+VERSION = 3
 MANIFEST, SAMPLES, ORIGINALS, NAMES = "manifest.json", "samples.bin", "originals.bin", "names.jsonl"
 KIN, LABEL_SETS = "kin.bin", "label-sets.json"
 SAMPLE = np.dtype(

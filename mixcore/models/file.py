@@ -42,7 +42,7 @@ def write_model(path: Path, weights: "dict[str, Tensor]", card: ModelCard) -> No
 
 def read_card(path: Path) -> ModelCard:
     try:
-        with safe_open(path, "pt") as file:
+        with safe_open(path, "numpy") as file:
             return parse_card(file.metadata() or {}, path)
     except (OSError, SafetensorError) as error:
         raise StorageError(f"{path} is missing, or is not a model that mixcore wrote.") from error

@@ -11,3 +11,14 @@ def test_what_detection_cannot_use_is_refused_at_submission(api, field):
     assert response.status_code == 422
     assert next(iter(field)) in response.text
     api.submit(mix_method=["mixup", "cutmix"], model="resnet50")
+
+
+def test_an_alpha_for_a_method_that_auto_does_not_pick_is_refused_at_submission(api):
+    def refusal(method):
+        spec = {"dataset": "digits", "alpha": {method: 1}}
+        return api.http.post("/v1/jobs", json=spec).json().get("errors")
+
+    assert "Set mix_method" in refusal("mixup")["alpha"]
+    api.worker().take(api.start_import()).end(result=BOXES)
+    assert "Set mix_method" in refusal("cutmix")["alpha"]
+    assert refusal("mixup") is None

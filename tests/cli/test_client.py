@@ -88,16 +88,29 @@ def test_a_url_without_its_scheme_is_named():
         Client("localhost:1", TOKEN)
 
 
-def test_a_study_is_found_without_listing_the_jobs(service):
+def test_an_id_is_found_without_listing_the_others(service):
+    job = service.client.cancel(service.client.submit(dataset="digits", epochs=99).id)
     study = service.client.study(dataset="digits", epochs=1, seeds=1)
     service.client.cancel_study(study.id)
-    asked = []
+    listed = []
+
+    def note(response):
+        response.read()
+        listed.extend(item["id"] for item in response.json()["items"])
+
     with Client(service.url, TOKEN) as client:
-        client.http.event_hooks["request"] = [lambda request: asked.append(request.url.path)]
+        client.http.event_hooks["response"] = [note]
         session = Session(client)
-        assert session.find(study.id).id == study.id
-        with pytest.raises(MixcoreError, match="No job or study"):
-            session.find("0" * 16)
-        assert "/v1/studies" not in asked
-        assert session.find(study.id[:8]).id == session.study(study.id[:5]).id == study.id
-    assert "/v1/jobs" not in asked
+        assert session.find(study.id).id == session.study(study.id[:5]).id == study.id
+        assert session.job(job.id[:6].upper()).id == job.id
+        for unknown in ("0" * 16, job.id + "0"):
+            with pytest.raises(MixcoreError, match="No job or study"):
+                session.find(unknown)
+    assert set(listed) == {job.id, study.id}
+
+
+def test_a_busy_service_is_asked_again(service):
+    busy = [b"HTTP/1.1 429 Too Many Requests\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"]
+    with proxy(service, lambda _: busy.pop() if busy else None) as client:
+        assert client.estimate_study(dataset="digits", seeds=1).estimate.jobs > 1
+    assert not busy

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from mixcore.errors import ServiceError
-from support.images import write_classes
+from support.images import photo, saved, write_classes
 
 
 def test_imports_are_listed_with_their_disk_and_deleted_singly(mixcore, service, tmp_path):
@@ -37,3 +37,15 @@ def test_a_job_and_a_study_are_deleted(mixcore, service):
     assert mixcore("delete", job.id[:6]).stdout == f"Deleted job {job.id}.\n"
     for id in (job.id, study.id):
         assert "No job or study" in mixcore("delete", id, status=2).stderr
+
+
+def test_importing_again_with_one_more_file_stores_the_others_once(service, tmp_path):
+    folder = write_classes(tmp_path / "again", {"tea": 30, "cake": 30}, seed=7)
+    first = service.client.upload_dataset("again", folder)
+    (folder / "tea" / "new.png").write_bytes(new := saved(photo(0, (12, 12))))
+    second = service.client.upload_dataset("again", folder)
+    [own] = service.folder.glob(f"**/{second.id}/*/originals.bin")
+    assert own.read_bytes() == new
+    service.client.delete_import("again", first.id)
+    job = service.client.submit(dataset="again", epochs=1, image_size=8)
+    assert service.client.wait(job.id).state == "succeeded"

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mixcore.data.decode import encode
+from mixcore.data.decode import decode, encode
 from mixcore.data.importer import import_dataset
 from mixcore.data.store import SAMPLE, Store
 from mixcore.errors import StorageError
-from support.images import imported, write_classes
+from support.images import imported, photo, saved, write_classes
 
 
 def test_a_new_size_is_decoded_once_and_from_the_originals(tmp_path):
@@ -84,3 +84,37 @@ def test_a_store_in_format_1_opens_whole_with_the_split_it_had(tmp_path):
     assert store.labels().tolist() == [0, 1, 2] * 15
     assert (store.names([44, 2]), store.original(7)) == (["44.pgm", "2.pgm"], files[7])
     assert store.pixels(4)[:, 0, 0, 0].tolist() == shades
+
+
+def test_an_import_stores_only_the_files_that_earlier_ones_lack(tmp_path):
+    images, stores = write_classes(tmp_path / "images", {"a": 20, "b": 20}), []
+
+    def import_again():
+        folder = tmp_path / f"store-{len(stores)}"
+        import_dataset("x", images, [tmp_path], folder, earlier=[tmp_path / "gone", *stores[::-1]])
+        stores.append(folder)
+        return (folder / "originals.bin").stat().st_size
+
+    def add(name, seed):
+        return (images / name).write_bytes(saved(photo(seed, (12, 12))))
+
+    import_again()
+    (images / "b" / "3.png").unlink()
+    assert add("a/10-new.png", 1) == import_again()
+    assert add("b/0-new.png", 2) == import_again()
+    assert import_again() == 0
+    for folder in stores[:-1]:
+        shutil.rmtree(folder)
+    store = Store(stores[-1])
+    files = [(images / name).read_bytes() for name in store.names(range(41))]
+    assert [store.original(row) for row in range(41)] == files
+    assert (store.pixels(8) == [decode(file, 8)[0] for file in files]).all()
+
+
+def test_a_small_part_of_an_earlier_import_does_not_keep_all_of_it_on_disk(tmp_path):
+    whole = imported(tmp_path, {"a": 20, "b": 20})
+    for file in [*(tmp_path / "images").glob("*/*")]:
+        if int(file.stem) > 4:
+            file.unlink()
+    import_dataset("x", tmp_path / "images", [tmp_path], tmp_path / "part", earlier=[whole])
+    assert (whole / "originals.bin").stat().st_nlink == 1

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.cluster import Cluster
+from support.images import write_classes
 
 HOMES = sorted(Path(__file__).with_name("homes").glob("*.tar.xz"))
 
@@ -83,3 +84,16 @@ def test_the_studies_keep_their_runs_and_reports(cluster, before):
                 assert_kept(*runs)
         for report in ("report", "report.html", "report.csv", "forest.svg"):
             assert cluster.http.get(f"/v1/studies/{study['id']}/{report}").status_code == 200
+
+
+def test_what_an_old_job_trained_on_is_known_after_its_import_is_deleted(cluster, before):
+    client, parent = cluster.client, before["finished"]["id"]
+    for job in client.jobs(state="paused"):
+        client.cancel(job.id)
+    client.delete_dataset("bands")
+    for file in write_classes(cluster.data / "renamed", dict.fromkeys("abc", 20)).glob("*/*"):
+        file.rename(file.with_stem(f"photo-{file.stem}"))
+    client.import_dataset("renamed", "renamed")
+    job = client.wait(client.submit(dataset="renamed", init_from=parent, val_fraction=0.5).id)
+    assert job.result["val_samples"] == before["finished"]["result"]["val_samples"]
+    assert not any("traced" in warning for warning in job.warnings)

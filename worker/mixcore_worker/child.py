@@ -82,7 +82,8 @@ def run_import(
             tether.report(Importing(progress=progress))
 
     def run() -> Ended:
-        result = import_dataset(work.name, path, roots, folder, work.columns, report)
+        earlier = [settings.storage / it for it in work.earlier]
+        result = import_dataset(work.name, path, roots, folder, work.columns, report, earlier)
         return Ended(outcome="succeeded", result=result)
 
     _conclude(tether, run)

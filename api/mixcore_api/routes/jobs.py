@@ -9,10 +9,10 @@ from fastapi.openapi.models import Example
 
 from mixcore.records import ENDED, Job, JobState, Page
 from mixcore.spec import DeviceCount, Input, JobSpec
-from mixcore_api import changes, jobs
+from mixcore_api import changes, jobs, lineage
 from mixcore_api.database import Transaction
-from mixcore_api.routes.parameters import Api, Paging, Wait
-from mixcore_api.studies import runs
+from mixcore_api.routes.parameters import Api, IdPrefix, Paging, Wait
+from mixcore_api.studies import analyst
 from mixcore_api.tables import JobRow
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -62,10 +62,11 @@ def list_jobs(
     state: JobState | None = None,
     tag: str | None = None,
     dataset: str | None = None,
+    id_prefix: IdPrefix = "",
 ) -> Page[Job]:
     """Newest first."""
     with api.database.read() as session:
-        rows, cursor = jobs.search(session, window, state, tag, dataset)
+        rows, cursor = jobs.search(session, window, state, tag, dataset, id_prefix)
         return Page(items=jobs.views(session, api.roster, rows), next=cursor)
 
 
@@ -101,8 +102,8 @@ def resume_job(api: Api, id: str, body: Resumption | None = None) -> Job:
 @router.delete("/{id}", status_code=204)
 def delete_job(api: Api, id: str) -> None:
     """Stop the job if it is running, and delete it with its files."""
-    with api.database.write() as tx:
-        runs.collect(tx)  # A study may not have copied this job's result yet.
+    lineage.record(api.database)
+    with analyst.once_read(api.database, id) as tx:
         jobs.delete(tx, jobs.get(tx, id))
     api.model_of.cache_clear()
 

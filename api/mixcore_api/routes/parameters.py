@@ -42,6 +42,7 @@ async def _window(
 
 
 Paging = Annotated[Window, Depends(_window)]
+IdPrefix = Annotated[str, Query(max_length=16, description="Only those whose id starts so.")]
 
 
 async def refuse_ignored(request: Request) -> None:

@@ -9,8 +9,8 @@ from sqlalchemy import select
 
 from mixcore.records import ENDED, Page
 from mixcore.study import Study, StudyPlan, StudyReport, StudySpec
-from mixcore_api import changes
-from mixcore_api.routes.parameters import Api, Paging, Wait
+from mixcore_api import changes, lineage
+from mixcore_api.routes.parameters import Api, IdPrefix, Paging, Wait
 from mixcore_api.studies import analyst, lifecycle, reports, views
 from mixcore_api.tables import StudyRow
 
@@ -74,10 +74,12 @@ def estimate_study(api: Api, spec: Spec) -> StudyPlan:
 
 
 @router.get("")
-def list_studies(api: Api, window: Paging) -> Page[Study]:
+def list_studies(api: Api, window: Paging, id_prefix: IdPrefix = "") -> Page[Study]:
     """Newest first."""
     with api.database.read() as session:
-        rows, cursor = window.read(session, select(StudyRow), StudyRow.number)
+        rows, cursor = window.read(
+            session, select(StudyRow).where(StudyRow.id_starts(id_prefix)), StudyRow.number
+        )
         return Page(items=[views.view(session, api.roster, row) for row in rows], next=cursor)
 
 
@@ -101,6 +103,7 @@ def cancel_study(api: Api, id: str) -> Study:
 @router.delete("/{id}", status_code=204)
 def delete_study(api: Api, id: str) -> None:
     """Delete the study, and the jobs made for it that nothing else needs."""
+    lineage.record(api.database)
     with api.database.write() as tx:
         lifecycle.delete(tx, lifecycle.get(tx, id))
     api.model_of.cache_clear()

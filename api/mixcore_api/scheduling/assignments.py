@@ -14,6 +14,7 @@ from mixcore_api.refusals import Conflict
 from mixcore_api.scheduling import leases
 from mixcore_api.tables import DatasetRow, JobRow
 
+EARLIER_IMPORTS = 100
 _RELATIVE = Storage(Path())
 """Each machine may mount the storage folder somewhere else."""
 
@@ -41,6 +42,7 @@ def assign(session: Session, settings: Settings, claim: Claim) -> Assignment:
             roots=settings.import_roots,
             upload=uploads.file_of(_RELATIVE, row.id) if row.uploaded else None,
             columns=Columns.model_validate(row.columns) if row.columns else None,
+            earlier=_earlier_imports(session, row.name),
         )
     return Assignment(id=lease.id, attempt=lease.attempt, work=work)
 
@@ -49,6 +51,14 @@ def stored_spec(job: JobRow) -> JobSpec:
     """The job's spec, less any field that this release does not have."""
     known = {name: value for name, value in job.spec.items() if name in JobSpec.model_fields}
     return JobSpec.model_validate(known)
+
+
+def _earlier_imports(session: Session, name: str) -> list[Path]:
+    """Those under the same name, and then the newest of the others."""
+    ready = select(DatasetRow.id, DatasetRow.attempt).where(DatasetRow.state == "ready")
+    likeliest = ready.order_by(DatasetRow.name != name, DatasetRow.number.desc())
+    found = session.execute(likeliest.limit(EARLIER_IMPORTS))
+    return [_RELATIVE.attempt(id, attempt) for id, attempt in found]
 
 
 def _job_inputs(session: Session, job: JobRow) -> JobInputs:

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
+from mixcore.protocol import Holding
 from mixcore.validation import explain, summary
 from mixcore_api import cluster, states
 from mixcore_api.database import Database, Transaction
@@ -41,10 +42,17 @@ def dispatch(database: Database, roster: Roster) -> None:
 
 
 def _receive_unsent(database: Database, lease: LeaseRow) -> None:
-    """In a transaction of its own, so that a report that cannot be stored stops nothing else."""
+    """Take in what a lost worker left in the attempt's folder, when it could not reach the API.
+
+    That has a transaction of its own, so that a report that cannot be stored stops nothing else.
+    """
+    file = database.files.unsent(lease.id, lease.attempt, lease.worker)
     try:
+        holding = Holding.model_validate_json(file.read_bytes())
         with database.write() as tx:
-            heartbeats.receive_unsent(tx, lease)
+            heartbeats.receive_holding(tx, lease.worker, holding)
+    except (OSError, ValidationError):
+        return
     except OperationalError:
         raise  # The database is at fault, so the next round tries these reports again.
     except Exception:

@@ -1,9 +1,7 @@
 """A worker's heartbeat: its reports come in, and its orders go out."""
 
 import re
-from contextlib import suppress
 
-from pydantic import ValidationError
 from sqlalchemy import select
 
 from mixcore.protocol import Claim, Heartbeat, Holding, Order, Orders
@@ -21,7 +19,7 @@ def receive(tx: Transaction, heartbeat: Heartbeat) -> Orders:
     refusal = admission.refusal(worker)
     if heartbeat.models and not refusal:
         catalogue.store(tx, heartbeat.models)
-    orders = [_receive_holding(tx, worker.id, holding) for holding in heartbeat.holdings]
+    orders = [receive_holding(tx, worker.id, holding) for holding in heartbeat.holdings]
     if refusal:
         orders = ["stop" if order == "stop" else "pause" for order in orders]
 
@@ -43,14 +41,7 @@ def receive(tx: Transaction, heartbeat: Heartbeat) -> Orders:
     )
 
 
-def receive_unsent(tx: Transaction, lease: LeaseRow) -> None:
-    """Take in what a lost worker left in the attempt's folder, when it could not reach the API."""
-    with suppress(OSError, ValidationError):
-        file = tx.files.unsent(lease.id, lease.attempt, lease.worker)
-        _receive_holding(tx, lease.worker, Holding.model_validate_json(file.read_bytes()))
-
-
-def _receive_holding(tx: Transaction, worker: str, holding: Holding) -> Order:
+def receive_holding(tx: Transaction, worker: str, holding: Holding) -> Order:
     lease = leases.find(tx, holding.id, holding.attempt, worker)
     if lease is None:
         _tidy_after_stale_attempt(tx, holding.id, holding.attempt)

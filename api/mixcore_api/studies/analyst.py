@@ -1,9 +1,10 @@
 """Reads the results of each study that has changed and analyses them, outside any write."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import undefer
 
@@ -30,7 +31,7 @@ def analyse(database: Database, id: str) -> None:
     """An error in the study fails it. One of the database is raised, and may pass."""
     with _analysing:
         try:
-            _read_results(database, id)
+            _read_results(database, StudyRow.id == id)
             while _analyse(database, id):
                 pass
         except OperationalError:
@@ -41,11 +42,23 @@ def analyse(database: Database, id: str) -> None:
                     lifecycle.fail(tx, study, error)
 
 
-def _read_results(database: Database, id: str) -> None:
+@contextmanager
+def once_read(database: Database, job: str) -> Iterator[Transaction]:
+    """A transaction in which `job` can be deleted, since every study has copied its result."""
+    while True:
+        with database.write() as tx:
+            runs.follow(tx)
+            if not tx.scalar(select(RunRow.job).where(RunRow.job == job, runs.UNREAD)):
+                yield tx
+                return
+        _read_results(database, RunRow.job == job)
+
+
+def _read_results(database: Database, which: ColumnElement[bool]) -> None:
     with database.write() as tx:
         runs.follow(tx)
     with database.read() as session:
-        outcomes = runs.unread_outcomes(session, tx.files, StudyRow.id == id)
+        outcomes = runs.unread_outcomes(session, tx.files, which)
     if outcomes:
         with database.write() as tx:
             runs.store(tx, outcomes)

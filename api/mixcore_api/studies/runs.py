@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 LIVE = StudyRow.state.in_(("queued", "running"))
 NO_JOB = ""
 """The `job` of a run that is waiting to be given one."""
-_UNREAD = (RunRow.state == "succeeded") & RunRow.score.is_(None)
+UNREAD = (RunRow.state == "succeeded") & RunRow.score.is_(None)
 
 Place = tuple[int, int, int]
 """A run's key: its study, seed and arm."""
@@ -92,21 +92,15 @@ def follow(tx: Transaction) -> None:
             touch(tx, study)
 
 
-def collect(tx: Transaction) -> None:
-    """Before a job is deleted, copy the results that the analyst has not got to yet."""
-    follow(tx)
-    store(tx, unread_outcomes(tx, tx.files, StudyRow.unanalysed > 0))
-
-
 def unread_outcomes(
-    session: Session, files: Storage, studies: ColumnElement[bool]
+    session: Session, files: Storage, which: ColumnElement[bool]
 ) -> dict[Place, Outcome]:
-    """Read from storage the results of these studies' runs that have newly succeeded."""
+    """Read from storage the results of those runs that have newly succeeded."""
     unread = (
         select(RunRow, JobRow)
         .join(StudyRow, RunRow.study == StudyRow.number)
         .outerjoin(JobRow, JobRow.id == RunRow.job)
-        .where(studies, _UNREAD)
+        .where(which, UNREAD)
     )
     return {
         (run.study, run.seed, run.arm): evidence.read(session, files, job)
