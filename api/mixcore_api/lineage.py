@@ -13,17 +13,21 @@ from mixcore_api.database import Database
 from mixcore_api.tables import JobRow
 
 
-def record(database: Database, dataset: str | None = None) -> None:
-    """For the old jobs on `dataset` or, without one, for those that have a parent."""
-    old = select(JobRow.id, JobRow.attempt).where(
-        JobRow.state == "succeeded",
-        JobRow.given.is_(None),
-        JobRow.dataset == dataset if dataset else JobRow.init_from.is_not(None),
-    )
-    with database.read() as session:
-        found = session.execute(old.order_by(JobRow.number)).all()
-    for id, attempt in found:
-        from mixcore.data import lineage  # It brings scipy and Pillow, which most APIs never need.
+class OldJobs:
+    def __init__(self, database: Database) -> None:
+        self._files = database.files
+        columns = select(JobRow.id, JobRow.attempt, JobRow.dataset, JobRow.init_from)
+        old = columns.where(JobRow.state == "succeeded", JobRow.given.is_(None))
+        with database.read() as session:
+            self._jobs = session.execute(old.order_by(JobRow.number)).all()
 
-        with suppress(MixcoreError, OSError):  # A damaged model must not block a deletion.
-            lineage.record(database.files.attempt(id, attempt) / ARTIFACTS / MODEL_FILE)
+    def record_lineage(self, dataset: str | None = None) -> None:
+        """For those on `dataset` or, without one, for those that have a parent."""
+        for job in self._jobs:
+            if job.dataset == dataset if dataset else job.init_from:
+                from mixcore.data import lineage  # It brings Pillow, which most APIs never need.
+
+                with suppress(MixcoreError, OSError):  # A lost model must not block a deletion.
+                    lineage.record(
+                        self._files.attempt(job.id, job.attempt) / ARTIFACTS / MODEL_FILE
+                    )

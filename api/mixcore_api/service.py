@@ -12,6 +12,7 @@ from mixcore_api import caches, changes, datasets, jobs, ownership
 from mixcore_api.dashboard.sessions import Sessions
 from mixcore_api.database import Database
 from mixcore_api.helpers import Helper
+from mixcore_api.lineage import OldJobs
 from mixcore_api.scheduling.dispatcher import dispatch
 from mixcore_api.scheduling.publisher import RESEND_SECONDS, Publisher
 from mixcore_api.scheduling.roster import Roster
@@ -35,6 +36,7 @@ class Service:
         self.roster = Roster(settings.lease_seconds)
         self.database = Database(settings.home / "mixcore.db", settings.files, self.changes)
         self.database.migrate()
+        self.old_jobs = OldJobs(self.database)
         self.publisher = Publisher(self.database, self.roster, settings.celery())
         self.predictor = Helper("predictor", call_seconds=300)
         # An export holds the GIL for seconds, so it has a process of its own.

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from mixcore.records import Dataset, Page
 from mixcore.spec import Columns, DatasetName, Id, Input
-from mixcore_api import changes, datasets, lineage, uploads
+from mixcore_api import changes, datasets, uploads
 from mixcore_api.refusals import Unsupported
 from mixcore_api.routes.parameters import Api, Paging, Wait
 from mixcore_api.tables import new_id
@@ -111,7 +111,7 @@ def delete_dataset(
     id: Annotated[Id | None, Query(description="One import's id. Default: all of them.")] = None,
 ) -> None:
     """Delete the imports under this name. The folder that they came from is not touched."""
-    lineage.record(api.database, name)
+    api.old_jobs.record_lineage(name)
     with api.database.write() as tx:
         datasets.delete(tx, name, id)
 

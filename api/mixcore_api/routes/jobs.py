@@ -9,7 +9,7 @@ from fastapi.openapi.models import Example
 
 from mixcore.records import ENDED, Job, JobState, Page
 from mixcore.spec import DeviceCount, Input, JobSpec
-from mixcore_api import changes, jobs, lineage
+from mixcore_api import changes, jobs
 from mixcore_api.database import Transaction
 from mixcore_api.routes.parameters import Api, IdPrefix, Paging, Wait
 from mixcore_api.studies import analyst
@@ -102,7 +102,7 @@ def resume_job(api: Api, id: str, body: Resumption | None = None) -> Job:
 @router.delete("/{id}", status_code=204)
 def delete_job(api: Api, id: str) -> None:
     """Stop the job if it is running, and delete it with its files."""
-    lineage.record(api.database)
+    api.old_jobs.record_lineage()
     with analyst.once_read(api.database, id) as tx:
         jobs.delete(tx, jobs.get(tx, id))
     api.model_of.cache_clear()

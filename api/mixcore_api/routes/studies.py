@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from mixcore.records import ENDED, Page
 from mixcore.study import Study, StudyPlan, StudyReport, StudySpec
-from mixcore_api import changes, lineage
+from mixcore_api import changes
 from mixcore_api.routes.parameters import Api, IdPrefix, Paging, Wait
 from mixcore_api.studies import analyst, lifecycle, reports, views
 from mixcore_api.tables import StudyRow
@@ -103,7 +103,7 @@ def cancel_study(api: Api, id: str) -> Study:
 @router.delete("/{id}", status_code=204)
 def delete_study(api: Api, id: str) -> None:
     """Delete the study, and the jobs made for it that nothing else needs."""
-    lineage.record(api.database)
+    api.old_jobs.record_lineage()
     with api.database.write() as tx:
         lifecycle.delete(tx, lifecycle.get(tx, id))
     api.model_of.cache_clear()
