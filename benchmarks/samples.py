@@ -12,8 +12,8 @@ from benchmarks.harness import Inputs
 from mixcore.data import caches
 from mixcore.data.importer import import_dataset
 from mixcore.data.photos import USUAL_SIDE
-from mixcore.data.store import KIN, MANIFEST, NAMES, ORIGINALS, SAMPLES, Store
-from mixcore.recipe import SMALL_SIDE
+from mixcore.data.store import GROUP_KEYS, MANIFEST, NAMES, ORIGINALS, SAMPLES, Store
+from mixcore.schemas.recipe import SMALL_SIDE
 
 STAND_INS = {"cifar": ((32, 32), 10, 2000, "png"), "flowers": ((500, 375), 5, 640, "jpg")}
 """The size, the classes, the training images of each, and the format."""
@@ -31,7 +31,7 @@ def repeated(store: Path, copies: int) -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     np.tile(small.samples, copies).tofile(folder / SAMPLES)
-    for name in (KIN, NAMES):
+    for name in (GROUP_KEYS, NAMES):
         (folder / name).write_bytes((store / name).read_bytes() * copies)
     for name in (MANIFEST, ORIGINALS):
         (folder / name).symlink_to(store / name)

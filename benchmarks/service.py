@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Contender, Sample
-from mixcore.cli.service import private_service
+from mixcore.cli.local_service.processes import private_service
 from mixcore.client import Client
-from mixcore.records import Job
+from mixcore.schemas.responses import Job
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from benchmarks.harness import Contender, Sample
-from mixcore.processes import cores
+from mixcore.runtime.resources import cores
 from mixcore.training.ranks import Ranks
 
 LAUNCHER = Path(__file__).with_name("timm_launcher.py")

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 
 from benchmarks.harness import Contender, Sample
-from mixcore.processes import keep_freed_memory
-from mixcore.reports import Report
-from mixcore.spec import JobSpec
+from mixcore.runtime.startup import keep_freed_memory
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.messages import Report
 from mixcore.training.ranks import Ranks
 from mixcore.training.run import train
 
@@ -68,7 +68,7 @@ def _rank(rank: int, layout: Layout, spec: JobSpec, store: Path, folder: Path) -
     began = time.perf_counter()
     result = train(spec, store, folder / f"rank-{rank}", ranks, report=reports.append) or {}
     seconds = time.perf_counter() - began
-    if ranks.leads:
+    if ranks.is_main:
         rates = [r.row["samples_per_second"] or 0 for r in reports if r.kind == "epoch"]
         sample = {"images/s": statistics.median(rates), "training seconds": seconds}
         if accuracy := result.get("test_accuracy"):

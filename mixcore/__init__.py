@@ -4,23 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mixcore.client import Client
+    from mixcore.client.client import Client
     from mixcore.errors import MixcoreError
-    from mixcore.inference.model import load
+    from mixcore.inference.loading import load
     from mixcore.mixing.mixer import Mixer
-    from mixcore.spec import JobSpec
-    from mixcore.study import StudySpec
+    from mixcore.schemas.job import JobSpec
+    from mixcore.schemas.study import StudySpec
 
 __all__ = ["Client", "JobSpec", "MixcoreError", "Mixer", "StudySpec", "load"]
 
 # Names load on first use, so that the API and the command line never pay for torch.
 _MODULES = {
     "Client": "client",
-    "JobSpec": "spec",
+    "JobSpec": "schemas.job",
     "MixcoreError": "errors",
     "Mixer": "mixing.mixer",
-    "StudySpec": "study",
-    "load": "inference.model",
+    "StudySpec": "schemas.study",
+    "load": "inference.loading",
 }
 
 

@@ -40,3 +40,8 @@ def suggest(name: str, options: Iterable[str]) -> str:
     """A sentence naming the option nearest to a mistyped `name`, or nothing."""
     nearest = get_close_matches(name.lower()[:100], list(options), n=1, cutoff=0.65)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def first_line(error: BaseException) -> str:
+    """Of another library's message, to be quoted in one of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".")[:500]

@@ -4,6 +4,8 @@ import signal
 
 import pytest
 
+pytest_plugins = ["support.imports"]
+
 
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
@@ -19,3 +21,13 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("redis") and not shutil.which("redis-server"):
         # CI installs Redis, so there a skip would hide a fault.
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs redis-server on the PATH")
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    from support.cluster import Cluster  # The trainer's tests run without the service's packages.
+
+    with Cluster(tmp_path_factory.mktemp("service")) as cluster:
+        cluster.mixcore("serve", "serve", "--cpu-devices", "2")
+        cluster.wait_for_workers()
+        yield cluster

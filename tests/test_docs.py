@@ -1,8 +1,8 @@
 import re
 from pathlib import Path
 
-from mixcore.settings import Settings
-from mixcore.spec import Augment, JobSpec
+from mixcore.runtime.settings import Settings
+from mixcore.schemas.job import Augment, JobSpec
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from mixcore import JobSpec
-from mixcore.study import StudySpec
+from mixcore.schemas.study import StudySpec
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 STUDIES = EXAMPLES / "studies"

@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 import pytest
 
 import mixcore
-from mixcore.seeds import Stream
+from mixcore.training.seeds import Stream
 
 MEMBERS = {
     "mixcore:Client": """submit job jobs wait events metrics logs follow_logs cancel pause resume
@@ -17,7 +17,7 @@ MEMBERS = {
     "mixcore.errors": """MixcoreError InvalidInput DataError TrainingError StorageError
         ServiceError""",
     "mixcore.data.decode": "decode",
-    "mixcore.data.importer": "import_dataset",
+    "mixcore.data.importer.pipeline": "import_dataset",
     "mixcore.training.run": "train",
     "mixcore.training.ranks": "Ranks",
     "mixcore.models.fastnet": "FastNet",

@@ -5,7 +5,7 @@ import socket
 import sys
 from contextlib import suppress
 
-from mixcore.startup import uncollected
+from mixcore.runtime.startup import uncollected
 
 with uncollected():
     import uvicorn
@@ -13,12 +13,12 @@ with uncollected():
     from sqlalchemy.exc import DatabaseError
 
     from mixcore.errors import InvalidInput, MixcoreError
-    from mixcore.lifeline import hold_lifeline
-    from mixcore.logs import start_logging
-    from mixcore.settings import Settings, load_settings
-    from mixcore_api import connections
+    from mixcore.runtime.logs import start_logging
+    from mixcore.runtime.parent_watch import watch_parent
+    from mixcore.runtime.settings import Settings, load_settings
     from mixcore_api.app import create_app
-    from mixcore_api.dashboard.sessions import FIRST_LINK_SECONDS
+    from mixcore_api.http import connections
+    from mixcore_api.http.sessions import FIRST_LINK_SECONDS
     from mixcore_api.service import Service
 
 log = logging.getLogger("mixcore_api")
@@ -26,9 +26,10 @@ log = logging.getLogger("mixcore_api")
 
 class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
+        self.app = create_app(service)
         config = uvicorn.Config(
-            create_app(service),
-            http=connections.Connection,
+            self.app,
+            http=connections.LimitedProtocol,
             backlog=connections.ACCEPTED_AT_ONCE,
             log_config=None,
             access_log=False,
@@ -43,7 +44,7 @@ class Server(uvicorn.Server):
             listener.listen(connections.BACKLOG)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._service.changes.close()
+        self._service.notifier.close()
         await super().shutdown(sockets)
 
 
@@ -69,7 +70,7 @@ def serve(settings: Settings) -> None:
         listener = listen(settings.host, settings.port)
         log.info("The API is at %s.", settings.url)
         log.info("Get its token with `mixcore token`, or `docker compose exec api mixcore token`.")
-        link = service.sessions.link(settings.url, FIRST_LINK_SECONDS)
+        link = server.app.state.sessions.link(settings.url, FIRST_LINK_SECONDS)
         log.info("Open the dashboard with this link, which works once: %s", link)
         with service.keeping_warm():
             server.run([listener])
@@ -77,7 +78,7 @@ def serve(settings: Settings) -> None:
 
 def main() -> None:
     start_logging("api")
-    hold_lifeline()
+    watch_parent()
     connections.claim_descriptors()
     # A heartbeat gives up the GIL at each query, and by default waits 5 ms for each busy thread.
     sys.setswitchinterval(0.001)

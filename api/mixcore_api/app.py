@@ -8,11 +8,13 @@ from typing import Any
 from anyio import to_thread
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
+from starlette.middleware.gzip import GZipMiddleware
 
-from mixcore_api import problems, threads
-from mixcore_api.admission import Admission
-from mixcore_api.gate import Gate
-from mixcore_api.routes import (
+from mixcore_api.http import problems, threads
+from mixcore_api.http.auth import Authentication
+from mixcore_api.http.dashboard import assets
+from mixcore_api.http.request_limits import RequestLimits
+from mixcore_api.http.routes import (
     cluster,
     dashboard,
     datasets,
@@ -23,7 +25,8 @@ from mixcore_api.routes import (
     outputs,
     studies,
 )
-from mixcore_api.routes.parameters import changes_in_turn, refuse_ignored
+from mixcore_api.http.routes.parameters import changes_in_turn, refuse_ignored
+from mixcore_api.http.sessions import Sessions
 from mixcore_api.service import Service
 
 
@@ -45,18 +48,21 @@ def create_app(service: Service) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.service = service
-    app.add_middleware(Admission)  # Inside the gate, so that a refused token takes no place.
+    settings, app.state.service = service.settings, service
+    app.state.sessions = Sessions(
+        settings.home / "sessions.json", service.users_secret, settings.public_url
+    )
+    app.add_middleware(RequestLimits)  # Inside the next, so a refused token takes no place.
     app.add_middleware(
-        Gate,
+        Authentication,
         users_secret=service.users_secret,
         workers_secret=service.workers_secret,
-        sessions=service.sessions,
-        upload_limit=service.settings.upload_limit,
+        sessions=app.state.sessions,
+        upload_limit=settings.upload_limit,
     )
     problems.install(app)
 
-    # The gate checks the token. This only describes it, which gives /docs its Authorize button.
+    # `Authentication` checks the token. This only gives /docs its Authorize button.
     token = HTTPBearer(auto_error=False, description="`mixcore token` prints it.")
     refusal: dict[str, Any] = {
         "description": "A problem document, whose `detail` says what to do.",
@@ -71,5 +77,7 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(users)
     app.include_router(health.router)
     app.include_router(dashboard.public)
+    app.mount("/static/vendor", GZipMiddleware(assets.VENDOR, compresslevel=5))
+    app.mount("/static", GZipMiddleware(assets.OWN))
     app.include_router(internal.router, include_in_schema=False)
     return app

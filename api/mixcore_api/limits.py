@@ -17,10 +17,17 @@ PAGE_ITEMS = 1000
 
 DESCRIPTORS = 1024
 """The usual limit on open files, which the limits below share. Each connection takes one, and each
-upload, prediction and download another. The database, the helpers and the threads have the rest."""
+upload, prediction, download and large script another. The database and threads have the rest."""
 CONNECTIONS = 750
 """More than the users' requests, so that some are idle and can make way for a worker's."""
-OPEN = {"requests": 680, "uploads": 32, "predictions": 64, "downloads": 32, "sign-ins": 16}
+OPEN = {
+    "requests": 680,
+    "uploads": 32,
+    "predictions": 64,
+    "downloads": 32,
+    "sign-ins": 16,
+    "scripts": 16,
+}
 """The users' requests at one time: in all, and of each kind."""
 WATCHERS = 500
 """Event streams, followed logs and waits together. They count as requests too."""

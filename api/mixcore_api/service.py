@@ -7,17 +7,19 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 
-from mixcore.settings import Settings
-from mixcore_api import caches, changes, datasets, jobs, ownership
-from mixcore_api.dashboard.sessions import Sessions
-from mixcore_api.database import Database
-from mixcore_api.helpers import Helper
-from mixcore_api.lineage import OldJobs
-from mixcore_api.scheduling.dispatcher import dispatch
-from mixcore_api.scheduling.publisher import RESEND_SECONDS, Publisher
-from mixcore_api.scheduling.roster import Roster
-from mixcore_api.studies.analyst import analyse_changed
-from mixcore_api.sweeper import SWEEP_SECONDS, Sweeper
+from mixcore.runtime.settings import Settings
+from mixcore_api.cluster.worker_registry import WorkerRegistry
+from mixcore_api.datasets import lifecycle as datasets
+from mixcore_api.db import notifier
+from mixcore_api.db.database import Database
+from mixcore_api.jobs import lifecycle as jobs
+from mixcore_api.jobs.inference_process import InferenceProcess
+from mixcore_api.jobs.lineage import OldJobs
+from mixcore_api.scheduler.dispatcher import dispatch
+from mixcore_api.scheduler.publisher import RESEND_SECONDS, Publisher
+from mixcore_api.storage import caches, ownership
+from mixcore_api.storage.sweeper import SWEEP_SECONDS, Sweeper
+from mixcore_api.studies.analysis_loop import analyse_changed
 
 log = logging.getLogger(__name__)
 
@@ -29,34 +31,29 @@ class Service:
         self._storage_lock = ownership.claim(settings)
         self.users_secret = settings.users_secret()
         self.workers_secret = settings.workers_secret()
-        self.sessions = Sessions(
-            settings.home / "sessions.json", self.users_secret, settings.public_url
-        )
-        self.changes = changes.Changes()
-        self.roster = Roster(settings.lease_seconds)
-        self.database = Database(settings.home / "mixcore.db", settings.files, self.changes)
+        self.notifier = notifier.Notifier()
+        self.registry = WorkerRegistry(settings.lease_seconds)
+        self.database = Database(settings.home / "mixcore.db", settings.files, self.notifier)
         self.database.migrate()
         self.old_jobs = OldJobs(self.database)
-        self.publisher = Publisher(self.database, self.roster, settings.celery())
-        self.predictor = Helper("predictor", call_seconds=300)
+        self.publisher = Publisher(self.database, self.registry, settings.celery())
+        self.predictor = InferenceProcess("predictor", call_seconds=300)
         # An export holds the GIL for seconds, so it has a process of its own.
-        self.exporter = Helper("exporter", call_seconds=900, idle_seconds=60)
+        self.exporter = InferenceProcess("exporter", call_seconds=900, idle_seconds=60)
         self.model_of = lru_cache(1024)(self._model_of)
         """A finished job's model stays where it is until the job is deleted, which clears this."""
-        with self.database.read() as session:
-            datasets.sweep(session, settings.files)
         self.sweeper = Sweeper(self.database, settings.files)
-        self.sweeper.take_back_orphans()
+        self.sweeper.recover()
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        round = partial(dispatch, self.database, self.roster)
+        round = partial(dispatch, self.database, self.registry)
         analyse = partial(analyse_changed, self.database)
         evict = partial(caches.sweep, self.database, self.settings.files, self.settings.cache_limit)
         with (
-            self._repeating("dispatch", round, changes.WORK, self.roster.tick_seconds),
-            self._repeating("publish", self.publisher.publish, changes.LEASES, RESEND_SECONDS / 2),
-            self._repeating("analyse", analyse, changes.STUDIES, seconds=5),
+            self._repeating("dispatch", round, notifier.WORK, self.registry.tick_seconds),
+            self._repeating("publish", self.publisher.publish, notifier.LEASES, RESEND_SECONDS / 2),
+            self._repeating("analyse", analyse, notifier.STUDIES, seconds=5),
             self._repeating("evict", evict, None, caches.SWEEP_SECONDS),
             self._repeating("sweep", self.sweeper.sweep, None, SWEEP_SECONDS),
             self._repeating("share", self.sweeper.share_copies, datasets.IMPORTED, SWEEP_SECONDS),
@@ -70,7 +67,7 @@ class Service:
         """Have the predictor running before it is needed, and again soon after it dies."""
         if not self.settings.warm_predictor:
             return nullcontext()
-        return self._repeating("warm", self.predictor.warm, changes.WORK, seconds=5)
+        return self._repeating("warm", self.predictor.warm, notifier.WORK, seconds=5)
 
     def _model_of(self, id: str) -> Path:
         with self.database.read() as session:
@@ -100,7 +97,7 @@ class Service:
                 wake.clear()
 
         thread = threading.Thread(target=repeat, name=name, daemon=True)
-        with self.changes.listening(key, wake.set) if key else nullcontext():
+        with self.notifier.listening(key, wake.set) if key else nullcontext():
             thread.start()
             try:
                 yield

@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.harness import Comparison, Contender, Inputs, Sample
 from benchmarks.service import finish, running
 from mixcore.client import Client
-from mixcore.processes import cores
+from mixcore.runtime.resources import cores
 
 JOB = {"dataset": "digits", "epochs": 8}
 

@@ -20,15 +20,14 @@ from benchmarks.samples import imported, repeated
 from mixcore.data import caches
 from mixcore.data.photos import USUAL_SIDE
 from mixcore.data.store import Store
-from mixcore.processes import keep_freed_memory
-from mixcore.reports import Measured, Report
-from mixcore.spec import JobSpec
-from mixcore.tasks.catalogue import open_task
-from mixcore.tasks.task import Shard
-from mixcore.training.loop import PREFETCH_STEPS
-from mixcore.training.order import Order
+from mixcore.runtime.startup import keep_freed_memory
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.messages import Measured, Report
 from mixcore.training.ranks import Ranks
 from mixcore.training.run import train
+from mixcore.training.sampler import Sampler
+from mixcore.training.task import Shard, open_task
+from mixcore.training.trainer import PREFETCH_STEPS
 
 PHOTOS = caches.photos(USUAL_SIDE)
 COPIES, LIMIT = 40, 2 * 2**30
@@ -81,7 +80,7 @@ def _measure(store: Path, spec: JobSpec, group: Path, warm: bool) -> None:
     ranks = Ranks(torch.device("cpu"))
     task = open_task(spec, Store(store), ranks)
     order, files = (
-        Order(task.rows["train"], task.recipe),
+        Sampler(task.rows["train"], task.recipe),
         PHOTOS.files(store, len(task.store.samples)),
     )
     with (store / PHOTOS.name).open("rb") as file:

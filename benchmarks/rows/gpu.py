@@ -25,11 +25,12 @@ from benchmarks.timm_peer import timm
 from benchmarks.trainer import Layout, led_by, trainer
 from mixcore.data import loader
 from mixcore.data.augment import Normalise
+from mixcore.data.caches import squares
 from mixcore.data.importer import import_dataset
 from mixcore.data.store import Store
 from mixcore.inference.torch_model import TorchModel
-from mixcore.spec import JobSpec
-from mixcore.storage import ARTIFACTS, MODEL_FILE
+from mixcore.runtime.storage import ARTIFACTS, MODEL_FILE
+from mixcore.schemas.job import JobSpec
 from mixcore.training.ranks import Ranks
 from mixcore.training.run import train
 
@@ -137,7 +138,7 @@ def _accuracy_over_views(model: TorchModel, store: Store) -> float:
     """As airbench scores: each image and its mirror, as they are and moved a pixel either way."""
     rows = store.split(0)["test"]
     normalise = Normalise(model.card.mean, model.card.std, model.device)
-    x = normalise(torch.tensor(store.pixels(32)[rows], device=model.device))
+    x = normalise(torch.tensor(squares(32).array(store.folder)[rows], device=model.device))
     padded = F.pad(x, (1, 1, 1, 1), "reflect")
     views = {x: 0.5, padded[..., :32, :32]: 0.25, padded[..., 2:, 2:]: 0.25}
     with torch.inference_mode(), torch.autocast(model.device.type, torch.bfloat16):

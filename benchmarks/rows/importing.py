@@ -12,7 +12,7 @@ from torchvision import datasets, transforms
 
 from benchmarks.harness import Comparison, Contender, Inputs, Sample
 from mixcore.data.importer import import_dataset
-from mixcore.processes import cores
+from mixcore.runtime.resources import cores
 
 WIDTH, HEIGHT, PER_CLASS = 4032, 3024, 24
 PEER_SIZE = 224

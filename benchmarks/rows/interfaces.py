@@ -15,8 +15,8 @@ from benchmarks.samples import sample
 from benchmarks.service import finish, running
 from mixcore.client import Client
 from mixcore.data.importer import import_dataset
-from mixcore.predictions import ONNX_FILE
-from mixcore.storage import remove_folder
+from mixcore.runtime.storage import remove_folder
+from mixcore.schemas.predictions import ONNX_FILE
 
 FEW = 10
 """Of each class."""

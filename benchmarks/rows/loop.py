@@ -13,16 +13,15 @@ from benchmarks.harness import Comparison, Contender, Inputs, Sample
 from benchmarks.recipes import MIXING, RESNET18_CIFAR, RESNET18_PHOTOS
 from benchmarks.samples import imported
 from mixcore.data.store import Store
-from mixcore.processes import keep_freed_memory
-from mixcore.reports import Measured, Report
-from mixcore.spec import JobSpec
-from mixcore.tasks.catalogue import open_task
-from mixcore.tasks.task import Position, Shard
-from mixcore.training.graphs import Graphed
-from mixcore.training.learner import Learner
-from mixcore.training.order import Order
+from mixcore.runtime.startup import keep_freed_memory
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.messages import Measured, Report
+from mixcore.training.graphs import GraphedFunction
 from mixcore.training.ranks import Ranks
 from mixcore.training.run import train
+from mixcore.training.sampler import Sampler
+from mixcore.training.task import Position, Shard, open_task
+from mixcore.training.train_step import TrainStep
 
 WARMUP_SHARE = 0.25
 
@@ -70,20 +69,20 @@ def whole(spec: JobSpec, store: Path, ranks: Ranks) -> Contender:
 def bare(spec: JobSpec, store: Path, ranks: Ranks, replayed: bool = False) -> Contender:
     def contender() -> Sample:
         task = open_task(spec, Store(store), ranks)
-        learner, order = Learner(task, ranks), Order(task.rows["train"], task.recipe)
+        train_step, order = TrainStep(task, ranks), Sampler(task.rows["train"], task.recipe)
         x, target = task.batch(Shard.whole(order.rows(0)), Position(0, 1, 0))
-        for group in learner.optimizer.param_groups:
+        for group in train_step.optimizer.param_groups:
             group["capturable"] = replayed
 
         def launch() -> Tensor:
             with ranks.autocast(task.recipe.precision):
-                loss = F.cross_entropy(learner.model(x), target)
+                loss = F.cross_entropy(train_step.model(x), target)
             loss.backward()
-            learner.optimizer.step()
-            learner.optimizer.zero_grad()
+            train_step.optimizer.step()
+            train_step.optimizer.zero_grad()
             return loss.detach()
 
-        step = Graphed(launch, ranks.device) if replayed else launch
+        step = GraphedFunction(launch, ranks.device) if replayed else launch
 
         def run(count: int) -> float:
             began = time.perf_counter()

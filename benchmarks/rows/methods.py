@@ -17,11 +17,12 @@ from torch import Tensor
 
 from benchmarks.harness import Comparison, Inputs, Sample, measure, table
 from mixcore import Mixer
-from mixcore.methods import METHODS
-from mixcore.mixing.hidden import Hidden, Taps
+from mixcore.mixing.hidden import Hidden, LayerHooks
 from mixcore.models.convolution import tune_for_cpu
+from mixcore.models.registry import model_entry
 from mixcore.models.stages import STAGES, early_stages
-from mixcore.training.graphs import Graphed
+from mixcore.schemas.methods import METHODS
+from mixcore.training.graphs import GraphedFunction
 from mixcore.training.ranks import Ranks
 
 SETTINGS = (32, 128, 10), (224, 32, 1000)
@@ -53,14 +54,14 @@ class _Bench:
         self.optimizer = torch.optim.SGD(self.model.parameters(), 1e-3, 0.9, fused=True)
         self.images = torch.randn(size, side, side, 3, device=device).permute(0, 3, 1, 2)
         self.x, self.y = self.images.clone(), torch.randint(classes, (size,))
-        self.plain, self.taps = Mixer("none", classes), Taps()
-        stages = early_stages(self.model, side)
-        self.taps.attach(stages)
+        self.plain, self.hooks = Mixer("none", classes), LayerHooks()
+        stages = early_stages(self.model, model_entry("resnet18").stages(self.model), side)
+        self.hooks.attach(stages)
         self.learn: Callable[..., Tensor] = self._learn
         self.outputs: list[Tensor] = []
         self.step_ms = 0.0
         if self.x.is_cuda:
-            self.learn = Graphed(self._learn, device)
+            self.learn = GraphedFunction(self._learn, device)
             return
         tune_for_cpu(self.model)
         with (
@@ -104,7 +105,7 @@ class _Bench:
             torch.autograd.grad(hidden.mix(output), output, output)
 
     def _learn(self, x: Tensor, target: Tensor, hidden: Hidden | None) -> Tensor:
-        with self.ranks.autocast(self.precision), self.taps.mixing(hidden):
+        with self.ranks.autocast(self.precision), self.hooks.mixing(hidden):
             loss = F.cross_entropy(self.model(x).float(), target)
         loss.backward()
         self.optimizer.step()

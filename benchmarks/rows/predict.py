@@ -12,7 +12,7 @@ from benchmarks.harness import Comparison, Contender, Inputs, Sample, timed
 from benchmarks.service import finish, running
 from mixcore.client import Client
 from mixcore.inference.torch_model import TorchModel
-from mixcore.processes import keep_freed_memory
+from mixcore.runtime.startup import keep_freed_memory
 
 ROUND_TRIPS = 5
 MODELS = {"fastnet": (32, (32, 32)), "resnet18": (224, (500, 375))}
@@ -34,11 +34,11 @@ def predict(inputs: Inputs) -> Iterator[Comparison]:
 def _contenders(client: Client, id: str, file: Path, photo: bytes) -> dict[str, Contender]:
     model, path = mixcore.load(file), f"/v1/jobs/{id}/predict"
     assert isinstance(model, TorchModel)
-    plain = model.task.graph(model.network, torch.device("cpu"))
+    plain = model.predictor.graph(model.network, torch.device("cpu"))
 
     @torch.inference_mode()
     def decode_and_forward() -> None:
-        plain(torch.tensor(model.task.read(photo))[None])
+        plain(torch.tensor(model.predictor.read(photo))[None])
 
     bare = timed(decode_and_forward, 100)
     health = timed(lambda: client.http.get("/healthz"), 100)

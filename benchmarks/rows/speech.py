@@ -16,14 +16,15 @@ from torch.utils.data import DataLoader, Dataset
 from benchmarks.harness import Comparison, Contender, Inputs, Sample
 from benchmarks.samples import imported
 from mixcore.data.store import Store
-from mixcore.processes import cores, keep_freed_memory
-from mixcore.reports import Report
-from mixcore.spec import JobSpec
-from mixcore.tasks.catalogue import open_task
-from mixcore.tasks.speech import SpeechClassification
-from mixcore.training.learner import Learner
+from mixcore.runtime.resources import cores
+from mixcore.runtime.startup import keep_freed_memory
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.messages import Report
+from mixcore.tasks.audio.task import AudioTask
 from mixcore.training.ranks import Ranks
 from mixcore.training.run import train
+from mixcore.training.task import open_task
+from mixcore.training.train_step import TrainStep
 
 PEER_EPOCHS = 6
 
@@ -40,7 +41,7 @@ def speech(inputs: Inputs) -> Iterator[Comparison]:
         return {"clips/s": statistics.median(rates), "test %": 100 * (result["test_accuracy"] or 0)}
 
     task = open_task(spec, Store(store), ranks)
-    assert isinstance(task, SpeechClassification)
+    assert isinstance(task, AudioTask)
     peers = {
         f"DataLoader, {workers} workers": _behind_a_loader(task, inputs["sounds"], workers)
         for workers in sorted({0, 1, cores()})
@@ -51,7 +52,7 @@ def speech(inputs: Inputs) -> Iterator[Comparison]:
 class _Clips(Dataset[tuple[Tensor, int]]):
     """Reads, shifts, transforms and masks one clip at a time, as torchaudio's recipes do."""
 
-    def __init__(self, task: SpeechClassification, top: Path) -> None:
+    def __init__(self, task: AudioTask, top: Path) -> None:
         rows = task.rows["train"]
         self.files = [top / name for name in task.store.names(rows)]
         self.labels, self.clip, self.mel = task.labels[rows].tolist(), task.clip, task.log_mel
@@ -77,9 +78,9 @@ class _Clips(Dataset[tuple[Tensor, int]]):
         return picture[:, : self.size].expand(3, -1, -1), self.labels[index]
 
 
-def _behind_a_loader(task: SpeechClassification, top: Path, workers: int) -> Contender:
+def _behind_a_loader(task: AudioTask, top: Path, workers: int) -> Contender:
     def contender() -> Sample:
-        learner, size = Learner(task, task.ranks), task.recipe.batch_size
+        train_step, size = TrainStep(task, task.ranks), task.recipe.batch_size
         options = {"num_workers": workers, "persistent_workers": workers > 0, "drop_last": True}
         loader = DataLoader(_Clips(task, top), size, shuffle=True, **options)  # type: ignore[arg-type]
         rates = []
@@ -88,9 +89,9 @@ def _behind_a_loader(task: SpeechClassification, top: Path, workers: int) -> Con
             for x, y in loader:
                 x, target = task.mixer(x.contiguous(memory_format=torch.channels_last), y)
                 with task.ranks.autocast(task.recipe.precision):
-                    F.cross_entropy(learner.model(x), target).backward()
-                learner.optimizer.step()
-                learner.optimizer.zero_grad()
+                    F.cross_entropy(train_step.model(x), target).backward()
+                train_step.optimizer.step()
+                train_step.optimizer.zero_grad()
             rates.append(len(loader) * size / (time.perf_counter() - began))
         return {"clips/s": statistics.median(rates)}
 

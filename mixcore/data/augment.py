@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mixcore.data.crops import Boxes, Windows, draw_windows, in_pixels
-from mixcore.mixing.tensors import upload
-from mixcore.recipe import Augmentation
+from mixcore.data.crops import CropRegions, Windows, draw_windows, in_pixels
+from mixcore.devices import upload
+from mixcore.schemas.recipe import Augmentation
 
 Uniforms = NDArray[np.float64]
 
@@ -97,12 +97,12 @@ def move(images: Tensor, offsets: NDArray[np.int64], flips: NDArray[np.bool_]) -
     return moved.view(count, side, -1).gather(2, index).view_as(images)
 
 
-def erase(batch: Tensor, boxes: Boxes) -> None:
+def erase(batch: Tensor, boxes: CropRegions) -> None:
     rows, columns = _inside(boxes, batch)
     batch.masked_fill_(rows & columns, 0)
 
 
-def _inside(boxes: Boxes, batch: Tensor) -> tuple[Tensor, Tensor]:
+def _inside(boxes: CropRegions, batch: Tensor) -> tuple[Tensor, Tensor]:
     """The rows and the columns of each box, shaped to broadcast against `batch`."""
     lines = np.arange(batch.shape[-1]) - boxes[:, :2, None]
     rows, columns = upload((lines >= 0) & (lines < boxes[:, 2:, None]), batch.device).unbind(1)

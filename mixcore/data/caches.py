@@ -24,11 +24,12 @@ from numpy.typing import NDArray
 from mixcore.data.decode import decode
 from mixcore.data.packed import PackedFiles
 from mixcore.data.photos import KEPT_BYTES, USUAL_SIDE, shrink
-from mixcore.data.sound import Clip, decode_sound
-from mixcore.data.source import Progress
+from mixcore.data.sound import decode_sound
 from mixcore.errors import DataError
-from mixcore.processes import map_chunks
-from mixcore.storage import atomic_write, cache_lock, remove_partial_cache
+from mixcore.runtime.parallel import map_chunks
+from mixcore.runtime.progress import OnProgress
+from mixcore.runtime.storage import atomic_write, cache_lock, remove_partial_cache
+from mixcore.schemas.dataset import Clip
 
 LENGTH = np.dtype("<i8")
 CHUNK_BYTES = 3 * 2**20
@@ -81,7 +82,7 @@ class Cache:
             yield append
             file.write(lengths)
 
-    def build(self, originals: PackedFiles, progress: Progress = lambda *_: None) -> None:
+    def build(self, originals: PackedFiles, progress: OnProgress = lambda *_: None) -> None:
         """Make the file unless it is there, and mark it as used. `progress` may raise to stop."""
         path = originals.path.with_name(self.name)
         while not path.exists():
@@ -94,7 +95,7 @@ class Cache:
         with suppress(OSError):  # Storage that is read-only to this user can still be trained on.
             os.utime(path)
 
-    def _convert_all(self, originals: PackedFiles, progress: Progress) -> None:
+    def _convert_all(self, originals: PackedFiles, progress: OnProgress) -> None:
         folder, count = originals.path.parent, len(originals)
         trial = range(0, count, -(-count // TRIAL_SAMPLES))
         needed = count * np.mean([len(self.convert(originals[row])) for row in trial])

@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from mixcore.mixing.tensors import upload
+from mixcore.devices import upload
 
 Filter = Literal["bilinear", "bicubic"]
 Windows = NDArray[np.float64]
 """(N, 4), for images of any shape: where a window lies in the room that it leaves, down and
 across, from 0 up to 1; and its height and width as shares of the image's."""
-Boxes = NDArray[np.int64]
+CropRegions = NDArray[np.int64]
 """(N, 4): top, left, height and width."""
 
 
@@ -33,7 +33,7 @@ def whole(count: int) -> Windows:
     return np.tile([0.0, 0.0, 1.0, 1.0], (count, 1))
 
 
-def in_pixels(windows: Windows, shapes: ArrayLike) -> Boxes:
+def in_pixels(windows: Windows, shapes: ArrayLike) -> CropRegions:
     """`shapes` holds the height and the width of each image, or of all of them."""
     shapes = np.asarray(shapes)
     extent = (windows[:, 2:] * shapes).round().clip(1).astype(int)
@@ -65,7 +65,7 @@ def crop_one(image: Tensor, box: Sequence[int], size: int, filter: Filter) -> Te
     return resize(image[None, top : top + height, left : left + width], (size, size), filter)[0]
 
 
-def crop_all(images: Tensor, boxes: Boxes, size: int, filter: Filter) -> Tensor:
+def crop_all(images: Tensor, boxes: CropRegions, size: int, filter: Filter) -> Tensor:
     """What `crop_one` gives for each image, as two batched matrix products.
 
     Nothing outside a box counts, so images of many shapes can be padded into one batch.

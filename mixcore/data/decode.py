@@ -52,11 +52,6 @@ def render(
     return transform.apply(image) if transform else image
 
 
-def longer_side(data: bytes) -> int:
-    """Read from the header alone."""
-    return max(open_image(data).size)
-
-
 def is_image(path: Path) -> bool:
     """Tells a photo that is named by its id from a LICENSE."""
     try:

@@ -15,7 +15,7 @@ from mixcore.data.crops import Windows, crop_all, in_pixels, whole
 from mixcore.data.loader import FileLoader, Loader, fits_on
 from mixcore.data.photos import is_jpeg
 from mixcore.data.store import Rows
-from mixcore.mixing.tensors import send, upload
+from mixcore.devices import send, upload
 
 TRIAL_PHOTOS = 64
 CHUNK = 256

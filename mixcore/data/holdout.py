@@ -20,25 +20,25 @@ def hold_out(keys: Keys, membership: sparse.csr_array, fraction: float) -> Mask:
     _, unit_of, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     rows = np.arange(len(keys))
     units = sparse.csr_array((np.ones(len(keys), np.int64), (unit_of, rows))) @ membership
-    tally, by_class = _Tally(units, fraction), units.tocsc()
-    for label in np.argsort(tally.totals, kind="stable").tolist():
+    held_out, by_class = _HeldOut(units, fraction), units.tocsc()
+    for label in np.argsort(held_out.totals, kind="stable").tolist():
         members = by_class.indices[by_class.indptr[label] : by_class.indptr[label + 1]]
         for unit in members.tolist():
-            if tally.held[label] >= tally.wanted[label]:
+            if held_out.held[label] >= held_out.wanted[label]:
                 break
-            if tally.fits(unit) and tally.improves(unit):
-                tally.take(unit)
-        if not tally.held[label]:
+            if held_out.fits(unit) and held_out.improves(unit):
+                held_out.take(unit)
+        if not held_out.held[label]:
             # Every group is larger than the share, and too much validates better than nothing.
-            room = len(keys) // 2 - sizes[tally.taken].sum()
+            room = len(keys) // 2 - sizes[held_out.taken].sum()
             smallest = members[np.argsort(sizes[members], kind="stable")]
-            for unit in filter(tally.fits, smallest[sizes[smallest] <= room].tolist()):
-                tally.take(unit)
+            for unit in filter(held_out.fits, smallest[sizes[smallest] <= room].tolist()):
+                held_out.take(unit)
                 break
-    return tally.taken[unit_of]
+    return held_out.taken[unit_of]
 
 
-class _Tally:
+class _HeldOut:
     """How much of each class is held out so far. Lists are quicker than arrays, one at a time."""
 
     def __init__(self, units: sparse.csr_array, fraction: float) -> None:

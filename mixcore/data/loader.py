@@ -12,8 +12,8 @@ from torch import Tensor
 from mixcore.data.crops import Windows, crop, crop_one, in_pixels
 from mixcore.data.packed import PackedFiles
 from mixcore.data.store import Rows
-from mixcore.mixing.tensors import send, upload
-from mixcore.processes import cores, memory
+from mixcore.devices import send, upload
+from mixcore.runtime.resources import cores, memory
 
 RESIDENT_SHARE = 0.2
 """A dataset lives on the GPU if it takes less than this share of the free memory."""

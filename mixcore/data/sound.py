@@ -1,12 +1,11 @@
 """The one way from a sound file to a waveform."""
 
-from collections.abc import Mapping
 from io import BytesIO
-from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field
+
+from mixcore.schemas.dataset import Clip
 
 Wave = NDArray[np.int16]
 
@@ -18,21 +17,6 @@ MAX_VALUES = 200_000_000
 MAX_SECONDS = 1800
 MAX_GAIN = 100
 """Every clip is scaled to the same peak, unless that would only make silence loud."""
-
-
-class Clip(BaseModel, frozen=True):
-    """The shape that every sound is given."""
-
-    rate: Annotated[int, Field(ge=1000, le=48_000)]
-    seconds: Annotated[float, Field(ge=0.1, le=30)]
-
-    @classmethod
-    def of(cls, spec: Mapping[str, Any]) -> Self:
-        return cls(rate=spec["sample_rate"], seconds=spec["clip_seconds"])
-
-    @property
-    def length(self) -> int:
-        return round(self.rate * self.seconds)
 
 
 def read(data: bytes) -> tuple[NDArray[np.float32], int]:

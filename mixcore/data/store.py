@@ -6,11 +6,9 @@ originals.bin     the image files, unchanged, one after another
 originals-N.bin   hard links to other imports' originals, for the files that they share (format 3)
 names.jsonl       what each was called
 kin.bin           a key for each, shared by copies and by a group's members (not in format 1)
-label-sets.json   multi-label and detection: the lists of classes that a record's label indexes
-boxes.bin         detection only: every box, image by image
-extents.bin       detection only: each image's size and number of boxes
+label-sets.json   where a sample has several classes: the lists that a record's label indexes
 
-`caches.py` describes the other files, which are made from these.
+`caches.py` describes the files that are made from these. A task may add files of its own.
 """
 
 import json
@@ -18,45 +16,27 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
 from scipy import sparse
 
-from mixcore.data.boxes.table import BoxTable
-from mixcore.data.caches import squares
-from mixcore.data.decode import Pixels, decode
+from mixcore.data.decode import Pixels
 from mixcore.data.holdout import hold_out, hold_out_format_1
 from mixcore.data.packed import PackedFiles
-from mixcore.data.sound import Clip
-from mixcore.data.source import SPLITS, Split
 from mixcore.errors import DataError
-from mixcore.storage import check_version
+from mixcore.runtime.storage import check_version
+from mixcore.schemas.dataset import FORMAT_VERSION, SPLITS, Manifest, Split
+from mixcore.schemas.tasks import task_module
 
-VERSION = 3
 MANIFEST, SAMPLES, ORIGINALS, NAMES = "manifest.json", "samples.bin", "originals.bin", "names.jsonl"
-KIN, LABEL_SETS = "kin.bin", "label-sets.json"
+GROUP_KEYS, LABEL_SETS = "kin.bin", "label-sets.json"
 SAMPLE = np.dtype(
     [("split", "u1"), ("label", "<i4"), ("hash", "<u8"), ("offset", "<i8"), ("length", "<i8")]
 )
 
 Rows = NDArray[np.intp]
-
-
-class Manifest(BaseModel):
-    version: int = VERSION
-    task: Literal["classification", "multilabel", "speech", "detection"] = "classification"
-    multilabel: bool = False
-    classes: list[str]
-    side: int
-    """The median of the images' longer sides, or the side that suits the sounds' spectrograms."""
-    mean: list[float]
-    std: list[float]
-    flippable: bool
-    clip: Clip | None = None
-    """For sounds: the rate and the length that suit them."""
 
 
 def membership(label_sets: Sequence[Sequence[int]], classes: int) -> sparse.csr_array:
@@ -85,7 +65,7 @@ class Store:
                 f"The dataset's files are not in {folder}. The API and its workers must share "
                 "one storage folder, MIXCORE_STORAGE."
             ) from None
-        check_version("The dataset", manifest["version"], VERSION)
+        check_version("The dataset", manifest["version"], FORMAT_VERSION)
         self.manifest = Manifest.model_validate(manifest)
         self.samples = np.memmap(folder / SAMPLES, SAMPLE, "r")
 
@@ -97,15 +77,11 @@ class Store:
         table: NDArray[np.bool_] = self._label_sets.astype(bool)[labels, :-1].toarray()
         return table
 
-    @cached_property
-    def boxes(self) -> BoxTable:
-        return BoxTable(self.folder)
-
-    def kin(self) -> NDArray[np.uint64]:
+    def group_keys(self) -> NDArray[np.uint64]:
         """A key for each sample, shared by its copies and its group."""
         if self.manifest.version == 1:
             return np.asarray(self.samples["hash"])
-        return np.fromfile(self.folder / KIN, "<u8")
+        return np.fromfile(self.folder / GROUP_KEYS, "<u8")
 
     def names(self, rows: Iterable[int]) -> list[str]:
         return read_names(self.folder, rows)
@@ -114,9 +90,6 @@ class Store:
     def originals(self) -> PackedFiles:
         samples = np.asarray(self.samples)
         return PackedFiles(self.folder / ORIGINALS, samples["offset"], samples["length"])
-
-    def original(self, row: int) -> bytes:
-        return self.originals[row]
 
     def split(self, val_fraction: float, test_fraction: float = 0.0) -> dict[Split, Rows]:
         """The rows of each split. One that the dataset lacks is held out of train.
@@ -136,7 +109,7 @@ class Store:
 
     def hold_out(self, split: Split, train: Rows, fraction: float) -> NDArray[np.bool_]:
         """Which of the rows `train` go to `split`."""
-        labels, keys = self.samples["label"][train], self.kin()[train]
+        labels, keys = self.samples["label"][train], self.group_keys()[train]
         if self.manifest.version == 1 and split == "val":
             return hold_out_format_1(keys, labels, fraction)
         return hold_out(keys, self._label_sets[labels], fraction)
@@ -150,13 +123,6 @@ class Store:
 
     def picture(self, row: int, size: int) -> Pixels:
         """A sample as it is shown to a person."""
-        if not self.manifest.clip:
-            return decode(self.original(row), size)[0]
-        from mixcore.data.spectrogram import picture  # Images need no torch.
-
-        return picture(self.original(row), self.manifest.clip, size)
-
-    def pixels(self, size: int) -> Pixels:
-        """Every image, memory-mapped as (N, size, size, 3). The first call decodes them."""
-        squares(size).build(self.originals)
-        return squares(size).array(self.folder)
+        sample_format = task_module(self.manifest.task, "importing").FORMAT
+        pixels: Pixels = sample_format.picture(self, row, size)
+        return pixels

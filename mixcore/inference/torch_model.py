@@ -8,25 +8,25 @@ from pydantic import ValidationError
 from safetensors.torch import load_file
 from torch import nn
 
-from mixcore.errors import InvalidInput, StorageError, TrainingError
+from mixcore.errors import InvalidInput, StorageError, TrainingError, first_line
 from mixcore.inference.export import write_onnx
 from mixcore.inference.model import Model
 from mixcore.inference.packing import packed
-from mixcore.inference.tasks import Array, Classification
+from mixcore.inference.predictor import Array, Predictor
 from mixcore.models.file import read_card
-from mixcore.recipe import Recipe
-from mixcore.spec import JobSpec
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.recipe import Recipe
 
 
 class TorchModel(Model):
     def __init__(self, path: Path, device: str | torch.device = "cpu") -> None:
         self.device = device = _usable(device)
         super().__init__(read_card(path))
-        self.network = _network(path, self.task)
+        self.network = _network(path, self.predictor)
         """From a normalised batch to logits."""
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         quickest = packed(self.network) if device.type == "cpu" else self.network
-        self._graph = self.task.graph(quickest, device)
+        self._graph = self.predictor.graph(quickest, device)
 
     @torch.inference_mode()
     def run(self, batch: Array) -> Array:
@@ -34,13 +34,13 @@ class TorchModel(Model):
         return outputs
 
     def export_onnx(self, path: str | Path) -> Path:
-        graph = self.task.graph(deepcopy(self.network).cpu(), torch.device("cpu"))
-        write_onnx(Path(path), graph.eval(), self.task)
+        graph = self.predictor.graph(deepcopy(self.network).cpu(), torch.device("cpu"))
+        write_onnx(Path(path), graph.eval(), self.predictor)
         return Path(path)
 
 
-def _network(path: Path, task: Classification) -> nn.Module:
-    card = task.card
+def _network(path: Path, predictor: Predictor) -> nn.Module:
+    card = predictor.card
     shape = {name: card.spec[name] for name in ("width", "dropout") if name in card.spec}
     size = card.image_size
     try:
@@ -48,7 +48,7 @@ def _network(path: Path, task: Classification) -> nn.Module:
         # spec is left out: it may come from another release, and does not shape the network.
         spec = JobSpec(dataset="any", model=card.model, image_size=size, start_size=size, **shape)
         with torch.random.fork_rng(devices=[]):
-            network = task.network(Recipe.model_construct(**dict(spec)))
+            network = predictor.network(Recipe.model_construct(**dict(spec)))
         network.load_state_dict(load_file(path))
     except (ValidationError, TrainingError, RuntimeError) as error:
         reason = " ".join(str(error).split())[:300]
@@ -60,5 +60,5 @@ def _usable(device: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=device).device
     except (AssertionError, RuntimeError) as error:
-        reason = str(error).partition("\n")[0]
+        reason = first_line(error)
         raise InvalidInput(f"The device {str(device)!r} cannot be used: {reason}") from error

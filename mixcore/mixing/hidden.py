@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from mixcore.devices import upload
 from mixcore.errors import InvalidInput
 from mixcore.mixing.plan import Plan
-from mixcore.mixing.tensors import gather, upload
+from mixcore.mixing.tensors import gather
 
 PRODUCT_SAMPLES = 256
 """A matrix product's arithmetic grows with the square of the batch."""
@@ -60,7 +61,7 @@ def split(plan: Plan, layers: int, device: torch.device) -> tuple[Plan, Hidden |
     return rest, Hidden(place, upload(plan.partners, device), shares)
 
 
-class Taps:
+class LayerHooks:
     """Forward hooks that do nothing outside `mixing`.
 
     They stay in place between steps, since compiled code does not notice a hook come or go. A deep
@@ -73,7 +74,7 @@ class Taps:
 
     def attach(self, layers: Sequence[nn.Module]) -> list[RemovableHandle]:
         return [
-            layer.register_forward_hook(partial(self._tap, place))
+            layer.register_forward_hook(partial(self._mix_output, place))
             for place, layer in enumerate(layers, 1)
         ]
 
@@ -90,7 +91,7 @@ class Taps:
                 "Call the model inside the `with` block."
             )
 
-    def _tap(self, place: int, layer: nn.Module, inputs: Any, output: Any) -> Any:
+    def _mix_output(self, place: int, layer: nn.Module, inputs: Any, output: Any) -> Any:
         hidden = self._hidden
         if hidden is None or hidden.place != place:
             return output

@@ -16,12 +16,12 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate, get_worker_info
 
 from mixcore.errors import InvalidInput, suggest
-from mixcore.methods import default_prob, method_names, resolve_alpha
-from mixcore.mixing.hidden import Hidden, Taps, split
+from mixcore.mixing.hidden import Hidden, LayerHooks, split
 from mixcore.mixing.pairs import Indices, Pairs, next_in_line, random_cycle
 from mixcore.mixing.plan import Method, Mix, Plan, Step
 from mixcore.mixing.targets import dense_targets, mix_targets
 from mixcore.mixing.tensors import FLOATS, can_overwrite, duplicate
+from mixcore.schemas.methods import default_prob, method_names, needs_layers, resolve_alpha
 
 MODES = ("batch", "sample")
 
@@ -34,7 +34,7 @@ class Mixer:
         loss = F.cross_entropy(model(x), target)
 
     Args:
-        method: A name in `mixcore.methods.METHODS`, or a list from which each draw picks one.
+        method: A method's name, such as "mixup", or a list from which each draw picks one.
         num_classes: The width of the targets.
         alpha: The Beta parameter, or a map from method to it. A method whose alpha is 0 leaves
             its draws unmixed. Default: each method's usual value.
@@ -79,9 +79,9 @@ class Mixer:
         self._rng = np.random.default_rng() if key is None else _generator(key)
         self._loader_seed: int | None = None
         layers = _checked_layers(layers)
-        self._layers = len(layers) if "manifold_mixup" in self.methods else 0
-        self._taps = Taps()
-        for handle in self._taps.attach(layers[: self._layers]):
+        self._layers = len(layers) if needs_layers(self.methods) else 0
+        self._hooks = LayerHooks()
+        for handle in self._hooks.attach(layers[: self._layers]):
             weakref.finalize(self, handle.remove)
 
     def __repr__(self) -> str:
@@ -114,7 +114,7 @@ class Mixer:
         """
         plan = self.draw(_check_tensor("x", x).shape) if plan is None else plan
         x, targets, hidden = self.prepare(x, y, plan, self._layers)
-        with self._taps.mixing(hidden):
+        with self._hooks.mixing(hidden):
             yield x, targets
 
     def draw(self, shape: Sequence[int], *, shuffled: bool = False) -> Plan:
@@ -240,7 +240,7 @@ def _blend(x: Tensor, work: list[tuple[Mix, Pairs]], inplace: bool) -> Tensor:
 
 @cache
 def _module(name: str) -> Method:
-    return cast(Method, import_module(f"mixcore.mixing.{name}"))
+    return cast(Method, import_module(f"mixcore.mixing.methods.{name}"))
 
 
 def _generator(key: Sequence[int]) -> np.random.Generator:

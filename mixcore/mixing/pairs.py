@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mixcore.mixing.tensors import gather, upload
+from mixcore.devices import upload
+from mixcore.mixing.tensors import gather
 
 Indices = NDArray[np.int64]
 Samples = TypeVar("Samples", Tensor, NDArray[Any])

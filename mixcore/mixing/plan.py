@@ -52,7 +52,7 @@ class Mix(ABC):
 
 
 class Method(Protocol):
-    """The module `mixcore.mixing.<name>`."""
+    """The module `mixcore.mixing.methods.<name>`."""
 
     AXES: int
     """How many of a sample's last axes the method works on."""

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mixcore.devices import send, upload
 from mixcore.errors import InvalidInput
 from mixcore.mixing.pairs import Indices, Pairs
 from mixcore.mixing.plan import Mix
 from mixcore.mixing.stencil import Stencil
-from mixcore.mixing.tensors import send, upload
 
 
 def dense_targets(y: Tensor, num_classes: int, smoothing: float, device: torch.device) -> Tensor:

@@ -19,18 +19,6 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def send(values: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """`values` on `device`. A copy from the host to a GPU does not wait for the GPU."""
-    if values.is_cpu and device.type == "cuda":
-        # From pageable memory, CUDA is free to wait for the stream even when asked not to.
-        return values.to(dtype=dtype).contiguous().pin_memory().to(device, non_blocking=True)
-    return values.to(device, dtype)
-
-
-def upload(values: NDArray[Any], device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    return send(torch.from_numpy(values), device, dtype)
-
-
 def gather(x: Tensor, index: Tensor) -> Tensor:
     """A copy of the samples at `index`."""
     if x.ndim > 3 and x.stride(1) == 1:

@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mixcore.models.convolution import conv3x3
+from mixcore.models.entry import ModelEntry
+from mixcore.schemas.recipe import SMALL_SIDE
 
 _VARIANCE_FLOOR = 5e-4
 """Keeps whitening from amplifying directions in which the data never varies, as in grey images."""
@@ -36,9 +38,6 @@ class WhitenedNet(nn.Module):
         self.classifier = nn.Linear(features, num_classes)
         nn.init.zeros_(self.classifier.weight)
         nn.init.zeros_(self.classifier.bias)
-
-    def get_classifier(self) -> nn.Linear:
-        return self.classifier
 
     def calibrate(self, images: Tensor) -> None:
         """Fit the stem to a batch of normalised training images, before training."""
@@ -134,3 +133,13 @@ class Layer(nn.Module):
 class Residual(Layer):
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
+
+
+FASTNET = ModelEntry(
+    "fastnet",
+    lambda it, outputs, _: FastNet(outputs, it.image_size, it.dropout, it.width or 1),
+    classifier=lambda model: model.classifier,
+    stages=lambda model: [it for it in model.body if not isinstance(it, nn.Identity)],
+    size=SMALL_SIDE,
+    calibrate=WhitenedNet.calibrate,
+)

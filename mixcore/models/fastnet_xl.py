@@ -1,12 +1,13 @@
 """fastnet for a GPU: about forty times the arithmetic, for the last points of accuracy."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mixcore.models.convolution import conv3x3
-from mixcore.models.fastnet import Layer, WhitenedNet, Whitening
+from mixcore.models.fastnet import FASTNET, Layer, WhitenedNet, Whitening
 
 CHANNELS = (128, 256, 512)
 
@@ -35,3 +36,8 @@ class _Padded(Layer):
         if self.pool and min(x.shape[2:]) > 1:
             x = F.max_pool2d(x, 2)
         return F.gelu(self.norm(x))
+
+
+FASTNET_XL = replace(
+    FASTNET, name="fastnet_xl", build=lambda it, n, _: FastNetXL(n, it.image_size, it.dropout)
+)

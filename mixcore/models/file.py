@@ -1,43 +1,14 @@
-"""`model.safetensors`: the weights, with everything that is needed to use them."""
+"""Reading the card of a `model.safetensors`, which needs no torch."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
 from mixcore.errors import StorageError
-from mixcore.storage import check_version, write_file
+from mixcore.runtime.storage import check_version
+from mixcore.schemas.model_card import VERSION, ModelCard
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-VERSION = 1
 KEY = "mixcore"
-
-
-class ModelCard(BaseModel):
-    """Stored as JSON in the file's metadata. Inputs are RGB in 0 to 1, resized to a square."""
-
-    version: int = VERSION
-    task: str = "classification"
-    """Or `multilabel`, whose scores are sigmoids; `speech` or `speech_multilabel`."""
-    model: str
-    classes: list[str]
-    image_size: int
-    canvas: tuple[int, int] | None = None
-    """For `detection`: the width and height that an image is placed on, keeping its shape."""
-    mean: list[float]
-    std: list[float]
-    spec: dict[str, Any]
-
-
-def write_model(path: Path, weights: "dict[str, Tensor]", card: ModelCard) -> None:
-    from safetensors.torch import save  # A card alone needs no torch.
-
-    packed = {name: tensor.contiguous() for name, tensor in weights.items()}
-    path.parent.mkdir(exist_ok=True)
-    write_file(path, save(packed, {KEY: card.model_dump_json()}))
 
 
 def read_card(path: Path) -> ModelCard:

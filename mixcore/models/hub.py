@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from urllib.error import HTTPError, URLError
 
-from mixcore.errors import MixcoreError, PassingFault, TrainingError
+from mixcore.errors import MixcoreError, PassingFault, TrainingError, first_line
 
 _OFFLINE = (
     "For a worker without a network, fill its HF_HOME on a machine that has one and set "
@@ -36,7 +36,7 @@ def explain(model: str, error: BaseException) -> MixcoreError | None:
         return TrainingError(f"{failed}: the server {answer}. Check the worker's HF_ENDPOINT.")
     unreachable = (ConnectionError, TimeoutError, URLError)
     if kinds & _NETWORK_ERRORS or any(isinstance(cause, unreachable) for cause in causes):
-        reason = str(causes[-1]).strip().partition("\n")[0].rstrip(".")[:200]
+        reason = first_line(causes[-1])
         return PassingFault(f"{failed}: the hub could not be reached ({reason}). {_OFFLINE}")
     return None
 

@@ -8,6 +8,8 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mixcore.models.entry import ModelEntry
+
 
 class PreActBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
@@ -38,5 +40,11 @@ class PreActResNet18(nn.Sequential):
             nn.Linear(512, num_classes),
         )
 
-    def get_classifier(self) -> nn.Module:
-        return self[-1]
+
+PREACT_RESNET18 = ModelEntry(
+    "preact_resnet18",
+    lambda recipe, outputs, _: PreActResNet18(outputs, recipe.dropout),
+    classifier=lambda model: model[-1],
+    stages=lambda model: [it for it in model if isinstance(it, PreActBlock)],
+    size=32,
+)

@@ -9,14 +9,12 @@ from torch import Tensor, nn
 from torch.autograd.graph import Node
 
 from mixcore.errors import TrainingError
-from mixcore.models.fastnet import WhitenedNet
-from mixcore.models.preact_resnet import PreActBlock
 
 STAGES = 2
 
 
-def early_stages(model: nn.Module, size: int) -> list[nn.Module]:
-    """The modules that end the first quarter and the first half of the model's stages.
+def early_stages(model: nn.Module, declared: list[nn.Module], size: int) -> list[nn.Module]:
+    """The modules that end the first quarter and the first half of the `declared` stages.
 
     Mixing an output that a skip connection or another branch goes round would leave part of the
     sample unmixed under a mixed label. Such a stage gives way to the last bottleneck before it.
@@ -24,7 +22,7 @@ def early_stages(model: nn.Module, size: int) -> list[nn.Module]:
     order, bottlenecks = _trace(model, size)
     if not bottlenecks:
         raise TrainingError("manifold_mixup found no layer to mix at in this model. Use mixup.")
-    stages = [stage for stage in _declared(model) if stage in order]
+    stages = [stage for stage in declared if stage in order]
     if len(stages) < STAGES:
         stages = bottlenecks
     ends = max(len(stages) // 4, 1), min(max(len(stages) // 2, 2), len(stages))
@@ -32,18 +30,6 @@ def early_stages(model: nn.Module, size: int) -> list[nn.Module]:
         next((m for m in reversed(bottlenecks) if order[m] <= order[stage]), bottlenecks[0])
         for stage in (stages[end - 1] for end in ends)
     ]
-
-
-def _declared(model: nn.Module) -> list[nn.Module]:
-    if isinstance(model, WhitenedNet):
-        return [layer for layer in model.body.children() if not isinstance(layer, nn.Identity)]
-    if blocks := [layer for layer in model.children() if isinstance(layer, PreActBlock)]:
-        return list(blocks)
-    modules = dict(model.named_modules())
-    features: Any = getattr(model, "feature_info", [])
-    # What is at half the resolution is a stem.
-    names = [entry["module"] for entry in features if entry.get("reduction", 4) > 2]
-    return [modules[name] for name in names if name in modules]
 
 
 def _trace(model: nn.Module, size: int) -> tuple[dict[nn.Module, int], list[nn.Module]]:

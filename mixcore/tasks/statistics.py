@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mixcore.data.store import Rows, Store
-from mixcore.evaluation import CalibrationBin
+from mixcore.schemas.evaluation import CalibrationBin
 
 BINS = 15
 JACKKNIFE_PARTS = 40
@@ -36,7 +36,7 @@ class Ranking:
 
 def units_of(store: Store, rows: Rows) -> Rows:
     """Numbers the independent samples among `rows`. Copies and a group's members share one."""
-    return np.unique(store.kin()[rows], return_inverse=True)[1]
+    return np.unique(store.group_keys()[rows], return_inverse=True)[1]
 
 
 def jackknife(score: Callable[[Flags], float], units: Rows) -> list[float]:

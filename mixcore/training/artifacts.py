@@ -4,16 +4,23 @@ import json
 from pathlib import Path
 from typing import Any
 
+from safetensors.torch import save
 from torch import Tensor
 
-from mixcore.data import lineage
 from mixcore.data.decode import decode
-from mixcore.data.sheet import TILE, Tile, draw_sheet, to_bytes
-from mixcore.data.source import Split
-from mixcore.evaluation import Evaluation, Mistake, SplitReport, Tally
-from mixcore.models.file import write_model
-from mixcore.storage import EVALUATION_FILE, HELD_OUT_FILE, MODEL_FILE, TALLY_FILE, write_file
-from mixcore.tasks.task import Scores, Task
+from mixcore.data.thumbnails import TILE, Tile, draw_sheet, to_bytes
+from mixcore.models.file import KEY
+from mixcore.runtime.storage import (
+    EVALUATION_FILE,
+    HELD_OUT_FILE,
+    MODEL_FILE,
+    SAMPLE_SCORES_FILE,
+    write_file,
+)
+from mixcore.schemas.dataset import Split
+from mixcore.schemas.evaluation import Evaluation, Mistake, SampleScores, SplitReport
+from mixcore.training import lineage
+from mixcore.training.task import Scores, Task
 
 MISTAKES_FILE = "mistakes.png"
 
@@ -21,13 +28,15 @@ MISTAKES_FILE = "mistakes.png"
 def write_artifacts(
     folder: Path, task: Task[Any], weights: dict[str, Tensor], splits: dict[Split, Scores]
 ) -> dict[Split, SplitReport]:
-    write_model(folder / MODEL_FILE, weights, task.card)
+    folder.mkdir(exist_ok=True)
+    packed = {name: tensor.contiguous() for name, tensor in weights.items()}
+    write_file(folder / MODEL_FILE, save(packed, {KEY: task.card.model_dump_json()}))
     reports = {split: scores.report() for split, scores in splits.items()}
-    tallies = {str(split): scores.tally() for split, scores in splits.items()}
-    tally = Tally(score=task.score, classes=task.card.classes, splits=tallies)
+    tallies = {str(split): scores.sample_scores() for split, scores in splits.items()}
+    sample_scores = SampleScores(score=task.score.name, classes=task.card.classes, splits=tallies)
     files = {
         EVALUATION_FILE: Evaluation.model_validate({"splits": reports}).model_dump_json().encode(),
-        TALLY_FILE: tally.model_dump_json().encode(),
+        SAMPLE_SCORES_FILE: sample_scores.model_dump_json().encode(),
         HELD_OUT_FILE: json.dumps({it: task.store.names(task.rows[it]) for it in splits}).encode(),
         lineage.TRAINED_ON_FILE: lineage.to_file(task.inherited, task.store, task.rows["train"]),
     }

@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from mixcore.storage import check_version, write_file
+from mixcore.runtime.storage import check_version, write_file
 
 VERSION = 1
 

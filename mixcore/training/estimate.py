@@ -12,10 +12,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.flop_counter import FlopCounterMode
 
 from mixcore.models.transfer import freeze
-from mixcore.recipe import Recipe, spread
-from mixcore.spec import JobSpec
-from mixcore.tasks.task import Task
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.recipe import Recipe
+from mixcore.training.defaults import spread
 from mixcore.training.gradients import BUCKET_BYTES
+from mixcore.training.task import Task
 
 MOST_GPUS = 16
 STEP_SECONDS, FLOP_PER_SECOND = 1.2e-3, 1e14
@@ -45,7 +46,7 @@ def estimate(spec: JobSpec, task: Task[Any]) -> list[float]:
 
 def measure(task: Task[Any]) -> Workload:
     model = task.build_model(initialise=False).eval()
-    freeze(model, task.recipe.freeze)
+    freeze(model, task.classifier(model), task.recipe.freeze)
     # Attention's own kernel for CPUs is not counted, and its plain form is.
     plain = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
     # Mixed precision, as on a GPU, also keeps the count from depending on this CPU's kernels.

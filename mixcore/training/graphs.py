@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from mixcore.errors import TrainingError
+from mixcore.errors import TrainingError, first_line
 
 REHEARSALS = 2
 """The first makes the optimiser's state and picks kernels. The second is watched."""
@@ -26,7 +26,7 @@ MOST_GRAPHS = 32
 log = logging.getLogger(__name__)
 
 
-class Graphed:
+class GraphedFunction:
     """`function`, with a graph for each shape of its tensors and value of its other arguments."""
 
     def __init__(self, function: Callable[..., Tensor], device: torch.device) -> None:
@@ -82,9 +82,8 @@ class Graphed:
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:  # The context may now be unusable, so there is no going on.
-            reason = str(error).partition("\n")[0]
             raise TrainingError(
-                f"The step cannot be a CUDA graph ({reason}). Set cuda_graphs to false."
+                f"The step cannot be a CUDA graph ({first_line(error)}). Set cuda_graphs to false."
             ) from error
         self.graphs[key] = graph, _tensors(tree_leaves(arguments)), output
 

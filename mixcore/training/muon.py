@@ -1,4 +1,9 @@
-"""Muon for the hidden weights of a network, with AdamW for whatever else it has."""
+"""Muon for the hidden weights of a network, with AdamW for whatever else it has.
+
+Muon is by Keller Jordan, Yuchen Jin, Vlado Boza, Jiacheng You, Franz Cesista, Laker Newhouse and
+Jeremy Bernstein: "Muon: An optimizer for hidden layers in neural networks" (2024). The quintic's
+coefficients are theirs.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from mixcore.models.transfer import classifier_of
 from mixcore.training.muon import Muon
 
 # Muon moves a whole filter by about `lr` in a step, and Adam moves each number by that much.
@@ -16,6 +15,7 @@ _ADAM_SHARE_OF_MUON_RATE = 0.15
 
 def build_optimizer(
     model: nn.Module,
+    classifier: nn.Module,
     name: Literal["sgd", "adamw", "muon"],
     lr: float,
     weight_decay: float,
@@ -25,7 +25,7 @@ def build_optimizer(
 
     Each group's `lr` is its peak, so a schedule must scale them all by one factor.
     """
-    hidden, outer, undecayed = _split(model)
+    hidden, outer, undecayed = _split(model, classifier)
     groups: list[dict[str, Any]]
     if name == "muon":
         adam = {"orthogonal": False, "lr": lr * _ADAM_SHARE_OF_MUON_RATE}
@@ -86,9 +86,9 @@ def scaled_rates(
         group.update(lr=peak, capturable=False)
 
 
-def _split(model: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter], list[nn.Parameter]]:
+def _split(model: nn.Module, classifier: nn.Module) -> tuple[list[nn.Parameter], ...]:
     """The hidden weight matrices, the other weights, and the biases, norms and embeddings."""
-    in_head = set(classifier_of(model).parameters())
+    in_head = set(classifier.parameters())
     exempt: set[str] = getattr(model, "no_weight_decay", set)()
 
     hidden, outer, undecayed = [], [], []

@@ -1,6 +1,5 @@
 """What comes before a job's first step: building the cache that it reads."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,16 +7,14 @@ from typing import Any
 import torch
 
 from mixcore.data.store import Store
-from mixcore.recipe import Devices
-from mixcore.records import ImportProgress
-from mixcore.reports import Preparing, Reporter
-from mixcore.spec import JobSpec
-from mixcore.tasks.catalogue import open_task
-from mixcore.tasks.task import Task
+from mixcore.runtime.progress import throttled
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.messages import Preparing, Reporter
+from mixcore.schemas.responses import ImportProgress
+from mixcore.training.defaults import Devices
 from mixcore.training.estimate import estimate
 from mixcore.training.ranks import Ranks
-
-PROGRESS_SECONDS = 0.5
+from mixcore.training.task import Task, open_task
 
 
 def prepare_for_gpus(
@@ -41,29 +38,26 @@ def prepare(
     task: Task[Any], ranks: Ranks, report: Reporter, should_stop: Callable[[], bool]
 ) -> bool:
     """The leading rank builds. False, on every rank, if any of them was asked to stop first."""
-    due = 0.0
 
     def meet(building: bool, stop: bool = False) -> bool:
         """Whether the leader is still building."""
-        builders, stops = map(sum, zip(*ranks.collect(building, stop), strict=True))
+        builders, stops = map(sum, zip(*ranks.all_gather(building, stop), strict=True))
         if stops:
             raise _Stopped
         return bool(builders)
 
-    def progress(stage: str, done: int, total: int | None) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + PROGRESS_SECONDS
-            report(Preparing(progress=ImportProgress(stage=stage, done=done, total=total)))
-            meet(True, should_stop())
+    @throttled
+    def progress(so_far: ImportProgress) -> None:
+        report(Preparing(progress=so_far))
+        meet(True, should_stop())
 
     try:
-        if ranks.leads:
+        if ranks.is_main:
             task.cache.build(task.store.originals, progress)
         stop = False
         while meet(False, stop):
             stop = should_stop()
     except _Stopped:
-        ranks.part_ways()
+        ranks.final_barrier()
         return False
     return True

@@ -13,8 +13,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from mixcore.data.store import Rows
-from mixcore.records import Hardware
-from mixcore.spec import Precision
+from mixcore.schemas.job import Precision
+from mixcore.schemas.responses import Hardware
 from mixcore.training.shared_memory import MOST_RANKS, SMALL_BYTES, SharedMemoryGroup, machine
 
 COLLECTIVE_TIMEOUT = timedelta(minutes=30)
@@ -31,11 +31,11 @@ class Ranks:
     """Whether all the ranks can see each other's processes."""
     local: SharedMemoryGroup | None = None
     """Stands in for gloo wherever it is quicker."""
-    pulse: Callable[[], None] = lambda: None
+    heartbeat: Callable[[], None] = lambda: None
     """Called for each batch, trained on or evaluated, so that a hang can be told from work."""
-    warn_of_wait: Callable[[], None] = lambda: None
+    extend_deadline: Callable[[], None] = lambda: None
     """Called before work that can take many times as long as any batch."""
-    work_alone: Callable[[], None] = lambda: None
+    suspend_deadline: Callable[[], None] = lambda: None
     """Called before work of any length that waits for neither a device nor another rank."""
 
     @classmethod
@@ -55,18 +55,18 @@ class Ranks:
                 device_id=device if backend == "nccl" else None,
             )
             # NCCL connects its GPUs at first use, which this is.
-            ranks = replace(ranks, one_machine=len(set(ranks.collect(*machine()))) == 1)
+            ranks = replace(ranks, one_machine=len(set(ranks.all_gather(*machine()))) == 1)
             if ranks.one_machine and device.type == "cpu" and size <= MOST_RANKS:
-                ranks = replace(ranks, local=SharedMemoryGroup(rank, size, ranks.collect))
+                ranks = replace(ranks, local=SharedMemoryGroup(rank, size, ranks.all_gather))
         except RuntimeError as error:  # A FileStore's timeout has no type of its own.
             raise dist.DistError(str(error)) from error
         return ranks
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def share(self, rows: Rows) -> Rows:
+    def shard(self, rows: Rows) -> Rows:
         """This rank's part of `rows`. Parts differ in length by at most one, and may be empty."""
         return np.array_split(rows, self.size)[self.rank]
 
@@ -78,7 +78,7 @@ class Ranks:
             dist.all_reduce(values)
         return values
 
-    def collect(self, *numbers: int) -> list[tuple[int, ...]]:
+    def all_gather(self, *numbers: int) -> list[tuple[int, ...]]:
         """Every rank's `numbers`."""
         table = torch.zeros(self.size, len(numbers), dtype=torch.int64)
         table[self.rank] = torch.tensor(numbers)
@@ -87,7 +87,7 @@ class Ranks:
     def barrier(self) -> None:
         self.sum(torch.zeros(1, device=self.device)).item()
 
-    def part_ways(self) -> None:
+    def final_barrier(self) -> None:
         """Wait until no rank needs another, after which any of them may end."""
         with suppress(RuntimeError):  # A peer can end before this rank has heard its last word.
             self.barrier()
@@ -97,13 +97,13 @@ class Ranks:
         if self.size == 1:
             return torch.cat(parts)
         # A rank with no row does not know the width. The leader always has one.
-        width = torch.tensor([parts[0].shape[1] if self.leads else 0], device=self.device)
+        width = torch.tensor([parts[0].shape[1] if self.is_main else 0], device=self.device)
         table = torch.zeros(rows, int(self.sum(width)), device=self.device)
         if parts:
-            table[self.share(np.arange(rows))] = torch.cat(parts)
+            table[self.shard(np.arange(rows))] = torch.cat(parts)
         return self.sum(table)
 
-    def follow_leader(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite `tensors` with rank 0's."""
         if self.backend and (tensors := list(tensors)):
             # DDP's own way to send buffers: one message, where there would be one for each.
@@ -111,7 +111,7 @@ class Ranks:
 
     def check_agreement(self, what: str, value: int) -> None:
         """Machines can see a shared folder differently, and must not train on from there."""
-        if self.backend and len(set(self.collect(value))) > 1:
+        if self.backend and len(set(self.all_gather(value))) > 1:
             raise dist.DistError(f"The ranks disagree on {what}.")
 
     def hardware(self) -> Hardware:

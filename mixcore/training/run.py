@@ -5,14 +5,14 @@ from contextlib import closing
 from pathlib import Path
 
 from mixcore.data.store import Store
-from mixcore.records import MetricRow
-from mixcore.reports import Reporter
-from mixcore.spec import JobSpec
-from mixcore.tasks.catalogue import open_task
-from mixcore.training.board import Board
-from mixcore.training.loop import Trainer
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.messages import Reporter
+from mixcore.schemas.responses import MetricRow
 from mixcore.training.preparation import prepare
 from mixcore.training.ranks import Ranks
+from mixcore.training.task import open_task
+from mixcore.training.tensorboard import TensorBoardLogger
+from mixcore.training.trainer import Trainer
 
 
 def train(
@@ -36,5 +36,5 @@ def train(
     task = open_task(spec, Store(dataset), ranks, init_from)
     if not prepare(task, ranks, report, should_stop):
         return None
-    with closing(Board(report, folder, checkpoints)) as record:
+    with closing(TensorBoardLogger(report, folder, checkpoints)) as record:
         return Trainer(task, ranks, folder, record, should_stop, checkpoints).run()

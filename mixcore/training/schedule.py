@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from mixcore.recipe import Recipe
+from mixcore.schemas.recipe import Recipe
 
 STEP_CUTS = (0.5, 0.75)
 PLATEAU_FLOOR = 0.01

@@ -7,15 +7,15 @@ from contextlib import ExitStack
 import pytest
 from fastapi.testclient import TestClient
 
-from mixcore.protocol import RELEASE
-from mixcore.settings import Settings
+from mixcore.runtime.settings import Settings
+from mixcore.schemas.messages import RELEASE
 from mixcore_api.app import create_app
-from mixcore_api.scheduling.attempts import PRODUCTS
-from mixcore_api.scheduling.dispatcher import dispatch
+from mixcore_api.cluster.leases import PRODUCTS
+from mixcore_api.scheduler.dispatcher import dispatch
 from mixcore_api.service import Service
 
 CONTENTS = {
-    "task": "image",
+    "task": "classification",
     "classes": ["a", "b"],
     "fingerprint": "f00d",
     "splits": {"train": 10},
@@ -42,7 +42,7 @@ class Api:
 
     def dispatch(self):
         """Run a round now, so that a test can assert what did not start."""
-        dispatch(self.service.database, self.service.roster)
+        dispatch(self.service.database, self.service.registry)
 
     def submit(self, **spec):
         response = self.http.post("/v1/jobs", json={"dataset": "digits"} | spec)

@@ -36,14 +36,6 @@ class Shell:
                 process.kill()
 
 
-@pytest.fixture(scope="session")
-def service(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("service")) as cluster:
-        cluster.mixcore("serve", "serve", "--cpu-devices", "2")
-        cluster.wait_for_workers()
-        yield cluster
-
-
 @pytest.fixture
 def mixcore(service, tmp_path):
     shell = Shell(tmp_path, service.env | {"MIXCORE_URL": service.url})

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import typer
 
-from mixcore.cli import doctor
-from mixcore.cli.service import free_port
+from mixcore.cli.commands import doctor
+from mixcore.cli.local_service.processes import free_port
 
 
 def statuses(checks):

@@ -5,7 +5,8 @@ import io
 
 import pytest
 
-from mixcore import Client, client
+from mixcore import Client
+from mixcore.client import client
 from support.cluster import TOKEN
 from support.images import write_classes
 

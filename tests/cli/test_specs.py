@@ -5,11 +5,11 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from mixcore.cli import runs
-from mixcore.cli.flags import as_flags, flag
-from mixcore.cli.main import app
+from mixcore.cli.app import app
+from mixcore.cli.arguments.flags import as_flags, flag
+from mixcore.cli.commands import train
 from mixcore.errors import InvalidInput
-from mixcore.spec import Augment, JobSpec
+from mixcore.schemas.job import Augment, JobSpec
 
 
 @pytest.fixture
@@ -17,8 +17,8 @@ def asked(monkeypatch, tmp_path):
     """What a command line would send."""
     sent = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(runs, "run_train", lambda request, _: sent.append(request.job))
-    monkeypatch.setattr(runs, "run_study", lambda it, own, _: sent.append(own | {"base": it.job}))
+    monkeypatch.setattr(train, "run_train", lambda request, _: sent.append(request.job))
+    monkeypatch.setattr(train, "run_study", lambda it, own, _: sent.append(own | {"base": it.job}))
 
     def asked(line, text=None, name="spec.yaml"):
         words = line.split() if isinstance(line, str) else line

@@ -2,7 +2,7 @@ import signal
 
 import psutil
 
-from mixcore.cli.service import free_port
+from mixcore.cli.local_service.processes import free_port
 from support.cluster import alive, until
 
 

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 from playwright.sync_api import expect
 
-from mixcore.spec import BUILTIN_DATASETS, Augment, JobSpec
+from mixcore.schemas.job import BUILTIN_DATASETS, Augment, JobSpec
 from support.cluster import TOKEN
 
 

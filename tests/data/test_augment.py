@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from mixcore.data.augment import Draws, Normalise, augment, erase, move
-from mixcore.recipe import Augmentation
+from mixcore.schemas.recipe import Augmentation
 
 CPU = torch.device("cpu")
 NOTHING = Augmentation(flip=False, shift=0, crop_scale=1, crop_ratio=1, erase=0, mask=0)

@@ -6,8 +6,8 @@ from PIL import ExifTags, Image
 from mixcore.data.decode import decode
 from mixcore.data.importer import import_dataset
 from mixcore.data.photos import shrink, store_side, unpack
-from mixcore.tasks.task import Position, Shard
 from mixcore.training.ranks import Ranks
+from mixcore.training.task import Position, Shard
 from support.images import photo, saved, write_files
 from support.ranks import task_of
 
@@ -90,5 +90,5 @@ def test_a_training_crop_is_as_sharp_as_a_validation_image(store):
 
 def test_held_out_photos_are_scored_on_the_pixels_that_predictions_get(store):
     task = task_of(Ranks(torch.device("cpu")), store, {})
-    expected = [decode(task.store.original(row), 224)[0] for row in task.rows["val"]]
+    expected = [decode(task.store.originals[row], 224)[0] for row in task.rows["val"]]
     np.testing.assert_array_equal(task.pictures(task.rows["val"]), expected)

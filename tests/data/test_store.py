@@ -10,21 +10,21 @@ from mixcore.data.decode import decode, encode
 from mixcore.data.importer import import_dataset
 from mixcore.data.store import SAMPLE, Store
 from mixcore.errors import StorageError
-from support.images import imported, photo, saved, write_classes
+from support.images import imported, photo, pixels_of, saved, write_classes
 
 
 def test_a_new_size_is_decoded_once_and_from_the_originals(tmp_path):
     store = Store(imported(tmp_path, {"a": 2, "b": 2}, side=300))
     original = np.asarray(Image.open(tmp_path / "images/b/1.png"))
     shutil.rmtree(tmp_path / "images")
-    np.testing.assert_array_equal(store.pixels(300)[3], original)
+    np.testing.assert_array_equal(pixels_of(store, 300)[3], original)
     (store.folder / "originals.bin").unlink()
-    assert store.pixels(300).shape == (4, 300, 300, 3)
+    assert pixels_of(store, 300).shape == (4, 300, 300, 3)
 
 
 def test_statistics_come_from_train(tmp_path):
     store = Store(imported(tmp_path, {"train/a": 5, "train/b": 5, "test/a": 5}))
-    pixels = store.pixels(12)[:10] / 255
+    pixels = pixels_of(store, 12)[:10] / 255
     assert store.manifest.mean == pytest.approx(pixels.mean((0, 1, 2)), abs=1e-3)
     assert store.manifest.std == pytest.approx(pixels.std((0, 1, 2)), abs=1e-3)
 
@@ -82,8 +82,8 @@ def test_a_store_in_format_1_opens_whole_with_the_split_it_had(tmp_path):
     held = [0, 4, 5, 7, 8, 11, 21, 22, 27, 29, 33, 34]
     assert store.split(0.3)["val"].tolist() == store.split(0.3, 0.2)["val"].tolist() == held
     assert store.labels().tolist() == [0, 1, 2] * 15
-    assert (store.names([44, 2]), store.original(7)) == (["44.pgm", "2.pgm"], files[7])
-    assert store.pixels(4)[:, 0, 0, 0].tolist() == shades
+    assert (store.names([44, 2]), store.originals[7]) == (["44.pgm", "2.pgm"], files[7])
+    assert pixels_of(store, 4)[:, 0, 0, 0].tolist() == shades
 
 
 def test_an_import_stores_only_the_files_that_earlier_ones_lack(tmp_path):
@@ -107,8 +107,8 @@ def test_an_import_stores_only_the_files_that_earlier_ones_lack(tmp_path):
         shutil.rmtree(folder)
     store = Store(stores[-1])
     files = [(images / name).read_bytes() for name in store.names(range(41))]
-    assert [store.original(row) for row in range(41)] == files
-    assert (store.pixels(8) == [decode(file, 8)[0] for file in files]).all()
+    assert [store.originals[row] for row in range(41)] == files
+    assert (pixels_of(store, 8) == [decode(file, 8)[0] for file in files]).all()
 
 
 def test_a_small_part_of_an_earlier_import_does_not_keep_all_of_it_on_disk(tmp_path):

@@ -4,8 +4,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from mixcore.models import registry
-from mixcore.recipe import Recipe
+from mixcore.models.registry import model_entry
+from mixcore.schemas.recipe import Recipe
 from support.images import write_classes
 
 
@@ -16,7 +16,7 @@ def model_file(tmp_path):
     def write(name="fastnet", size=12, **card):
         torch.manual_seed(0)
         recipe = Recipe.model_construct(model=name, image_size=size, start_size=size)
-        network = registry.build(recipe, 3, download=False)
+        network = model_entry(recipe.model).build(recipe, 3, False)
         torch.nn.init.normal_(list(network.parameters())[-2], std=0.1)
         card = {
             "version": 1,

@@ -23,7 +23,7 @@ from mixcore.inference import export
 def test_an_export_scores_like_its_model_at_any_batch_size(model_file, tmp_path, name, size, task):
     model = mixcore.load(model_file(name, size, task=task))
     exported = mixcore.load(path := model.export_onnx(tmp_path / "model.onnx"))
-    for batch in map(model.task.examples, (1, 40)):
+    for batch in map(model.predictor.examples, (1, 40)):
         np.testing.assert_allclose(exported.run(batch), model.run(batch), atol=1e-4)
     assert exported.card == model.card
     assert json.loads(exported.session.get_modelmeta().custom_metadata_map["classes"]) == [*"abc"]

@@ -62,14 +62,14 @@ def test_a_stream_reads_one_batch_ahead(model_file, photos):
 def test_huge_images_are_decoded_one_at_a_time(model_file, monkeypatch):
     monkeypatch.setattr("mixcore.inference.model.cores", lambda: 4)
     model, spans = mixcore.load(model_file()), []
-    read = model.task.read
+    read = model.predictor.read
 
     def timed(data):
         start, pixels = time.monotonic(), read(data)
         spans.append((start, time.monotonic()))
         return pixels
 
-    model.task.read = timed
+    model.predictor.read = timed
     assert all(row.label for row in model.predict([saved(Image.new("1", (5100, 5100)))] * 3))
     assert all(end <= start for (_, end), (start, _) in pairwise(spans))
 

@@ -10,7 +10,7 @@ import torch
 
 from mixcore import Mixer
 from mixcore.errors import InvalidInput
-from mixcore.methods import default_prob, resolve_alpha
+from mixcore.schemas.methods import default_prob, resolve_alpha
 
 X, Y = torch.ones(4, 3, 8, 8), torch.arange(4)
 
@@ -43,7 +43,7 @@ def test_a_number_sets_every_alpha_and_a_map_only_those_it_names():
 
 
 def test_the_table_of_methods_loads_neither_torch_nor_numpy():
-    code = "import sys, mixcore.methods; print({'torch', 'numpy'} & set(sys.modules))"
+    code = "import sys, mixcore.schemas.methods; print({'torch', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -6,7 +6,7 @@ from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 
 from mixcore import Mixer
-from mixcore.methods import METHODS
+from mixcore.schemas.methods import METHODS
 
 ALL = [name for name in METHODS if name != "none"]
 

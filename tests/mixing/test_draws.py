@@ -10,8 +10,8 @@ from scipy import stats
 from timm.data.mixup import rand_bbox
 
 from mixcore import Mixer
-from mixcore.mixing.cutmix import CutMix
-from mixcore.mixing.mixup import Mixup
+from mixcore.mixing.methods.cutmix import CutMix
+from mixcore.mixing.methods.mixup import Mixup
 
 MODES = ["batch", "sample"]
 

@@ -7,9 +7,9 @@ from scipy import stats
 from torch.testing import assert_close
 
 from mixcore import Mixer
-from mixcore.mixing.fmix import FMix
+from mixcore.mixing.methods.fmix import FMix
+from mixcore.mixing.methods.saliencymix import SaliencyMix, peaks
 from mixcore.mixing.pairs import Pairs
-from mixcore.mixing.saliencymix import SaliencyMix, peaks
 from mixcore.mixing.targets import mix_targets
 
 

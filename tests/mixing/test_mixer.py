@@ -4,19 +4,18 @@ from dataclasses import astuple
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from torch.testing import assert_close
 
 from mixcore import Mixer
-from mixcore.methods import METHODS
-from mixcore.mixing.cutout import Cutout
-from mixcore.mixing.fmix import FMix
-from mixcore.mixing.mixup import Mixup
-from mixcore.mixing.resizemix import ResizeMix
-from mixcore.mixing.ricap import Ricap
-from mixcore.mixing.saliencymix import SaliencyMix, peaks
+from mixcore.mixing.methods.cutout import Cutout
+from mixcore.mixing.methods.fmix import FMix
+from mixcore.mixing.methods.mixup import Mixup
+from mixcore.mixing.methods.resizemix import ResizeMix
+from mixcore.mixing.methods.ricap import Ricap
+from mixcore.mixing.methods.saliencymix import SaliencyMix, peaks
 from mixcore.mixing.tensors import FLOATS, HUGE_PAGE_BYTES, has_large_samples
+from mixcore.schemas.methods import METHODS
 
 ALL = [name for name in METHODS if name != "none"]
 PAIRED = [name for name in ALL if name != "cutout"]

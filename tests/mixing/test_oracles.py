@@ -8,10 +8,10 @@ from torch.testing import assert_close
 from torchvision.transforms import v2
 
 from mixcore import Mixer
-from mixcore.mixing.boxes import Boxes
-from mixcore.mixing.cutmix import CutMix
-from mixcore.mixing.mixup import Mixup
+from mixcore.mixing.methods.cutmix import CutMix
+from mixcore.mixing.methods.mixup import Mixup
 from mixcore.mixing.plan import Plan, Step
+from mixcore.mixing.rectangles import Rectangles
 
 ROWS = np.arange(6)
 ROLLED, FLIPPED = np.roll(ROWS, 1), ROWS[::-1].copy()
@@ -59,7 +59,9 @@ def test_cutmix_equals_torchvision(batch, size, monkeypatch):
     draws = record(monkeypatch, oracle, "make_params")
     expected = oracle(*batch)
     left, top, right, bottom = draws[0]["box"]
-    x, target = replay(batch, CutMix(Boxes(np.array([[top, left, bottom, right]]), size)), ROLLED)
+    x, target = replay(
+        batch, CutMix(Rectangles(np.array([[top, left, bottom, right]]), size)), ROLLED
+    )
     assert torch.equal(x, expected[0])
     assert_close(target, expected[1])
 
@@ -79,6 +81,6 @@ def test_cutmix_equals_timm(batch, size, mode, monkeypatch):
     draws = record(monkeypatch, timm.data.mixup, "rand_bbox")
     expected = oracle(batch[0].clone(), batch[1])
     edges = np.array(draws)[:, [0, 2, 1, 3]]
-    x, target = replay(batch, CutMix(Boxes(edges, size)), FLIPPED, 0.1)
+    x, target = replay(batch, CutMix(Rectangles(edges, size)), FLIPPED, 0.1)
     assert torch.equal(x, expected[0])
     assert_close(target, expected[1])

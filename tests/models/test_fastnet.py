@@ -59,7 +59,7 @@ def test_it_learns_digits_in_one_epoch():
     held_out, *batches = torch.randperm(len(labels)).tensor_split(list(range(200, 1760, 40)))
     model = FastNet(10, 8, width=0.5)
     model.calibrate(images)
-    optimizer = build_optimizer(model, "muon", 0.05, 0.05)
+    optimizer = build_optimizer(model, model.classifier, "muon", 0.05, 0.05)
     for rows in batches:
         optimizer.zero_grad()
         F.cross_entropy(model(images[rows]), labels[rows]).backward()

@@ -12,18 +12,18 @@ import pytest
 import timm
 from safetensors.torch import save
 
-from mixcore.cli.service import free_port
+from mixcore.cli.local_service.processes import free_port
 from support.cluster import Cluster, until
 
 MODEL = "test_resnet.r160_in1k"
 CREATE = f"""
 import json, time
 from mixcore.models import registry
-from mixcore_worker.child import explain
+from mixcore_worker.entry_points import explain
 
 time.sleep = lambda seconds: None  # The client's own waits between its tries.
 try:
-    registry.create("{MODEL}", True)
+    registry.create_model("{MODEL}", True)
 except Exception as error:
     print(json.dumps(explain(error)))
 """

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import mixcore
-from mixcore.cli.service import LocalService
+from mixcore.cli.local_service.processes import LocalService
 from mixcore.errors import ServiceError
 from support.cluster import Cluster, alive, until
 
@@ -66,9 +66,11 @@ def test_a_worker_with_the_wrong_token_says_how_to_get_the_right_one(cluster):
 
 
 def test_the_client_and_the_supervisor_load_no_torch():
-    code = "import sys, mixcore.cli.demo, mixcore.cli.predict, mixcore.inference.inputs"
-    code += ", mixcore.cli.listings, mixcore.cli.doctor; mixcore.Client"
-    code += "; import mixcore_worker.link; sys.exit('torch' in sys.modules)"
+    code = (
+        "import sys, mixcore.cli.commands.demo, mixcore.cli.commands.predict, mixcore.data.inputs"
+    )
+    code += ", mixcore.cli.commands.listings, mixcore.cli.commands.doctor; mixcore.Client"
+    code += "; import mixcore_worker.api_client; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

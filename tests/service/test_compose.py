@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from mixcore.cli.service import free_port
+from mixcore.cli.local_service.processes import free_port
 from mixcore.client import Client
 from support.cluster import until
 from support.faults import INTERVAL, SPEC, Outcome, between_checkpoints, write_bands

@@ -6,9 +6,9 @@ from celery import Celery
 
 from mixcore.errors import DataError, ServiceError
 from mixcore.models.file import read_card
-from mixcore.processes import cores
-from mixcore.protocol import TASK, queue_of
-from mixcore.settings import Settings
+from mixcore.runtime.resources import cores
+from mixcore.runtime.settings import Settings
+from mixcore.schemas.messages import TASK, queue_of
 from support.cluster import TOKEN, Cluster, until
 from support.images import write_classes
 from support.ranks import same_weights

@@ -14,9 +14,9 @@ import httpx
 import psutil
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
-from mixcore.models.file import read_card, write_model
+from mixcore.models.file import KEY, read_card
 from mixcore_api import limits
 from support.cluster import TOKEN, Cluster, until
 from support.images import photo, saved, write_classes
@@ -52,7 +52,7 @@ def finished(cluster):
     card.classes = [f"class-{number}" for number in range(10_000)]
     weights["classifier.weight"] = torch.randn(10_000, weights["classifier.weight"].shape[1]) / 9
     weights["classifier.bias"] = torch.zeros(10_000)
-    write_model(file, weights, card)
+    save_file(weights, file, {KEY: card.model_dump_json()})
     return id
 
 

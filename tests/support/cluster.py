@@ -11,9 +11,9 @@ from contextlib import suppress
 import httpx
 import psutil
 
-from mixcore.cli.service import free_port
+from mixcore.cli.local_service.processes import free_port
 from mixcore.client import Client
-from mixcore.storage import Storage
+from mixcore.runtime.storage import Storage
 
 TOKEN = "users-token"
 REDIS_PASSWORD = "broker-password"

@@ -5,6 +5,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
+from mixcore.data.caches import squares
 from mixcore.data.importer import import_dataset
 
 
@@ -53,3 +54,9 @@ def imported(folder, counts, **options):
     write_classes(folder / "images", counts, **options)
     import_dataset("test", folder / "images", [folder], folder / "store")
     return folder / "store"
+
+
+def pixels_of(store, size):
+    """Every image of a `Store`, through the cache that training reads."""
+    squares(size).build(store.originals)
+    return squares(size).array(store.folder)

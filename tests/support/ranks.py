@@ -15,15 +15,14 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from mixcore.data import caches
 from mixcore.data.store import Store
-from mixcore.spec import JobSpec
-from mixcore.storage import ARTIFACTS, MODEL_FILE
-from mixcore.tasks.catalogue import open_task
-from mixcore.tasks.image import ImageClassification
-from mixcore.tasks.task import Position, Shard
+from mixcore.runtime.storage import ARTIFACTS, MODEL_FILE
+from mixcore.schemas.job import JobSpec
+from mixcore.tasks.classification.task import ClassificationTask
 from mixcore.training import muon
-from mixcore.training.learner import Learner
 from mixcore.training.ranks import Ranks
 from mixcore.training.run import train
+from mixcore.training.task import Position, Shard, open_task
+from mixcore.training.train_step import TrainStep
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload([__name__, "torch._dynamo"])
@@ -146,29 +145,29 @@ def gradients(ranks, store, spec):
     return torch.stack(seen).cpu().numpy()
 
 
-def take_step(learner, step, samples):
-    rows = np.random.default_rng(step).permutation(learner.task.rows["train"])[:samples]
-    mine = learner.ranks.share(np.arange(samples)).tolist()
-    batch = learner.task.batch(Shard(rows, mine[0], mine[-1] + 1), Position(step, 99, 0))
-    return learner.step(batch, len(mine), len(mine) / samples, step, 1)
+def take_step(train_step, step, samples):
+    rows = np.random.default_rng(step).permutation(train_step.task.rows["train"])[:samples]
+    mine = train_step.ranks.shard(np.arange(samples)).tolist()
+    batch = train_step.task.batch(Shard(rows, mine[0], mine[-1] + 1), Position(step, 99, 0))
+    return train_step.step(batch, len(mine), len(mine) / samples, step, 1)
 
 
 def summed_gradients(ranks, store, spec):
     """For each of eight steps, read where a replayed step leaves them; and the graphs made."""
     torch.backends.cudnn.allow_tf32 = False
-    learner, seen = Learner(task_of(ranks, store, spec), ranks), []
+    train_step, seen = TrainStep(task_of(ranks, store, spec), ranks), []
     for step in range(8):
-        take_step(learner, step, 16)
-        seen.append(torch.cat([view.flatten() for view in learner._sync._views.values()]))
-    return torch.stack(seen).cpu().numpy(), [len(it.graphs) for it in learner.graphed]
+        take_step(train_step, step, 16)
+        seen.append(torch.cat([view.flatten() for view in train_step._sync._views.values()]))
+    return torch.stack(seen).cpu().numpy(), [len(it.graphs) for it in train_step.graphed]
 
 
 def order_of_sending(ranks, store, spec):
-    learner, order = Learner(task_of(ranks, store, spec), ranks), []
+    train_step, order = TrainStep(task_of(ranks, store, spec), ranks), []
     all_reduce = torch.distributed.all_reduce
     torch.distributed.all_reduce = lambda *a, **k: order.append("sent") or all_reduce(*a, **k)
-    next(learner.model.parameters()).register_hook(lambda _: order.append("first layer"))
-    take_step(learner, 0, 64)
+    next(train_step.model.parameters()).register_hook(lambda _: order.append("first layer"))
+    take_step(train_step, 0, 64)
     return order
 
 
@@ -216,21 +215,21 @@ def run_until_killed(devices, store, spec, folder, backend=None):
 
 
 def score_a_constant_guess(ranks, store):
-    learner = Learner(task_of(ranks, store, {}), ranks)
+    train_step = TrainStep(task_of(ranks, store, {}), ranks)
     with torch.no_grad():
-        learner.model.get_classifier().weight.zero_()
-        learner.model.get_classifier().bias.copy_(torch.tensor([1.0, 0.0]))
-    return learner.evaluate("val").measures
+        train_step.model.classifier.weight.zero_()
+        train_step.model.classifier.bias.copy_(torch.tensor([1.0, 0.0]))
+    return train_step.evaluate("val").measures
 
 
 def run_with_nan_on_the_last_rank(ranks, store, spec):
-    honest = ImageClassification.batch
+    honest = ClassificationTask.batch
 
     def poisoned(self, shard, at):
         x, target = honest(self, shard, at)
         return (x * torch.nan if at.step == 2 and ranks.rank == ranks.size - 1 else x), target
 
-    ImageClassification.batch = poisoned  # This process ends with the call.
+    ClassificationTask.batch = poisoned  # This process ends with the call.
     return run(ranks, store, spec)
 
 

@@ -7,9 +7,9 @@ from PIL import Image
 
 from mixcore.data.importer import import_dataset
 from mixcore.data.store import Store
-from mixcore.spec import JobSpec
-from mixcore.tasks.catalogue import open_task
-from mixcore.training.learner import Learner
+from mixcore.schemas.job import JobSpec
+from mixcore.training.task import open_task
+from mixcore.training.train_step import TrainStep
 from support.images import saved, write_files
 
 COLOURS = {"blue": (30, 30, 230), "red": (230, 30, 30)}
@@ -75,4 +75,4 @@ def imported_shapes(folder, train=32, val=7):
 
 def scores_of(ranks, store, spec, model):
     task = open_task(JobSpec(dataset="test", **spec), Store(store), ranks, model)
-    return Learner(task, ranks).evaluate("val").measures
+    return TrainStep(task, ranks).evaluate("val").measures

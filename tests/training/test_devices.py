@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from mixcore.data import loader
-from mixcore.tasks.task import Position, Shard
-from mixcore.training.graphs import Graphed
-from mixcore.training.learner import Learner
+from mixcore.training.graphs import GraphedFunction
 from mixcore.training.ranks import Ranks
+from mixcore.training.task import Position, Shard
+from mixcore.training.train_step import TrainStep
 from support.ranks import gradients, on_ranks, run, task_of
 
 EVERYTHING = {
@@ -23,45 +23,45 @@ EVERYTHING = {
 
 def learner_on(device, store, spec):
     ranks = Ranks(torch.device(device))
-    return Learner(task_of(ranks, store, EVERYTHING | spec), ranks)
+    return TrainStep(task_of(ranks, store, EVERYTHING | spec), ranks)
 
 
-def take_step(learner, step):
-    rows = learner.task.rows["train"][:16]
-    batch = learner.task.batch(Shard.whole(rows), Position(step, 10, step))
-    return learner.step(batch, len(rows), 1, step, 1)
+def take_step(train_step, step):
+    rows = train_step.task.rows["train"][:16]
+    batch = train_step.task.batch(Shard.whole(rows), Position(step, 10, step))
+    return train_step.step(batch, len(rows), 1, step, 1)
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 def test_a_step_leaves_no_tensor_behind_and_reads_none(store, optimizer):
     # A meta tensor has no values to read, and refuses to meet a CPU tensor.
     spec = {"model": "preact_resnet18", "optimizer": optimizer, "precision": "fp32", "epochs": 2}
-    learner = learner_on("meta", store, spec | {"mix_off_epochs": 1})
-    assert take_step(learner, 0).is_meta
-    assert take_step(learner, 1).is_meta
+    train_step = learner_on("meta", store, spec | {"mix_off_epochs": 1})
+    assert take_step(train_step, 0).is_meta
+    assert take_step(train_step, 1).is_meta
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("resident", [0.2, 0])
 def test_a_gpu_step_never_waits_for_the_gpu(store, monkeypatch, resident):
     monkeypatch.setattr(loader, "RESIDENT_SHARE", resident)
-    learner = learner_on("cuda:0", store, {"precision": "bf16"})
+    train_step = learner_on("cuda:0", store, {"precision": "bf16"})
     for step in range(3):
-        take_step(learner, step + 4)
+        take_step(train_step, step + 4)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        measures = take_step(learner, 7)
+        measures = take_step(train_step, 7)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert measures.isfinite().all()
 
 
-def weights_after(steps, learner):
+def weights_after(steps, train_step):
     for step in range(steps):
-        rows = learner.task.rows["train"][step : step + 16]
-        batch = learner.task.batch(Shard.whole(rows), Position(step, steps, 0))
-        learner.step(batch, len(rows), 1, step, 1 - step / steps)
-    return learner.weights()
+        rows = train_step.task.rows["train"][step : step + 16]
+        batch = train_step.task.batch(Shard.whole(rows), Position(step, steps, 0))
+        train_step.step(batch, len(rows), 1, step, 1 - step / steps)
+    return train_step.weights()
 
 
 @pytest.mark.gpu
@@ -83,15 +83,15 @@ def test_a_replayed_step_learns_what_a_launched_one_does(store, optimizer, preci
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
 @pytest.mark.parametrize("model", ["test_vit", "test_convnext", "test_efficientnet", "test_nfnet"])
 def test_timm_models_are_replayed(store, model, optimizer):
-    learner = learner_on("cuda:0", store, {"model": model, "optimizer": optimizer})
-    assert all(weight.isfinite().all() for weight in weights_after(6, learner).values())
-    assert learner.graphed[0].graphs
+    train_step = learner_on("cuda:0", store, {"model": model, "optimizer": optimizer})
+    assert all(weight.isfinite().all() for weight in weights_after(6, train_step).values())
+    assert train_step.graphed[0].graphs
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("scale", [lambda x: x.max().item(), lambda x: float(torch.rand(()))])
 def test_a_step_that_decides_on_the_host_is_never_replayed(scale):
-    graphed = Graphed(lambda x: x * scale(x), torch.device("cuda:0"))
+    graphed = GraphedFunction(lambda x: x * scale(x), torch.device("cuda:0"))
     factors = {graphed(torch.full((1,), n + 1.0, device="cuda")).item() / (n + 1) for n in range(6)}
     assert len(factors) == 6
     assert not graphed.graphs

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from mixcore.data.importer import import_dataset
-from mixcore.data.lineage import TRAINED_ON_FILE
 from mixcore.data.store import Store
 from mixcore.errors import TrainingError
+from mixcore.training.lineage import TRAINED_ON_FILE
 from mixcore.training.ranks import Ranks
 from support.images import imported, write_classes
 from support.ranks import run

@@ -5,13 +5,14 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mixcore.methods import METHODS
+from mixcore.models.registry import model_entry
 from mixcore.models.stages import early_stages
-from mixcore.spec import JobSpec
-from mixcore.tasks.preview import preview
-from mixcore.tasks.task import Position, Shard
-from mixcore.training.learner import Learner
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.methods import METHODS
+from mixcore.training.preview import preview
 from mixcore.training.ranks import Ranks
+from mixcore.training.task import Position, Shard
+from mixcore.training.train_step import TrainStep
 from support.ranks import on_ranks, run, same_weights, task_of
 
 MANIFOLD = {"mix_method": "manifold_mixup", "batch_size": 16, "precision": "fp32"}
@@ -19,20 +20,20 @@ MANIFOLD = {"mix_method": "manifold_mixup", "batch_size": 16, "precision": "fp32
 
 def learner_on(device, store, spec):
     ranks = Ranks(torch.device(device))
-    return Learner(task_of(ranks, store, MANIFOLD | spec), ranks)
+    return TrainStep(task_of(ranks, store, MANIFOLD | spec), ranks)
 
 
-def batches(learner, steps, samples=16):
-    rows = np.random.default_rng(0).permutation(learner.task.rows["train"])[:samples]
+def batches(train_step, steps, samples=16):
+    rows = np.random.default_rng(0).permutation(train_step.task.rows["train"])[:samples]
     return [
-        learner.task.batch(Shard.whole(rows), Position(step, steps, 0)) for step in range(steps)
+        train_step.task.batch(Shard.whole(rows), Position(step, steps, 0)) for step in range(steps)
     ]
 
 
-def weights_after(steps, learner):
-    for step, batch in enumerate(batches(learner, steps)):
-        learner.step(batch, 16, 1, step, 0.1)
-    return learner.weights()
+def weights_after(steps, train_step):
+    for step, batch in enumerate(batches(train_step, steps)):
+        train_step.step(batch, 16, 1, step, 0.1)
+    return train_step.weights()
 
 
 @pytest.mark.parametrize("mode", ["batch", "sample"])
@@ -47,14 +48,14 @@ def test_all_methods_resume_exactly_on_two_ranks(store, mode):
 
 
 def test_a_stage_is_mixed_as_its_targets_say(store):
-    learner = learner_on("cpu", store, {"mix_mode": "sample"})
-    labels = np.random.default_rng(0).permutation(learner.task.rows["train"])[:16]
-    labels = learner.task.mixer.targets(torch.from_numpy(learner.task.labels[labels]))
-    x, target, hidden = next(b for b in batches(learner, 20) if len(b) > 2)
-    stage, before, after = learner.model.body[hidden.place - 1], [], []
+    train_step = learner_on("cpu", store, {"mix_mode": "sample"})
+    labels = np.random.default_rng(0).permutation(train_step.task.rows["train"])[:16]
+    labels = train_step.task.mixer.targets(torch.from_numpy(train_step.task.labels[labels]))
+    x, target, hidden = next(b for b in batches(train_step, 20) if len(b) > 2)
+    stage, before, after = train_step.model.body[hidden.place - 1], [], []
     stage.register_forward_hook(lambda _, __, h: before.append(h), prepend=True)
     stage.register_forward_hook(lambda _, __, h: after.append(h))
-    learner.step((x, target, hidden), 16, 1, 0, 1)
+    train_step.step((x, target, hidden), 16, 1, 0, 1)
     assert_close(after, [hidden.mix(*before)])
     assert_close(target, labels.lerp(labels[hidden.partners], hidden.shares[:, None]))
 
@@ -75,8 +76,9 @@ def test_a_stage_is_mixed_as_its_targets_say(store):
 def test_the_stages_are_early_and_nothing_goes_round_them(store, name, expected):
     spec = {"model": name, "image_size": 32, "pretrained": False}
     model = task_of(Ranks(torch.device("cpu")), store, spec).build_model(initialise=False)
+    stages = early_stages(model, model_entry(name).stages(model), 32)
     names = {module: name for name, module in model.named_modules()}
-    assert [names[stage] for stage in early_stages(model, 32)] == expected
+    assert [names[stage] for stage in stages] == expected
 
 
 def test_a_model_with_no_such_stage_is_refused_at_submission():
@@ -94,21 +96,21 @@ def test_scoring_and_the_moving_average_never_mix(store):
 
 
 def test_compiled_code_mixes_at_the_place_of_each_batch(store):
-    learner = learner_on("cpu", store, {})
-    weights_after(2, learner)
-    task, model, part = learner.task, learner.model, slice(0, 16)
+    train_step = learner_on("cpu", store, {})
+    weights_after(2, train_step)
+    task, model, part = train_step.task, train_step.model, slice(0, 16)
     compiled = torch.compile(task.loss, dynamic=False, backend="eager")
-    for batch in batches(learner, 10):
+    for batch in batches(train_step, 10):
         assert_close(compiled(model, batch, part), task.loss(model, batch, part))
 
 
 @pytest.mark.parametrize("mode", ["batch", "sample"])
 def test_a_step_reads_nothing_from_the_device(store, mode):
     spec = {"model": "preact_resnet18", "mix_method": [*METHODS], "mix_mode": mode, "prob": 1}
-    learner = learner_on("meta", store, spec | {"optimizer": "sgd"})
-    drawn = {len(batch): batch for batch in batches(learner, 40)}
+    train_step = learner_on("meta", store, spec | {"optimizer": "sgd"})
+    drawn = {len(batch): batch for batch in batches(train_step, 40)}
     assert drawn.keys() == {2, 3}
-    assert all(learner.step(batch, 16, 1, 0, 1).is_meta for batch in drawn.values())
+    assert all(train_step.step(batch, 16, 1, 0, 1).is_meta for batch in drawn.values())
 
 
 def test_the_preview_shows_the_input_and_the_weights_that_are_trained_on(store):

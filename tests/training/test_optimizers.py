@@ -10,6 +10,11 @@ from mixcore.models.fastnet import FastNet
 from mixcore.training.muon import orthogonalize
 from mixcore.training.optimizers import build_optimizer
 
+
+def head_of(model):
+    return getattr(model, "get_classifier", lambda: model.classifier)()
+
+
 RATES = {"sgd": 0.02, "adamw": 0.003, "muon": 0.05}
 every_optimizer = pytest.mark.parametrize("name", RATES)
 
@@ -32,17 +37,17 @@ def train(model, optimizer, steps):
 @every_optimizer
 def test_the_loss_falls(name):
     model = small_model()
-    optimizer = build_optimizer(model, name, RATES[name], 0.01)
+    optimizer = build_optimizer(model, head_of(model), name, RATES[name], 0.01)
     assert train(model, optimizer, 1) > 2 * train(model, optimizer, 40)
 
 
 @every_optimizer
 def test_resuming_is_exact(name):
     model = small_model()
-    optimizer = build_optimizer(model, name, RATES[name], 0.01)
+    optimizer = build_optimizer(model, head_of(model), name, RATES[name], 0.01)
     train(model, optimizer, 3)
     twin = copy.deepcopy(model)
-    resumed = build_optimizer(twin, name, RATES[name], 0.01)
+    resumed = build_optimizer(twin, head_of(twin), name, RATES[name], 0.01)
     resumed.load_state_dict(copy.deepcopy(optimizer.state_dict()))
     train(model, optimizer, 3)
     train(twin, resumed, 3)
@@ -53,11 +58,11 @@ def test_resuming_is_exact(name):
 def test_only_weights_with_a_gradient_decay(name):
     model = nn.ModuleDict({"used": nn.Linear(4, 4), "unused": nn.Linear(4, 4)})
     model["norm"] = nn.LayerNorm(4)
-    model.get_classifier = nn.Identity
+    model.classifier = nn.Identity()
     before = copy.deepcopy(model.state_dict())
     for p in [*model["used"].parameters(), *model["norm"].parameters()]:
         p.grad = torch.zeros_like(p)
-    build_optimizer(model, name, 0.1, 0.5).step()
+    build_optimizer(model, head_of(model), name, 0.1, 0.5).step()
     changed = [key for key, value in model.state_dict().items() if not value.equal(before[key])]
     assert changed == ["used.weight"]
     assert model["used"].weight.norm() < before["used.weight"].norm()
@@ -68,7 +73,7 @@ def test_only_weights_with_a_gradient_decay(name):
 def test_each_trainable_parameter_of_a_timm_model_is_stepped(name, architecture):
     model = timm.create_model(architecture, num_classes=3)
     next(model.parameters()).requires_grad_(False)
-    optimizer = build_optimizer(model, name, RATES[name], 0.01)
+    optimizer = build_optimizer(model, head_of(model), name, RATES[name], 0.01)
     model(torch.randn(2, 3, 160, 160)).square().mean().backward()
     optimizer.step()
     assert set(optimizer.state) == {p for p in model.parameters() if p.requires_grad}
@@ -81,14 +86,14 @@ def test_muon_steps_alike_in_either_memory_format():
         torch.manual_seed(1)
         for p in model.parameters():
             p.grad = torch.randn(p.shape)
-        build_optimizer(model, "muon", 0.1, 0.01).step()
+        build_optimizer(model, head_of(model), "muon", 0.1, 0.01).step()
     torch.testing.assert_close(models[0].state_dict(), models[1].state_dict())
 
 
 def test_muon_reads_nothing_back_from_the_device():
     model = small_model().to("meta")
     model(torch.empty(2, 3, 8, 8, device="meta")).sum().backward()
-    build_optimizer(model, "muon", 0.1, 0.01).step()
+    build_optimizer(model, head_of(model), "muon", 0.1, 0.01).step()
 
 
 @pytest.mark.parametrize("shape", [(16, 144), (144, 16)])

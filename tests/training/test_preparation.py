@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from mixcore.spec import JobSpec
+from mixcore.schemas.job import JobSpec
 from mixcore.training import estimate
 from mixcore.training.preparation import prepare_for_gpus
 from support.ranks import on_ranks, run, run_here

@@ -1,15 +1,11 @@
 import pytest
 
-from mixcore.recipe import Architecture, DataFacts, Devices, resolve
-from mixcore.spec import JobSpec
 from mixcore.training.schedule import Plateau, lr_share
+from support.recipes import recipe as resolved
 
 
 def shares(**settings):
-    spec = JobSpec(dataset="d", epochs=10, **settings)
-    recipe = resolve(
-        spec, Architecture("fastnet", 32), DataFacts(100, 32, False), Devices(1, "fp32")
-    )
+    recipe = resolved(samples=100, epochs=10, **settings)
     return [lr_share(recipe, step, 100, Plateau()) for step in range(100)]
 
 

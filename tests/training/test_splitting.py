@@ -6,10 +6,10 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from mixcore.methods import METHODS
-from mixcore.tasks.task import Position, Shard
-from mixcore.training.learner import Learner
+from mixcore.schemas.methods import METHODS
 from mixcore.training.ranks import Ranks
+from mixcore.training.task import Position, Shard
+from mixcore.training.train_step import TrainStep
 from support import ranks
 from support.ranks import on_ranks, run, task_of
 
@@ -70,8 +70,8 @@ def test_running_statistics_come_from_every_rank(store):
 
 
 def test_running_statistics_keep_their_pace_in_passes_that_normalise_alone(store):
-    learner = Learner(task_of(CPU, store, {"batch_size": 64, "micro_batches": 2}), CPU)
-    assert (1 - learner.model.body[0].norm.momentum) ** 2 == pytest.approx(0.8)
+    train_step = TrainStep(task_of(CPU, store, {"batch_size": 64, "micro_batches": 2}), CPU)
+    assert (1 - train_step.model.body[0].norm.momentum) ** 2 == pytest.approx(0.8)
 
 
 @pytest.mark.parametrize("passes", [1, 2])

@@ -12,12 +12,10 @@ import time
 
 import pytest
 
-from mixcore.protocol import Assignment, Import
-from mixcore.reports import Ended
-from mixcore.settings import Settings
-from mixcore_worker import attempt as attempts
-from mixcore_worker import usage
-from mixcore_worker.channel import Tether, Wishes
+from mixcore.runtime.settings import Settings
+from mixcore.schemas.messages import Assignment, Ended, Import
+from mixcore_worker import attempt as attempts, usage
+from mixcore_worker.channel import ChildChannel, ChildControl
 from mixcore_worker.usage import MemoryKills
 
 STALL_SECONDS = 1.5
@@ -36,8 +34,8 @@ def ending_of(tmp_path, monkeypatch, counter):
 
     def run(behave):
         def child(connection):
-            behave(tether := Tether(connection, Wishes(threads=1)))
-            tether.report(Ended(outcome="succeeded"))
+            behave(channel := ChildChannel(connection, ChildControl(threads=1)))
+            channel.report(Ended(outcome="succeeded"))
 
         def start_child(*_):
             ours, theirs = multiprocessing.Pipe()
@@ -75,9 +73,9 @@ def hold_the_gil(seconds):
 
 
 def test_a_child_that_computes_without_a_word_is_left_alone(ending_of):
-    def busy(tether):
-        tether.expect_progress(0.1)
-        tether.expect_progress(math.inf)
+    def busy(channel):
+        channel.expect_progress(0.1)
+        channel.expect_progress(math.inf)
         hold_the_gil(3 * STALL_SECONDS)
 
     assert ending_of(busy).outcome == "succeeded"
@@ -89,21 +87,21 @@ def test_parsing_a_large_coco_file_is_no_hang(ending_of):
     assert ending_of(lambda _: json.loads(b"[%b0]" % (box * 3_000_000))).outcome == "succeeded"
 
 
-def stopped(tether):
+def stopped(channel):
     os.kill(os.getpid(), signal.SIGSTOP)
 
 
-def deadlocked_with_the_gil(tether):
+def deadlocked_with_the_gil(channel):
     ctypes.PyDLL(None).sleep(100)
 
 
-def waiting_for_ever(tether):
-    tether.expect_progress(0.1)
+def waiting_for_ever(channel):
+    channel.expect_progress(0.1)
     threading.Event().wait()
 
 
-def spinning_with_the_gil(tether):
-    tether.expect_progress(0.1)
+def spinning_with_the_gil(channel):
+    channel.expect_progress(0.1)
     hold_the_gil(100)
 
 
@@ -114,7 +112,7 @@ def test_a_stopped_or_hung_child_is_killed(ending_of, behave):
     assert ending_of(behave) == Ended(outcome="fault", error="The importer stopped responding.")
 
 
-def die(tether):
+def die(channel):
     os.kill(os.getpid(), signal.SIGKILL)
 
 

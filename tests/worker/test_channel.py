@@ -2,20 +2,19 @@ import multiprocessing
 
 import pytest
 
-from mixcore.protocol import REPORT_BYTES
-from mixcore.reports import Checkpointed, Ended
+from mixcore.schemas.messages import REPORT_BYTES, Checkpointed, Ended
 from mixcore_api.limits import WORKER_BODY_BYTES
-from mixcore_worker.channel import Channel, Tether, Wishes
+from mixcore_worker.channel import ChildChannel, ChildControl, SupervisorChannel
 
 
 def received(make_report):
     def child(connection):
-        Tether(connection, Wishes(threads=1)).report(make_report())
+        ChildChannel(connection, ChildControl(threads=1)).report(make_report())
 
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("fork").Process(target=child, args=[theirs])
     process.start()
-    channel = Channel(ours)
+    channel = SupervisorChannel(ours)
     try:
         while ours.poll(30):
             if reports := channel.receive():

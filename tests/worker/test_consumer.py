@@ -5,8 +5,8 @@ from celery import Celery
 from kombu.exceptions import OperationalError
 from redis import Redis
 
-from mixcore.cli.service import free_port
-from mixcore.settings import Settings
+from mixcore.cli.local_service.processes import free_port
+from mixcore.runtime.settings import Settings
 from support.cluster import REDIS_PASSWORD, Cluster, until
 
 

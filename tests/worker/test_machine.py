@@ -1,5 +1,5 @@
 from mixcore.errors import MixcoreError
-from mixcore.settings import Settings
+from mixcore.runtime.settings import Settings
 from mixcore_worker.machine import Gpu, Machine, network_interface
 
 GPUS = [Gpu(0, "A100", "uuid-0"), Gpu(1, "A100", "uuid-1")]

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from mixcore.runtime.free_cores import FreeCores
 from mixcore_worker import usage
-from mixcore_worker.usage import FreeCores
+from mixcore_worker.usage import WINDOW_SECONDS
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,7 @@ def test_a_core_is_free_if_it_is_idle_or_runs_our_rank(monkeypatch, idle, ours, 
     monkeypatch.setattr(usage, "time", clock)
     monkeypatch.setattr(usage, "_idle_seconds", lambda: idle * now)
     monkeypatch.setattr(usage, "cpu_seconds", lambda pid: ours * now)
-    meter = FreeCores()
+    meter = FreeCores(WINDOW_SECONDS, windows=2)
     assert meter.count([1]) is None
     for now in (1, 2):  # noqa: B007
         assert meter.count([1]) == free
@@ -31,7 +32,7 @@ def test_a_core_is_free_if_it_is_idle_or_runs_our_rank(monkeypatch, idle, ours, 
 def test_a_real_busy_program_takes_a_core():
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as program:
         try:
-            meter = FreeCores()
+            meter = FreeCores(WINDOW_SECONDS, windows=2)
             time.sleep(1)
             assert meter.count([]) < len(os.sched_getaffinity(0))
         finally:

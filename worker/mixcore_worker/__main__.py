@@ -5,19 +5,19 @@ import signal
 import sys
 
 from mixcore.errors import MixcoreError
-from mixcore.lifeline import hold_lifeline
-from mixcore.logs import start_logging
-from mixcore.settings import load_settings
+from mixcore.runtime.logs import start_logging
+from mixcore.runtime.parent_watch import watch_parent
+from mixcore.runtime.settings import load_settings
 from mixcore_worker.forkserver import start_forkserver
 
 
 def main() -> None:
     start_logging("worker")
-    hold_lifeline()
+    watch_parent()
     settings = load_settings()
     start_forkserver()  # It takes the longest, so the rest is imported meanwhile.
+    from mixcore_worker.api_client import ApiClient
     from mixcore_worker.consumer import start_consumer
-    from mixcore_worker.link import Link
     from mixcore_worker.machine import inspect_machine
     from mixcore_worker.supervisor import Supervisor
 
@@ -25,11 +25,11 @@ def main() -> None:
     supervisor = Supervisor(settings, machine)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: supervisor.leave())
-    link = Link(settings, machine, supervisor)
-    start_consumer(settings, machine.info.id, link.claim)
-    link.start()
+    api_client = ApiClient(settings, machine, supervisor)
+    start_consumer(settings, machine.info.id, api_client.claim)
+    api_client.start()
     supervisor.run()
-    link.finish()
+    api_client.finish()
 
 
 try:

@@ -11,13 +11,22 @@ from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-from mixcore.protocol import Assignment, Claim, Holding, Import, Preparation, Training
-from mixcore.reports import Ended, Report
-from mixcore.settings import Settings
-from mixcore.storage import write_file
-from mixcore_worker.channel import Channel, Wishes
+from mixcore.runtime.free_cores import cpu_seconds
+from mixcore.runtime.settings import Settings
+from mixcore.runtime.storage import write_file
+from mixcore.schemas.messages import (
+    Assignment,
+    Claim,
+    Ended,
+    Holding,
+    Import,
+    Preparation,
+    Report,
+    Training,
+)
+from mixcore_worker.channel import ChildControl, SupervisorChannel
 from mixcore_worker.forkserver import start_child
-from mixcore_worker.usage import MemoryKills, cpu_seconds, is_runnable
+from mixcore_worker.usage import MemoryKills, is_runnable
 
 BUSY_SHARE = 0.05
 """Of a core. Threads that wait for the GIL of a deadlocked process use less."""
@@ -29,7 +38,7 @@ log = logging.getLogger(__name__)
 class Child:
     name: str
     process: BaseProcess
-    channel: Channel
+    channel: SupervisorChannel
     ended: Ended | None = None
     _alive_at: float = field(default_factory=time.monotonic)
     _cpu_seconds: float = 0.0
@@ -81,7 +90,7 @@ class Attempt:
         self.revoked = False
         """The API has taken the lease back, and wants to hear no more of it."""
         self._children: list[Child] = []
-        self._wishes = Wishes(threads=1)
+        self._control = ChildControl(threads=1)
         self._lock = threading.Lock()
         self._reports: list[Report] = []
         self._acknowledged = 0
@@ -99,7 +108,7 @@ class Attempt:
 
     def start(self, devices: list[str], threads: int) -> None:
         log.info("%s starts.", self)
-        self._wishes = Wishes(threads=threads)
+        self._control = ChildControl(threads=threads)
         work = self.work
         try:
             if isinstance(work, Training):
@@ -122,7 +131,7 @@ class Attempt:
 
     def poll(self, threads: int, spare: int | None = None) -> None:
         """Take in what the children have said, and end the attempt if they have."""
-        self._wish(replace(self._wishes, threads=threads, spare=spare))
+        self._send_control(replace(self._control, threads=threads, spare=spare))
         for child in self._children:
             child.ended = child.ended or self._listen(child)
         endings = [child.ended for child in self._children if child.ended]
@@ -134,7 +143,7 @@ class Attempt:
     def interrupt(self) -> None:
         """Have a job checkpoint and stop. Other work has nothing to keep."""
         if self.devices:
-            self._wish(replace(self._wishes, stop=True))
+            self._send_control(replace(self._control, stop=True))
         else:
             self.end(Ended(outcome="interrupted"))
 
@@ -184,9 +193,9 @@ class Attempt:
 
     def _launch(self, name: str, function: str, *arguments: object) -> None:
         process, connection = start_child(
-            function, self._wishes, self.assignment, self.settings, *arguments
+            function, self._control, self.assignment, self.settings, *arguments
         )
-        self._children.append(Child(name, process, Channel(connection)))
+        self._children.append(Child(name, process, SupervisorChannel(connection)))
 
     def _listen(self, child: Child) -> Ended | None:
         reports = child.channel.receive()
@@ -213,11 +222,11 @@ class Attempt:
         if report.kind not in ("step", "epoch"):
             self.on_news()
 
-    def _wish(self, wishes: Wishes) -> None:
-        if wishes != self._wishes:
-            self._wishes = wishes
+    def _send_control(self, control: ChildControl) -> None:
+        if control != self._control:
+            self._control = control
             for child in self._children:
-                child.channel.send(wishes)
+                child.channel.send(control)
 
 
 def _death(code: int | None) -> str:

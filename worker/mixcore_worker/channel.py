@@ -1,8 +1,8 @@
 """The two ends of the connection between the supervisor and one of its children.
 
-The supervisor sends `Wishes`. The child sends lines of JSON: its reports, and each second a pulse,
-which is the number of seconds that it has left to make progress. The supervisor never waits for
-the rest of a line, since a child can stop at any moment.
+The supervisor sends a `ChildControl`. The child sends lines of JSON: its reports, and each second a
+heartbeat, which is the number of seconds that it has left to make progress. The supervisor never
+waits for the rest of a line, since a child can stop at any moment.
 """
 
 import math
@@ -17,15 +17,15 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from mixcore.protocol import REPORT_BYTES, first_error
-from mixcore.reports import Ended, Report
+from mixcore.runtime.parent_watch import watch_parent
+from mixcore.schemas.messages import REPORT_BYTES, Ended, Report, first_error
 
-PULSE_SECONDS = 1
+HEARTBEAT_SECONDS = 1
 _REPORT: TypeAdapter[Report] = TypeAdapter(Annotated[Report, Field(discriminator="kind")])
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ChildControl:
     threads: int
     """A rank's share of the worker's cores."""
     spare: int | None = None
@@ -33,7 +33,7 @@ class Wishes:
     stop: bool = False
 
 
-class Channel:
+class SupervisorChannel:
     """The supervisor's end."""
 
     def __init__(self, connection: Connection) -> None:
@@ -43,9 +43,9 @@ class Channel:
         """When the child counts as hung, by its last pulse."""
         self._unfinished = bytearray()
 
-    def send(self, wishes: Wishes) -> None:
+    def send(self, control: ChildControl) -> None:
         with suppress(OSError):  # `receive` notices a child that has gone.
-            self.connection.send(wishes)
+            self.connection.send(control)
 
     def receive(self) -> list[Report] | None:
         """The reports that have arrived whole, or None if nothing has arrived at all."""
@@ -69,15 +69,16 @@ class Channel:
         return reports
 
 
-class Tether:
+class ChildChannel:
     """The child's end. When the supervisor goes, it kills the child's process group."""
 
-    def __init__(self, connection: Connection, wishes: Wishes) -> None:
+    def __init__(self, connection: Connection, control: ChildControl) -> None:
         os.setpgid(0, 0)
+        watch_parent(lambda: os.killpg(0, signal.SIGKILL))
         self._allowed = self._progress_due = math.inf
-        self.connection, self.wishes = connection, wishes
+        self.connection, self.control = connection, control
         self._lock = threading.RLock()
-        threading.Thread(target=self._listen, name="tether", daemon=True).start()
+        threading.Thread(target=self._listen, name="channel", daemon=True).start()
 
     def report(self, report: Report) -> None:
         """One that could never reach the API ends the attempt instead, and says why."""
@@ -96,12 +97,12 @@ class Tether:
         self._progress_due = time.monotonic() + seconds
         if seconds != self._allowed:
             self._allowed = seconds
-            self._pulse()  # What comes next may hold the GIL, and so hold up the next pulse.
+            self._heartbeat()  # What comes next may hold the GIL, and so hold up the next pulse.
 
     def _fail(self, error: str) -> None:
         self.report(Ended(outcome="failed", error=error))
 
-    def _pulse(self) -> None:
+    def _heartbeat(self) -> None:
         with self._lock:
             self._write(b"%f" % (self._progress_due - time.monotonic()))
 
@@ -112,10 +113,9 @@ class Tether:
     def _listen(self) -> None:
         with suppress(EOFError, OSError):
             while True:
-                if self.connection.poll(PULSE_SECONDS):
-                    self.wishes = self.connection.recv()
-                self._pulse()
-        os.killpg(0, signal.SIGKILL)
+                if self.connection.poll(HEARTBEAT_SECONDS):
+                    self.control = self.connection.recv()
+                self._heartbeat()
 
 
 def _parse(line: bytearray) -> Report:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from celery import Celery
 from kombu.entity import Queue
 
-from mixcore.protocol import TASK, queue_of
-from mixcore.settings import Settings
+from mixcore.runtime.settings import Settings
+from mixcore.schemas.messages import TASK, queue_of
 
 ALONE = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
 """The API knows the workers. Celery's own search for them costs a second at each connection."""

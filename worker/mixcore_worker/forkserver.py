@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-CHILD = "mixcore_worker.child"
+CHILD = "mixcore_worker.entry_points"
 ENVIRONMENT = {
     # numpy does only small sums here, and its idle threads would spin against torch's.
     "OPENBLAS_NUM_THREADS": "1",

@@ -13,10 +13,10 @@ import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
 from mixcore.errors import MixcoreError
-from mixcore.processes import cores
-from mixcore.protocol import RELEASE, WorkerInfo
-from mixcore.records import Model
-from mixcore.settings import Settings
+from mixcore.runtime.resources import cores
+from mixcore.runtime.settings import Settings
+from mixcore.schemas.messages import RELEASE, WorkerInfo
+from mixcore.schemas.responses import ModelInfo
 from mixcore_worker.forkserver import start_child
 
 NO_GPU = (
@@ -40,7 +40,11 @@ class Gpu:
 
 class Machine:
     def __init__(
-        self, settings: Settings, gpus: list[Gpu], models: list[Model], trouble: str | None = None
+        self,
+        settings: Settings,
+        gpus: list[Gpu],
+        models: list[ModelInfo],
+        trouble: str | None = None,
     ) -> None:
         self.settings, self.models, self.trouble = settings, models, trouble
         self.gpus = [] if settings.cpu_devices else gpus

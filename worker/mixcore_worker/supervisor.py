@@ -8,13 +8,13 @@ from collections.abc import Callable
 from multiprocessing.connection import wait
 from queue import SimpleQueue
 
-from mixcore.processes import cores
-from mixcore.protocol import Assignment, Claim, Order
-from mixcore.reports import Ended
-from mixcore.settings import Settings
+from mixcore.runtime.free_cores import FreeCores
+from mixcore.runtime.resources import cores
+from mixcore.runtime.settings import Settings
+from mixcore.schemas.messages import Assignment, Claim, Ended, Order
 from mixcore_worker.attempt import Attempt
 from mixcore_worker.machine import Machine
-from mixcore_worker.usage import FreeCores, MemoryKills
+from mixcore_worker.usage import WINDOW_SECONDS, MemoryKills
 
 LEAVING_SECONDS = 45
 """How long a leaving worker waits for its jobs to write their checkpoints."""
@@ -28,10 +28,11 @@ class Supervisor:
         self.news = threading.Event()
         """Set when the API should hear from this worker at once."""
         self._attempts: list[Attempt] = []
-        self._free_cores, self._kills = FreeCores(), MemoryKills()
+        # A rank that has just ended, or a burst of requests, looks like another program once.
+        self._free_cores, self._kills = FreeCores(WINDOW_SECONDS, windows=2), MemoryKills()
         self._deadline: float | None = None
-        self._errands: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._bell, self._ring = socket.socketpair()
+        self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
 
     @property
     def leaving(self) -> bool:
@@ -42,37 +43,37 @@ class Supervisor:
         return [attempt for attempt in self._attempts if not attempt.settled]
 
     def accept(self, assignment: Assignment) -> None:
-        self._ask(lambda: self._start(assignment))
+        self._call_soon(lambda: self._start(assignment))
 
     def decline(self, claim: Claim, error: str) -> None:
         """Hold the lease only to fail it."""
-        self._ask(lambda: self._add(claim).end(Ended(outcome="failed", error=error)))
+        self._call_soon(lambda: self._add(claim).end(Ended(outcome="failed", error=error)))
 
     def answer(self, attempt: Attempt, acknowledged: int, order: Order) -> None:
         attempt.acknowledge(acknowledged)
         if order == "pause":
-            self._ask(attempt.interrupt)
+            self._call_soon(attempt.interrupt)
         elif order == "stop":
             attempt.revoked = True
-            self._ask(lambda: attempt.end(Ended(outcome="interrupted")))
+            self._call_soon(lambda: attempt.end(Ended(outcome="interrupted")))
 
     def pause_all(self) -> None:
         for attempt in self.attempts():
-            self._ask(attempt.interrupt)
+            self._call_soon(attempt.interrupt)
 
     def leave(self) -> None:
         """Have every job checkpoint and go back to the queue. A second call does not wait."""
         self._deadline = time.monotonic() + (0 if self.leaving else LEAVING_SECONDS)
-        self._ask(self.news.set)
+        self._call_soon(self.news.set)
 
     def run(self) -> None:
         """Returns once the worker is leaving and nothing runs."""
         while (running := self._running()) or not self.leaving:
             channels = [channel for attempt in running for channel in attempt.channels()]
-            if self._bell in wait([self._bell, *channels], timeout=0.5):
-                self._bell.recv(4096)
-            while not self._errands.empty():
-                self._errands.get()()
+            if self._wakeup_reader in wait([self._wakeup_reader, *channels], timeout=0.5):
+                self._wakeup_reader.recv(4096)
+            while not self._calls.empty():
+                self._calls.get()()
             self._kills.watch()
             threads, spare = self._threads(), self._spare_threads()
             for attempt in self._running():
@@ -82,9 +83,9 @@ class Supervisor:
                 elif self._deadline:
                     attempt.interrupt()
 
-    def _ask(self, errand: Callable[[], None]) -> None:
-        self._errands.put(errand)
-        self._ring.send(b"!")
+    def _call_soon(self, call: Callable[[], None]) -> None:
+        self._calls.put(call)
+        self._wakeup_writer.send(b"!")
 
     def _start(self, assignment: Assignment) -> None:
         attempt = self._add(assignment)

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mixcore.records import ENDED
-from mixcore.study import ArmDetails, Conclusion, Finding, RunWarning, Winner
+from mixcore.schemas.responses import ENDED
+from mixcore.schemas.study import ArmDetails, Conclusion, Finding, RunWarning, Winner
+from mixcore_api.db.tables import RunRow, StudyRow
 from mixcore_api.studies import arms, descriptions, wording
-from mixcore_api.studies.descriptions import Pairs
-from mixcore_api.studies.evidence import Evidence
+from mixcore_api.studies.descriptions import RunPairs
+from mixcore_api.studies.run_results import RunResult
 from mixcore_api.studies.statistics import Difference, verdict
-from mixcore_api.tables import RunRow, StudyRow
 
 
 class Analysis:
     def __init__(
-        self, study: StudyRow, runs: Sequence[RunRow], known: Sequence[tuple[RunRow, Evidence]]
+        self, study: StudyRow, runs: Sequence[RunRow], known: Sequence[tuple[RunRow, RunResult]]
     ) -> None:
         self.study, self.runs, self.margin = study, runs, study.spec["margin"]
         self.arms = arms.of(study)
@@ -24,11 +24,11 @@ class Analysis:
         self.comparisons = len(self.arms) - 1 + sum(map(bool, self.controls))
         """Each arm against its control, and also against the baseline if that is another arm."""
         self.over = all(run.state in ENDED for run in runs)
-        self.evidence: list[dict[int, Evidence]] = [{} for _ in study.arms]
+        self.results: list[dict[int, RunResult]] = [{} for _ in study.arms]
         """By arm, then by seed."""
-        for run, evidence in known:
-            self.evidence[run.arm][run.seed] = evidence
-        self.known = [it for seeds in self.evidence for it in seeds.values()]
+        for run, result in known:
+            self.results[run.arm][run.seed] = result
+        self.known = [it for seeds in self.results for it in seeds.values()]
         self.findings = [self._finding(arm) for arm in range(len(study.arms))]
         self.error = None
         if self.over and not any(finding.pairs for finding in self.findings):
@@ -38,14 +38,14 @@ class Analysis:
     def conclusion(self) -> Conclusion:
         found = Conclusion(summary="", notes=self._notes(), warnings=self._warnings())
         if self.known:
-            tally = self.known[0].tally
-            found.score, found.release = tally.score, self.known[0].release
-            found.samples = {name: split.samples for name, split in tally.splits.items()}
+            sample_scores = self.known[0].sample_scores
+            found.score, found.release = sample_scores.score, self.known[0].release
+            found.samples = {name: split.samples for name, split in sample_scores.splits.items()}
         if self.over and not self.error:
             found.winner = self._winner()
             chosen = self._chosen(found.winner)
             settings = self.arms[chosen].settings
-            recipe = next((run.recipe for run in self.evidence[chosen].values()), {})
+            recipe = next((run.recipe for run in self.results[chosen].values()), {})
             found.next_spec = arms.to_train(self.study.spec["base"], settings, recipe)
             found.summary = wording.summary(self.study, self.findings, found, chosen)
         return found
@@ -56,23 +56,31 @@ class Analysis:
                 curves=descriptions.curves(list(seeds.values())),
                 classes=descriptions.classes(self._pairs(arm, self.controls[arm])),
             )
-            for arm, seeds in enumerate(self.evidence)
+            for arm, seeds in enumerate(self.results)
         ]
 
-    def _pairs(self, arm: int, other: int) -> Pairs:
-        own, theirs = self.evidence[arm], self.evidence[other]
+    def _pairs(self, arm: int, other: int) -> RunPairs:
+        own, theirs = self.results[arm], self.results[other]
         return [(own[seed], theirs[seed]) for seed in own if arm != other and seed in theirs]
 
     def _compare(self, arm: int, other: int, split: str) -> tuple[float, Difference | None] | None:
         pairs = self._pairs(arm, other)
-        if not pairs or any(split not in run.tally.splits for pair in pairs for run in pair):
+        if not pairs or any(
+            split not in run.sample_scores.splits for pair in pairs for run in pair
+        ):
             return None
         if _differ_in_samples(pairs, split):
             return None
-        parts = np.array([[run.tally.splits[split].parts for run in pair] for pair in pairs])
-        matrix, tally = parts[:, 0] - parts[:, 1], pairs[0][0].tally
+        parts = np.array(
+            [[run.sample_scores.splits[split].parts for run in pair] for pair in pairs]
+        )
+        matrix, sample_scores = parts[:, 0] - parts[:, 1], pairs[0][0].sample_scores
         # A part of accuracy is one independent sample. Other scores pool many in each part.
-        units = matrix.shape[1] if tally.score == "accuracy" else tally.splits[split].samples
+        units = (
+            matrix.shape[1]
+            if sample_scores.score == "accuracy"
+            else sample_scores.splits[split].samples
+        )
         return float(matrix.mean()), Difference.of(matrix, units)
 
     def _finding(self, arm: int) -> Finding:
@@ -82,7 +90,7 @@ class Analysis:
         found = Finding(
             mean=float(np.mean(scores)) if scores else None,
             pairs=len(pairs),
-            measures=descriptions.measures(list(self.evidence[arm].values()), pairs),
+            measures=descriptions.measures(list(self.results[arm].values()), pairs),
         )
         if not arm:
             found.verdict, found.delta = "baseline", 0 if scores else None
@@ -113,7 +121,7 @@ class Analysis:
             if difference and (needs := difference.settled_by(self.comparisons, self.margin)):
                 found.seeds_needed, growth = needs
                 if growth > 1:
-                    samples = growth * pairs[0][0].tally.splits["val"].samples
+                    samples = growth * pairs[0][0].sample_scores.splits["val"].samples
                     found.val_samples_needed = round(float(f"{samples:.2g}"))
             found.advice = wording.advice(found)
         return found
@@ -155,8 +163,8 @@ class Analysis:
     def _warnings(self) -> list[RunWarning]:
         warned: dict[str, list[RunRow]] = defaultdict(list)
         for run in self.runs:
-            if evidence := self.evidence[run.arm].get(run.seed):
-                for text in evidence.warnings:
+            if result := self.results[run.arm].get(run.seed):
+                for text in result.warnings:
                     warned[text].append(run)
         return [
             RunWarning(
@@ -171,14 +179,14 @@ class Analysis:
         notes = []
         free = (
             seeds
-            for seeds, arm in zip(self.evidence, self.study.arms, strict=True)
+            for seeds, arm in zip(self.results, self.study.arms, strict=True)
             if "precision" not in arm["settings"]
         )
         precisions = {run.precision for seeds in free for run in seeds.values()}
         for used in ({run.hardware for run in self.known}, precisions):
             if len(used) > 1:
                 notes.append(f"The runs were not all alike: they used {', '.join(sorted(used))}.")
-        for seeds, arm in zip(self.evidence, self.study.arms, strict=True):
+        for seeds, arm in zip(self.results, self.study.arms, strict=True):
             idle = sum(arm["settings"].get(f"mix_{it}_epochs") or 0 for it in ("after", "off"))
             if any(idle >= len(run.epochs) for run in seeds.values()):
                 notes.append(f"With {arm['label']}, no epoch was left to mix in.")
@@ -187,6 +195,6 @@ class Analysis:
         return notes
 
 
-def _differ_in_samples(pairs: Pairs, split: str) -> bool:
-    tallies = (run.tally.splits[split] for pair in pairs for run in pair)
+def _differ_in_samples(pairs: RunPairs, split: str) -> bool:
+    tallies = (run.sample_scores.splits[split] for pair in pairs for run in pair)
     return len({(it.samples, len(it.parts)) for it in tallies}) > 1

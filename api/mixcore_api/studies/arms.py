@@ -1,22 +1,20 @@
 """From what a user asked for to the arms, and to the spec of each arm's jobs."""
 
 import json
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
 from typing import Any
 
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
-from mixcore.methods import TASK_MIXING
-from mixcore.spec import JobSpec
-from mixcore.study import MAX_JOBS, ArmSettings, PlannedArm, StudySpec
-from mixcore.validation import explain
-from mixcore_api import jobs
-from mixcore_api.identity import MIXING, identity, mixings
-from mixcore_api.refusals import Invalid
-from mixcore_api.tables import StudyRow
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.study import MAX_JOBS, ArmSettings, PlannedArm, StudySpec
+from mixcore.schemas.tasks import DEFAULT_TASK, TASKS, rules_of
+from mixcore.schemas.validation import explain
+from mixcore_api.db.tables import StudyRow
+from mixcore_api.errors import Invalid
+from mixcore_api.jobs import lifecycle as jobs
+from mixcore_api.jobs.run_key import MIXING, mixings, run_key
 
 SHARED = (
     *("dataset", "dataset_id", "val_fraction", "test_fraction", "label_noise", "train_limit"),
@@ -27,16 +25,6 @@ SHARED = (
 Many defaults follow `epochs`, so an arm that changed it would change the network too.
 """
 
-_MIXUP = {"mix_method": "mixup", "alpha": 0.2}
-_STRONG_MIXUP = {"mix_method": "mixup", "alpha": 1.0}
-_CUTMIX, _CUTOUT = {"mix_method": "cutmix"}, {"mix_method": "cutout"}
-USUAL: dict[str, tuple[ArmSettings, ...]] = {
-    "classification": (_CUTMIX, _MIXUP, _STRONG_MIXUP, _CUTOUT),
-    "multilabel": (_CUTMIX, _MIXUP, _CUTOUT),
-    "speech": (_MIXUP, _STRONG_MIXUP, _CUTMIX),
-    "detection": (_MIXUP | {"alpha": TASK_MIXING["detection"].alphas["mixup"]}, _CUTMIX),
-}
-"""The arms of a study that names none, by task."""
 SMALL_SAMPLES, SMALL_ARMS = 5000, 2
 """Each arm widens every interval, which a small dataset cannot afford."""
 
@@ -54,7 +42,7 @@ def follow_the_data(spec: StudySpec, planned: Sequence[PlannedArm]) -> bool:
     if any(_with_mixing(base, arm, "auto")["mix_method"] == "auto" for arm in asked):
         return True
     specs = [paired(base, arm.settings) for arm in planned]
-    return any(len({identity(job, task) for job in specs}) < len(specs) for task in TASK_MIXING)
+    return any(len({run_key(job, task) for job in specs}) < len(specs) for task in TASKS)
 
 
 def plan(session: Session, spec: StudySpec, contents: Mapping[str, Any]) -> list[PlannedArm]:
@@ -65,13 +53,13 @@ def plan(session: Session, spec: StudySpec, contents: Mapping[str, Any]) -> list
     base = stored(spec)["base"]
     _check_base(spec, contents)
     task = contents.get("task")
-    assumed = task if task in USUAL else "classification"
-    usual = USUAL[assumed]
+    rules = rules_of(task or DEFAULT_TASK)
+    usual = rules.study_arms
     if contents.get("splits", {}).get("train", 0) < SMALL_SAMPLES:
         usual = usual[:SMALL_ARMS]
     found: dict[str, PlannedArm] = {}
     for place, asked in [("base", {"mix_method": "none"}), *_asked(spec, usual)]:
-        settings = _with_mixing(base, asked, TASK_MIXING[assumed].method)
+        settings = _with_mixing(base, asked, rules.method)
         try:
             job = _checked(session, base, settings)
         except Invalid as error:
@@ -81,7 +69,7 @@ def plan(session: Session, spec: StudySpec, contents: Mapping[str, Any]) -> list
         settings = _essential(settings, job, task)
         label = job.name if asked.get("name") else None
         found.setdefault(
-            identity(job, task), PlannedArm(label=label or _label(settings), settings=settings)
+            run_key(job, task), PlannedArm(label=label or _label(settings), settings=settings)
         )
     if len(found) == 1:
         raise Invalid("arms", "Every arm is the unmixed baseline. Add one that differs from it.")
@@ -97,12 +85,12 @@ def with_controls(base: Mapping[str, Any], planned: Sequence[PlannedArm]) -> lis
     """
     found = list(planned)
     # An unmixed run has the same defaults to hash in every task.
-    places = {identity(paired(base, it.settings), None): place for place, it in enumerate(found)}
+    places = {run_key(paired(base, it.settings), None): place for place, it in enumerate(found)}
     for place, arm in enumerate(planned[1:], 1):
         control = 0
         if mixes(arm.settings):
             settings = {"mix_method": "none"} | besides_mixing(arm.settings)
-            control = places.setdefault(identity(paired(base, settings), None), len(found))
+            control = places.setdefault(run_key(paired(base, settings), None), len(found))
             if control == len(found):
                 found.append(PlannedArm(label=_label(settings), settings=settings, control=0))
         found[place] = arm.model_copy(update={"control": control})
@@ -166,11 +154,9 @@ def _asked(spec: StudySpec, usual: tuple[ArmSettings, ...]) -> Iterator[tuple[st
         named = "mix_method" in spec.base.model_fields_set
         yield from (("base", arm) for arm in ([{}] if named else usual))
     yield from ((f"arms.{index}", arm) for index, arm in enumerate(spec.arms))
-    if spec.grid:
-        if math.prod(map(len, spec.grid.values())) > MAX_JOBS:
-            raise Invalid("grid", f"It has over {MAX_JOBS} combinations. Use fewer values.")
-        for values in product(*spec.grid.values()):
-            yield "grid", dict(zip(spec.grid, values, strict=True))
+    if len(cells := spec.grid_arms()) > MAX_JOBS:
+        raise Invalid("grid", f"It has over {MAX_JOBS} combinations. Use fewer values.")
+    yield from (("grid", arm) for arm in cells)
 
 
 def _with_mixing(base: Mapping[str, Any], arm: ArmSettings, usual: str) -> ArmSettings:

@@ -8,12 +8,12 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from mixcore.records import DeviceKind
-from mixcore.study import Estimate, PlannedArm
-from mixcore_api.scheduling.placement import Node
-from mixcore_api.studies import arms, evidence, runs
-from mixcore_api.studies.wording import count
-from mixcore_api.tables import UNFINISHED, JobRow, RunRow, now
+from mixcore.runtime.text import count
+from mixcore.schemas.responses import DeviceKind
+from mixcore.schemas.study import Estimate, PlannedArm
+from mixcore_api.cluster.placement import Node
+from mixcore_api.db.tables import UNFINISHED, JobRow, RunRow, now
+from mixcore_api.studies import arms, run_results, runs
 
 EARLIER_JOBS = 50
 """How far back to look for one like the study's."""
@@ -71,7 +71,7 @@ def _under_way(session: Session, left: Sequence[RunRow]) -> dict[str, tuple[floa
 def _earlier(session: Session, base: Mapping[str, Any], kind: DeviceKind | None) -> JobRow | None:
     same_data = select(JobRow).where(JobRow.dataset == base["dataset"], JobRow.state == "succeeded")
     for job in session.scalars(same_data.order_by(JobRow.number.desc()).limit(EARLIER_JOBS)).all():
-        timed = evidence.seconds(job) and job.spec["epochs"]
+        timed = run_results.seconds(job) and job.spec["epochs"]
         model = base.get("model", "auto") in ("auto", job.spec["model"])
         samples = base.get("train_limit") == job.spec["train_limit"]
         if timed and model and samples and runs.ran_on(job) == (kind, arms.devices(base)):
@@ -81,4 +81,4 @@ def _earlier(session: Session, base: Mapping[str, Any], kind: DeviceKind | None)
 
 def _scaled(job: JobRow, spec: Mapping[str, Any]) -> float:
     epochs: int = job.spec["epochs"]
-    return (evidence.seconds(job) or 0) * float(spec.get("epochs") or epochs) / epochs
+    return (run_results.seconds(job) or 0) * float(spec.get("epochs") or epochs) / epochs

@@ -2,15 +2,15 @@
 
 from statistics import fmean
 
-from mixcore.records import MetricRow
-from mixcore.study import ClassChange, Measure
-from mixcore_api.studies.evidence import Evidence
+from mixcore.schemas.responses import MetricRow
+from mixcore.schemas.study import ClassChange, Measure
+from mixcore_api.studies.run_results import RunResult
 
-Pairs = list[tuple[Evidence, Evidence]]
+RunPairs = list[tuple[RunResult, RunResult]]
 """An arm's run and its control's, for each seed that both have."""
 
 
-def measures(runs: list[Evidence], pairs: Pairs) -> dict[str, Measure]:
+def measures(runs: list[RunResult], pairs: RunPairs) -> dict[str, Measure]:
     found = {}
     for name in filter(lambda name: _is_extra(name, runs[0]), runs[0].result if runs else ()):
         if values := _column([run.result for run in runs], name):
@@ -20,11 +20,11 @@ def measures(runs: list[Evidence], pairs: Pairs) -> dict[str, Measure]:
     return found
 
 
-def curves(runs: list[Evidence]) -> dict[str, list[float]]:
+def curves(runs: list[RunResult]) -> dict[str, list[float]]:
     """Each ends with the shortest run, so that every point is a mean over the same seeds."""
     if not runs:
         return {}
-    score, found = runs[0].tally.score, {}
+    score, found = runs[0].sample_scores.score, {}
     epochs = list(zip(*(run.epochs for run in runs), strict=False))
     for name in (f"val_{score}", "val_loss", "train_loss", f"corrupted_label_{score}"):
         columns = [_column(list(rows), name) for rows in epochs]
@@ -33,10 +33,10 @@ def curves(runs: list[Evidence]) -> dict[str, list[float]]:
     return found
 
 
-def classes(pairs: Pairs) -> list[ClassChange]:
+def classes(pairs: RunPairs) -> list[ClassChange]:
     found = []
-    for index, label in enumerate(pairs[0][0].tally.classes if pairs else ()):
-        both = ([run.tally.splits["val"].classes[index] for run in pair] for pair in pairs)
+    for index, label in enumerate(pairs[0][0].sample_scores.classes if pairs else ()):
+        both = ([run.sample_scores.splits["val"].classes[index] for run in pair] for pair in pairs)
         known = [(own, own - base) for own, base in both if own is not None and base is not None]
         if known:
             mean, delta = map(fmean, zip(*known, strict=True))
@@ -44,10 +44,10 @@ def classes(pairs: Pairs) -> list[ClassChange]:
     return sorted(found, key=lambda change: -change.delta)
 
 
-def _is_extra(name: str, run: Evidence) -> bool:
+def _is_extra(name: str, run: RunResult) -> bool:
     # Test scores stay out, so that nobody is tempted to choose an arm by them.
     counts = name in ("steps", "best_epoch") or name.endswith("_samples")
-    return not (counts or name.startswith("test_") or name == f"val_{run.tally.score}")
+    return not (counts or name.startswith("test_") or name == f"val_{run.sample_scores.score}")
 
 
 def _column(rows: list[MetricRow], name: str) -> list[float]:

@@ -8,20 +8,25 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from mixcore.records import ENDED
-from mixcore.study import PlannedArm, StudySpec, StudyState
-from mixcore_api import changes, cluster, datasets, jobs
-from mixcore_api.database import Transaction
-from mixcore_api.refusals import Busy, Conflict, Invalid, NotFound
-from mixcore_api.scheduling.placement import kind_for
-from mixcore_api.scheduling.roster import Roster
+from mixcore.schemas.responses import ENDED
+from mixcore.schemas.study import PlannedArm, StudySpec, StudyState
+from mixcore_api.cluster import devices
+from mixcore_api.cluster.placement import kind_for
+from mixcore_api.cluster.worker_registry import WorkerRegistry
+from mixcore_api.datasets import lifecycle as datasets
+from mixcore_api.db import notifier
+from mixcore_api.db.database import Transaction
+from mixcore_api.db.tables import UNFINISHED, DatasetRow, JobRow, RunRow, StudyRow, TagRow, now
+from mixcore_api.errors import Busy, Conflict, Invalid, NotFound
+from mixcore_api.jobs import lifecycle as jobs
 from mixcore_api.studies import arms, runs
-from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, RunRow, StudyRow, TagRow, now
 
 log = logging.getLogger(__name__)
 
 
-def submit(tx: Transaction, roster: Roster, spec: StudySpec, key: str | None = None) -> StudyRow:
+def submit(
+    tx: Transaction, registry: WorkerRegistry, spec: StudySpec, key: str | None = None
+) -> StudyRow:
     if key and (earlier := tx.scalar(select(StudyRow).where(StudyRow.idempotency_key == key))):
         if earlier.spec == arms.stored(spec):
             return earlier
@@ -36,12 +41,12 @@ def submit(tx: Transaction, roster: Roster, spec: StudySpec, key: str | None = N
     tx.add(study)
     tx.flush()
     if dataset.state == "ready" or not arms.follow_the_data(spec, planned):
-        _launch(tx, roster, study, dataset, planned)
+        _launch(tx, registry, study, dataset, planned)
         runs.follow(tx)
     return study
 
 
-def advance(tx: Transaction, roster: Roster) -> None:
+def advance(tx: Transaction, registry: WorkerRegistry) -> None:
     """Queue the jobs that studies lack, and follow all runs. This reads no file.
 
     An error in one study fails that study alone.
@@ -52,7 +57,7 @@ def advance(tx: Transaction, roster: Roster) -> None:
     for study in tx.scalars(select(StudyRow).where(runs.LIVE, unplanned | jobless)).all():
         try:
             with tx.begin_nested():
-                _advance(tx, roster, study)
+                _advance(tx, registry, study)
         except Busy:
             pass  # It is tried again in the next round.
         except OperationalError:
@@ -87,12 +92,12 @@ def delete(tx: Transaction, study: StudyRow) -> None:
         with suppress(Conflict):
             jobs.delete(tx, job)
     tx.delete(study)
-    tx.announce(changes.study_state(study.id))
+    tx.announce(notifier.study_state(study.id))
 
 
 def end(tx: Transaction, study: StudyRow, state: StudyState, error: str | None = None) -> None:
     study.state, study.error, study.finished_at = state, error, now()
-    tx.announce(changes.study_state(study.id))
+    tx.announce(notifier.study_state(study.id))
     tx.after_commit(log.info, "%s: %s. %s", str(study), state, error or "")
 
 
@@ -117,7 +122,7 @@ def _stop(tx: Transaction, study: StudyRow, state: StudyState, error: str | None
     _stop_jobs(tx, study)
 
 
-def _advance(tx: Transaction, roster: Roster, study: StudyRow) -> None:
+def _advance(tx: Transaction, registry: WorkerRegistry, study: StudyRow) -> None:
     dataset = datasets.find(tx, study.dataset_id)
     if dataset is None:
         raise Invalid("dataset", "The dataset was deleted while the study still needed it.")
@@ -128,13 +133,17 @@ def _advance(tx: Transaction, roster: Roster, study: StudyRow) -> None:
         runs.touch(tx, study)
     elif dataset.state == "ready":
         planned = arms.plan(tx, StudySpec.model_validate(study.spec), dataset.contents)
-        _launch(tx, roster, study, dataset, planned)
+        _launch(tx, registry, study, dataset, planned)
 
 
 def _launch(
-    tx: Transaction, roster: Roster, study: StudyRow, dataset: DatasetRow, planned: list[PlannedArm]
+    tx: Transaction,
+    registry: WorkerRegistry,
+    study: StudyRow,
+    dataset: DatasetRow,
+    planned: list[PlannedArm],
 ) -> None:
-    study.device_kind = kind_for(arms.devices(study.spec["base"]), cluster.nodes(tx, roster))
+    study.device_kind = kind_for(arms.devices(study.spec["base"]), devices.nodes(tx, registry))
     _queue(tx, study, dataset, planned)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from mixcore.study import Study, StudyReport
+from mixcore.schemas.study import Study, StudyReport
 
 
 @dataclass(frozen=True)

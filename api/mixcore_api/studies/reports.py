@@ -5,9 +5,12 @@ import io
 import json
 import textwrap
 from functools import cache
+from itertools import count
 from typing import TYPE_CHECKING
 
-from mixcore.study import StudyReport
+from mixcore.runtime.text import csv_cell
+from mixcore.schemas.measures import title
+from mixcore.schemas.study import StudyReport
 from mixcore_api.studies import plots, wording
 
 if TYPE_CHECKING:
@@ -50,9 +53,8 @@ def forest(report: StudyReport) -> str:
 
 
 def _cell(value: object) -> object:
-    # A spreadsheet would run such text as a formula.
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
+    if isinstance(value, str):
+        return csv_cell(value)
     return round(value, 6) if isinstance(value, float) else value
 
 
@@ -83,9 +85,9 @@ def _templates() -> "Environment":
     templates.filters |= {
         "points": wording.points,
         "span": wording.span,
-        "measure": wording.measure,
+        "measure": title,
         "sentence": wording.sentence,
-        "counted": wording.count,
+        "counted": count,
         "lines": _lines,
         "json": lambda value: json.dumps(value, ensure_ascii=False),
     }

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import Session
 
-from mixcore.protocol import RELEASE
-from mixcore.records import ENDED, DeviceKind
-from mixcore.spec import JobSpec
-from mixcore.storage import Storage
-from mixcore_api import changes
-from mixcore_api.database import Transaction
-from mixcore_api.identity import identity
-from mixcore_api.scheduling.placement import Node, kind_for
-from mixcore_api.studies import evidence
-from mixcore_api.studies.evidence import Outcome
-from mixcore_api.tables import UNFINISHED, DatasetRow, JobRow, RunRow, StudyRow
+from mixcore.runtime.storage import Storage
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.messages import RELEASE
+from mixcore.schemas.responses import ENDED, DeviceKind
+from mixcore_api.cluster.placement import Node, kind_for
+from mixcore_api.db import notifier
+from mixcore_api.db.database import Transaction
+from mixcore_api.db.tables import UNFINISHED, DatasetRow, JobRow, RunRow, StudyRow
+from mixcore_api.jobs.run_key import run_key
+from mixcore_api.studies import run_results
+from mixcore_api.studies.run_results import RunOutcome
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def reusable(
     if kind is None:
         return None
     # A job that was submitted during its import was hashed without the task.
-    identities = {identity(spec, task) for task in (dataset.contents.get("task"), None)}
+    identities = {run_key(spec, task) for task in (dataset.contents.get("task"), None)}
     alike = select(JobRow).where(
         JobRow.identity.in_(identities), JobRow.dataset_id.in_(_same_data(session, dataset))
     )
@@ -94,7 +94,7 @@ def follow(tx: Transaction) -> None:
 
 def unread_outcomes(
     session: Session, files: Storage, which: ColumnElement[bool]
-) -> dict[Place, Outcome]:
+) -> dict[Place, RunOutcome]:
     """Read from storage the results of those runs that have newly succeeded."""
     unread = (
         select(RunRow, JobRow)
@@ -103,12 +103,12 @@ def unread_outcomes(
         .where(which, UNREAD)
     )
     return {
-        (run.study, run.seed, run.arm): evidence.read(session, files, job)
+        (run.study, run.seed, run.arm): run_results.read(session, files, job)
         for run, job in session.execute(unread).all()
     }
 
 
-def store(tx: Transaction, outcomes: Mapping[Place, Outcome]) -> None:
+def store(tx: Transaction, outcomes: Mapping[Place, RunOutcome]) -> None:
     for place, outcome in outcomes.items():
         run = tx.get(RunRow, place)
         if run is None or run.state != "succeeded" or run.score is not None:
@@ -130,12 +130,12 @@ def repeat(tx: Transaction, study: StudyRow, run: RunRow, reason: str) -> None:
     else:
         tx.after_commit(log.info, "%s: repeating job %s. %s", str(study), run.job, reason)
         run.job, run.reused, run.state, run.error = NO_JOB, False, "queued", None
-        tx.announce(changes.WORK)
+        tx.announce(notifier.WORK)
 
 
 def touch(tx: Transaction, study: StudyRow) -> None:
     study.unanalysed += 1
-    tx.announce(changes.STUDIES)
+    tx.announce(notifier.STUDIES)
 
 
 def _same_data(session: Session, dataset: DatasetRow) -> list[str]:

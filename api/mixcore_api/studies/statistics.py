@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from mixcore.study import CONFIDENCE, MAX_SEEDS, Interval, Verdict
+from mixcore.schemas.study import CONFIDENCE, MAX_SEEDS, Interval, Verdict
 
 RISK = 0.8 * (1 - CONFIDENCE)
 """The intervals are approximate, so a fifth of the allowed error is kept in reserve."""

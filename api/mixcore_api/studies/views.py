@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from sqlalchemy.orm import Session
 
-from mixcore.records import ENDED
-from mixcore.study import (
+from mixcore.schemas.responses import ENDED
+from mixcore.schemas.study import (
     Arm,
     ArmDetails,
     Conclusion,
@@ -17,15 +17,17 @@ from mixcore.study import (
     StudyReport,
     StudySpec,
 )
-from mixcore_api import cluster, datasets, jobs
-from mixcore_api.scheduling.placement import kind_for
-from mixcore_api.scheduling.roster import Roster
-from mixcore_api.studies import arms, costs, evidence, runs, wording
-from mixcore_api.tables import RunRow, StudyRow
+from mixcore_api.cluster import devices
+from mixcore_api.cluster.placement import kind_for
+from mixcore_api.cluster.worker_registry import WorkerRegistry
+from mixcore_api.datasets import lifecycle as datasets
+from mixcore_api.db.tables import RunRow, StudyRow
+from mixcore_api.jobs import lifecycle as jobs
+from mixcore_api.studies import arms, costs, run_results, runs, wording
 
 
-def view(session: Session, roster: Roster, study: StudyRow) -> Study:
-    rows, nodes = list(runs.of(session, study)), cluster.nodes(session, roster)
+def view(session: Session, registry: WorkerRegistry, study: StudyRow) -> Study:
+    rows, nodes = list(runs.of(session, study)), devices.nodes(session, registry)
     planned = arms.of(study)
     if planned or study.state in ENDED:
         base = study.spec["base"]
@@ -40,7 +42,7 @@ def view(session: Session, roster: Roster, study: StudyRow) -> Study:
         **dict(conclusion),
         id=study.id,
         state=study.state,
-        waiting_for=_waiting_for(session, roster, study, rows),
+        waiting_for=_waiting_for(session, registry, study, rows),
         spec=study.spec,
         device=study.device_kind,
         arms=_arms(study, planned, rows, conclusion),
@@ -51,16 +53,16 @@ def view(session: Session, roster: Roster, study: StudyRow) -> Study:
     )
 
 
-def report(session: Session, roster: Roster, study: StudyRow) -> StudyReport:
+def report(session: Session, registry: WorkerRegistry, study: StudyRow) -> StudyReport:
     details = [ArmDetails(**it) for it in study.details or [{} for _ in study.arms]]
-    return StudyReport(**dict(view(session, roster, study)), details=details)
+    return StudyReport(**dict(view(session, registry, study)), details=details)
 
 
-def preview(session: Session, roster: Roster, spec: StudySpec) -> StudyPlan:
+def preview(session: Session, registry: WorkerRegistry, spec: StudySpec) -> StudyPlan:
     """What submitting `spec` would do."""
     base, dataset = arms.stored(spec)["base"], datasets.choose(session, spec.base)
     planned = arms.plan(session, spec, dataset.contents if dataset else {})
-    nodes = cluster.nodes(session, roster)
+    nodes = devices.nodes(session, registry)
     kind = kind_for(arms.devices(base), nodes)
     rows = []
     for offset in range(spec.seeds):
@@ -69,7 +71,7 @@ def preview(session: Session, roster: Roster, spec: StudySpec) -> StudyPlan:
             row = RunRow(arm=index, job="", reused=False, state="queued")
             if dataset and (job := runs.reusable(session, wanted, dataset, kind)):
                 row.job, row.reused, row.state = job.id, True, job.state
-                row.seconds = evidence.seconds(job)
+                row.seconds = run_results.seconds(job)
             rows.append(row)
     estimate = costs.estimate(session, base, planned, rows, kind, nodes)
     if not (dataset and dataset.state == "ready") and arms.follow_the_data(spec, planned):
@@ -121,7 +123,7 @@ def _standing(study: StudyRow, rows: list[RunRow]) -> str:
 
 
 def _waiting_for(
-    session: Session, roster: Roster, study: StudyRow, rows: list[RunRow]
+    session: Session, registry: WorkerRegistry, study: StudyRow, rows: list[RunRow]
 ) -> str | None:
     if study.state in ENDED or any(run.state == "running" for run in rows):
         return None
@@ -129,7 +131,7 @@ def _waiting_for(
         return f"The dataset {study.spec['base']['dataset']!r} is being imported."
     for run in rows:
         if run.state == "queued" and (job := jobs.find(session, run.job)):
-            return cluster.waiting_reasons(session, roster, [job]).get(job.id)
+            return devices.waiting_reasons(session, registry, [job]).get(job.id)
     if any(run.job == runs.NO_JOB for run in rows):
         return "Some runs must be repeated, and are waiting for room in the queue."
     paused = (f"Job {run.job} is paused. Resume it." for run in rows if run.state == "paused")

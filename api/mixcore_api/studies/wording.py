@@ -3,9 +3,19 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from mixcore.study import CONFIDENCE, MAX_SEEDS, Conclusion, Finding, Interval, PlannedArm, Winner
+from mixcore.runtime.text import count
+from mixcore.schemas.measures import title
+from mixcore.schemas.study import (
+    CONFIDENCE,
+    MAX_SEEDS,
+    Conclusion,
+    Finding,
+    Interval,
+    PlannedArm,
+    Winner,
+)
+from mixcore_api.db.tables import RunRow, StudyRow
 from mixcore_api.studies import arms
-from mixcore_api.tables import RunRow, StudyRow
 
 _TESTS = {
     "confirmed": "and the test data confirms it ({delta})",
@@ -24,22 +34,13 @@ def span(interval: Interval) -> str:
     return " to ".join(map(points, interval))
 
 
-def measure(name: str) -> str:
-    words = {"val": "validation", "map": "mAP", "fgsm": "FGSM"}
-    return " ".join(words.get(word, word) for word in name.split("_"))
-
-
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def count(number: float, noun: str) -> str:
-    return f"{number:,g} {noun}{'' if number == 1 else 's'}"
-
-
 def summary(study: StudyRow, findings: Sequence[Finding], found: Conclusion, chosen: int) -> str:
     """`chosen` is the arm to train next."""
-    score, planned = measure(f"val_{found.score}"), arms.of(study)
+    score, planned = title(f"val_{found.score}"), arms.of(study)
     if winner := found.winner:
         said = _won(planned, winner, findings[winner.arm], score, chosen)
         more = _other_cause(planned, findings, winner.arm)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torchvision.ops import sigmoid_focal_loss
 
-from mixcore.data.boxes.canvas import Size
-from mixcore.data.boxes.table import Boxes, areas
-from mixcore.models.detector import STRIDES, cells
+from mixcore.tasks.detection.boxes import Boxes, areas
+from mixcore.tasks.detection.canvas import Size
+from mixcore.tasks.detection.model import STRIDES, cells
 
 NEIGHBOURS = np.array([(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1)])
 LONGEST = 8

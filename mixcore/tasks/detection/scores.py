@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mixcore.data.boxes.drawing import Outline, draw_tile
-from mixcore.data.sheet import data_url
 from mixcore.data.store import Rows, Store
-from mixcore.evaluation import ClassScores, Mistake, SplitReport, SplitTally
-from mixcore.predictions import MIN_SCORE
-from mixcore.tasks.detection.coco import Evaluator, Matches
+from mixcore.data.thumbnails import data_url
+from mixcore.schemas.evaluation import ClassScores, Mistake, SplitReport, SplitSampleScores
+from mixcore.schemas.predictions import MIN_SCORE
+from mixcore.tasks.detection.average_precision import Evaluator, Matches
+from mixcore.tasks.detection.boxes import BoxTable
+from mixcore.tasks.detection.drawing import Outline, draw_tile
 from mixcore.tasks.statistics import Flags, Floats, jackknife, mean_of_known, units_of, with_nulls
 
 MISTAKES, PICTURE = 16, 256
@@ -20,9 +21,11 @@ RIGHT, SPURIOUS, MISSED = "green", "red", "blue"
 
 
 class DetectionScores:
-    def __init__(self, losses: Floats, found: list[Floats], store: Store, rows: Rows) -> None:
+    def __init__(
+        self, losses: Floats, found: list[Floats], store: Store, boxes: BoxTable, rows: Rows
+    ) -> None:
         self.store, self.rows, self.classes = store, rows, store.manifest.classes
-        self.found, self.truth = found, [store.boxes[row] for row in rows.tolist()]
+        self.boxes, self.found, self.truth = boxes, found, [boxes[row] for row in rows.tolist()]
         self.evaluator = Evaluator(self.truth, found, len(self.classes))
         self.precisions = self.evaluator.average_precisions(np.ones(len(rows), bool))
         self.measures = {
@@ -31,11 +34,11 @@ class DetectionScores:
             "map50": mean_of_known(self.precisions[0]),
         }
 
-    def tally(self) -> SplitTally:
+    def sample_scores(self) -> SplitSampleScores:
         def score(kept: Flags) -> float:
             return mean_of_known(self.evaluator.average_precisions(kept))
 
-        return SplitTally(
+        return SplitSampleScores(
             samples=len(self.rows),
             parts=jackknife(score, units_of(self.store, self.rows)),
             classes=with_nulls(self.precisions.mean(0)),
@@ -78,7 +81,7 @@ class DetectionScores:
             outlines.append(Outline(box["corners"], MISSED, self.classes[box["label"]]))
         for *corners, _, label in found[spurious].tolist():
             outlines.append(Outline(corners, SPURIOUS, self.classes[int(label)]))
-        pixels, size = self.store.picture(row, PICTURE), self.store.boxes.sizes[row]
+        pixels, size = self.store.picture(row, PICTURE), self.boxes.sizes[row]
         return Mistake(
             file=name,
             label=self._spell(truth["label"][~truth["crowd"]]),

@@ -1,0 +1,1 @@
+"""The HTTP interface: authentication, limits, routes and the dashboard."""

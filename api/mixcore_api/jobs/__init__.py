@@ -1,0 +1,1 @@
+"""Jobs: their submission, states, history and files."""

@@ -1,0 +1,35 @@
+"""What a job from before release 0.4.0 trained on is known only from its import and its parent.
+
+So it is written beside the job's model before either of those is deleted.
+"""
+
+from contextlib import suppress
+
+from sqlalchemy import select
+
+from mixcore.errors import MixcoreError
+from mixcore.runtime.storage import ARTIFACTS, MODEL_FILE
+from mixcore_api.db.database import Database
+from mixcore_api.db.tables import JobRow
+
+
+class OldJobs:
+    def __init__(self, database: Database) -> None:
+        self._files = database.files
+        columns = select(JobRow.id, JobRow.attempt, JobRow.dataset, JobRow.init_from)
+        old = columns.where(JobRow.state == "succeeded", JobRow.given.is_(None))
+        with database.read() as session:
+            self._jobs = session.execute(old.order_by(JobRow.number)).all()
+
+    def record_lineage(self, dataset: str | None = None) -> None:
+        """For those on `dataset` or, without one, for those that have a parent."""
+        for job in self._jobs:
+            if job.dataset == dataset if dataset else job.init_from:
+                from mixcore.training import (
+                    lineage,  # It brings Pillow, which most APIs never need.
+                )
+
+                with suppress(MixcoreError, OSError):  # A lost model must not block a deletion.
+                    lineage.record(
+                        self._files.attempt(job.id, job.attempt) / ARTIFACTS / MODEL_FILE
+                    )

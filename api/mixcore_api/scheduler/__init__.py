@@ -1,0 +1,1 @@
+"""Starts queued work, and takes in what workers report of it."""

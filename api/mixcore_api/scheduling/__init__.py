@@ -1,1 +1,0 @@
-"""Which worker runs what: placement, leases, and the messages and heartbeats that carry them."""

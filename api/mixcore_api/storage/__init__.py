@@ -1,0 +1,1 @@
+"""The ownership and the upkeep of the storage folder."""

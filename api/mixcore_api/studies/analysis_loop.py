@@ -1,0 +1,107 @@
+"""Reads the results of each study that has changed and analyses them, outside any write."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import undefer
+
+from mixcore.schemas.messages import RELEASE
+from mixcore.schemas.responses import ENDED
+from mixcore_api.db import notifier
+from mixcore_api.db.database import Database, Transaction
+from mixcore_api.db.tables import RunRow, StudyRow
+from mixcore_api.studies import lifecycle, runs
+from mixcore_api.studies.run_results import RunResult
+
+_analysing = threading.Lock()
+"""A request to cancel also analyses, and an older analysis must not overwrite a newer one."""
+
+
+def analyse_changed(database: Database) -> None:
+    with database.read() as session:
+        changed = session.scalars(select(StudyRow.id).where(StudyRow.unanalysed > 0)).all()
+    for id in changed:
+        analyse(database, id)
+
+
+def analyse(database: Database, id: str) -> None:
+    """An error in the study fails it. One of the database is raised, and may pass."""
+    with _analysing:
+        try:
+            _read_results(database, StudyRow.id == id)
+            while _analyse(database, id):
+                pass
+        except OperationalError:
+            raise
+        except Exception as error:
+            with database.write() as tx:
+                if study := lifecycle.find(tx, id):
+                    lifecycle.fail(tx, study, error)
+
+
+@contextmanager
+def once_read(database: Database, job: str) -> Iterator[Transaction]:
+    """A transaction in which `job` can be deleted, since every study has copied its result."""
+    while True:
+        with database.write() as tx:
+            runs.follow(tx)
+            if not tx.scalar(select(RunRow.job).where(RunRow.job == job, runs.UNREAD)):
+                yield tx
+                return
+        _read_results(database, RunRow.job == job)
+
+
+def _read_results(database: Database, which: ColumnElement[bool]) -> None:
+    with database.write() as tx:
+        runs.follow(tx)
+    with database.read() as session:
+        outcomes = runs.unread_outcomes(session, tx.files, which)
+    if outcomes:
+        with database.write() as tx:
+            runs.store(tx, outcomes)
+
+
+def _analyse(database: Database, id: str) -> bool:
+    """Returns whether runs were set aside instead, so that the rest are still to be analysed."""
+    from mixcore_api.studies.analysis import Analysis  # It brings numpy and scipy.
+
+    with database.read() as session:
+        seen = lifecycle.find(session, id)
+        if seen is None or not seen.unanalysed:
+            return False
+        own = select(RunRow).where(RunRow.study == seen.number).options(undefer(RunRow.evidence))
+        rows = session.scalars(own.order_by(RunRow.seed)).all()
+    if any(run.state == "succeeded" and run.score is None for run in rows):
+        return False  # It has only just ended, and has asked for another analysis.
+    known = [(run, RunResult.model_validate_json(run.evidence)) for run in rows if run.evidence]
+    if stale := [run for run, it in known if it.release != RELEASE]:
+        with database.write() as tx:
+            _set_aside(tx, id, stale)
+        return True
+    found = Analysis(seen, rows, known)
+    conclusion, details = found.conclusion(), found.details()
+    with database.write() as tx:
+        study = lifecycle.find(tx, id)
+        # Whatever changed meanwhile has asked for another analysis.
+        if study is None or study.unanalysed != seen.unanalysed:
+            return False
+        study.unanalysed, study.conclusion = 0, conclusion.model_dump()
+        study.findings = [finding.model_dump() for finding in found.findings]
+        study.details = [detail.model_dump() for detail in details]
+        tx.announce(notifier.study_state(id))
+        if found.over:
+            tx.execute(update(RunRow).where(RunRow.study == study.number).values(evidence=None))
+            if study.state not in ENDED:
+                lifecycle.end(tx, study, "failed" if found.error else "succeeded", found.error)
+    return False
+
+
+def _set_aside(tx: Transaction, id: str, stale: Sequence[RunRow]) -> None:
+    """Another release may have other defaults or arithmetic, so its runs are not compared."""
+    if study := lifecycle.find(tx, id):
+        for run in stale:
+            own = tx.get_one(RunRow, (run.study, run.seed, run.arm))
+            runs.repeat(tx, study, own, f"Another release than {RELEASE} ran some or all of it.")

@@ -1,0 +1,1 @@
+"""From flags and spec files to validated specs."""

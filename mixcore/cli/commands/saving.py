@@ -1,0 +1,57 @@
+"""Where results are saved. A file that is there already is never replaced."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from mixcore.cli.local_service.session import Session
+from mixcore.errors import InvalidInput
+from mixcore.runtime.storage import MODEL_FILE
+from mixcore.schemas.responses import Job
+from mixcore.schemas.study import Study
+
+REPORT_FILE = "report.html"
+
+
+def check_output(output: Path | None) -> None:
+    """Before the work, so that a long run does not end with nowhere to put its result."""
+    if output and os.path.lexists(output) and not output.is_dir():
+        raise InvalidInput(f"{output} exists. Choose another --output, or remove it.")
+    place = (output or Path()).absolute()
+    folder = next(it for it in (place, *place.parents) if it.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InvalidInput(f"Nothing can be saved in {folder}. Choose another --output.")
+
+
+def save(session: Session, source: Job | Study, output: Path | None, file: str = "") -> Path:
+    """Save one of its files, by default its model or its report."""
+    client = session.client
+    download: Callable[[str, Path, str], Path]
+    if isinstance(source, Job):
+        usual, dataset, download = MODEL_FILE, source.spec["dataset"], client.download
+    else:
+        usual, dataset, download = (
+            REPORT_FILE,
+            source.spec["base"]["dataset"],
+            client.download_study,
+        )
+    file = file or usual
+    name = Path(f"{dataset}-{source.id[:8]}{Path(usual).suffix}" if file == usual else file).name
+    wanted = output if output and not output.is_dir() else (output or Path()) / name
+    return _save_new(wanted, lambda path: download(source.id, path, file))
+
+
+def _save_new(wanted: Path, write: Callable[[Path], Path]) -> Path:
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    for number in count(1):
+        path = wanted.with_stem(f"{wanted.stem}-{number}") if number > 1 else wanted
+        with suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            break
+    try:
+        return write(path)
+    except BaseException:
+        path.unlink()
+        raise

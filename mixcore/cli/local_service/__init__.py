@@ -1,0 +1,1 @@
+"""Finding the running service, or starting a private one."""

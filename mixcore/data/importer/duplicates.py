@@ -1,0 +1,149 @@
+"""Finds copies of an image, re-encoded and resized ones too, in about linear time.
+
+Sorting tiny sketches by random projections brings likely pairs side by side (Charikar,
+"Similarity estimation techniques from rounding algorithms", 2002). Only those are compared.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.fft import dct
+from scipy.ndimage import laplace
+
+from mixcore.data.decode import Pixels
+from mixcore.data.store import Rows
+from mixcore.runtime.progress import OnProgress
+
+SKETCH, LOOK = 8, 32
+"""The sides of a sketch, and at most of a closer look."""
+ROUNDS, WINDOW, BLOCK = 8, 2, 2048
+SKETCH_TOLERANCE, DETAIL_TOLERANCE = 0.12, 0.15
+"""Differences as shares of the contrast: of the sketches, and of the edges in a closer look."""
+SPOT_TOLERANCE, COLOUR_TOLERANCE = 14, 6
+"""In levels of 255: of any one spot's brightness, and of the colour overall."""
+MAX_BLUR = 0.25
+"""As a multiple of the Laplacian."""
+FLAT = 1.0
+"""With edges weaker than this, an image has nothing to be recognised by."""
+TRIES = 4
+"""Comparisons that an image may fail, which bounds the work where all images look alike."""
+
+
+def sketch(pixels: Pixels) -> Pixels:
+    """(N, size, size, 3) images as (N, 64) grey levels."""
+    if not len(pixels):
+        return np.zeros((0, SKETCH**2), np.uint8)
+    # As one tall grey image with its channels side by side, the batch needs no copy.
+    strip = Image.fromarray(pixels.reshape(-1, 3 * pixels.shape[2]))
+    whole = pixels.shape[2] // SKETCH if pixels.shape[2] % SKETCH == 0 else 1
+    small = strip.reduce((3 * whole, whole)).resize(
+        (SKETCH, SKETCH * len(pixels)), Image.Resampling.BOX
+    )
+    return np.asarray(small).reshape(len(pixels), -1)
+
+
+def find_copies(
+    hashes: NDArray[Any], sketches: Pixels, pixels: Callable[[int], Pixels], progress: OnProgress
+) -> Rows:
+    """For each image, the row that stands for all its copies. `pixels` gives a row as a square."""
+    # Going by the order of the hashes makes the result the same in any order of the files.
+    _, rows, file_of = np.unique(hashes, return_index=True, return_inverse=True)
+    pairs = _likely_pairs(sketches[rows], progress)
+    clusters = _Clusters(pixels, rows)
+    for done, (one, other) in enumerate(pairs):
+        progress("comparing", done, len(pairs))
+        clusters.join(one, other)
+    return rows[clusters.leaders[file_of]]
+
+
+def _likely_pairs(sketches: Pixels, progress: OnProgress) -> Rows:
+    """The closest first."""
+    count = len(sketches)
+    blocks = [slice(start, start + BLOCK) for start in range(0, count, BLOCK)]
+    contrast = np.concatenate([sketches[block].std(1, np.float32) for block in blocks])
+    limits = (SKETCH * (SKETCH_TOLERANCE * contrast + 0.5)) ** 2
+    centre = sketches.mean(0, np.float64).astype(np.float32)
+    found, distances = np.zeros(0, np.int64), np.zeros(0, np.float32)
+    for done, planes in enumerate(_planes()):
+        progress("sorting", done, ROUNDS)
+        signs = (np.packbits((sketches[block] - centre) @ planes > 0, 1) for block in blocks)
+        order = np.concatenate(list(signs)).view(">u8")[:, 0].argsort(kind="stable")
+        codes, gaps = [found], [distances]
+        for block in blocks:
+            rows = order[block.start : block.stop + WINDOW]
+            values = sketches[rows].astype(np.float32)
+            for step in range(1, WINDOW + 1):
+                difference = values[step:] - values[:-step]
+                gap = np.einsum("ij,ij->i", difference, difference)
+                close = np.flatnonzero(gap <= limits[rows[step:]])
+                low, high = np.sort([rows[close], rows[close + step]], 0)
+                codes.append(low * count + high)
+                gaps.append(gap[close])
+        found, first = np.unique(np.concatenate(codes), return_index=True)
+        distances = np.concatenate(gaps)[first]
+    return np.stack(np.divmod(found[distances.argsort(kind="stable")], count), 1)
+
+
+def _planes() -> Iterator[NDArray[np.float32]]:
+    """Fine patterns count for more, or the coarse ones that most images share would decide."""
+    waves = dct(np.eye(SKETCH), axis=0, norm="ortho")
+    weights = np.sqrt(np.hypot(*np.indices((SKETCH, SKETCH)))).reshape(-1, 1)
+    random = np.random.RandomState(0)  # Unlike a Generator's, its stream never changes.
+    for _ in range(ROUNDS):
+        mixture = weights * random.standard_normal((SKETCH**2, 64))
+        yield (np.kron(waves, waves).T @ mixture).astype(np.float32)
+
+
+class _Clusters:
+    """Each member is a copy of its cluster's leader, so small changes cannot add up to a chain."""
+
+    def __init__(self, pixels: Callable[[int], Pixels], rows: Rows) -> None:
+        self.leaders = np.arange(len(rows))
+        self.members: dict[int, list[int]] = {}
+        self.failures = np.zeros(len(rows), np.int32)
+        self.look = lru_cache(4096)(lambda place: _closer_look(pixels(int(rows[place]))))
+
+    def join(self, one: int, other: int) -> None:
+        if self.leaders[one] == self.leaders[other] or self.failures[[one, other]].max() >= TRIES:
+            return
+        leaders = int(self.leaders[one]), int(self.leaders[other])
+        few, many = sorted((self.members.get(place, [place]) for place in leaders), key=len)
+        if all(_same(self.look(many[0]), self.look(place)) for place in few):
+            self.leaders[few] = many[0]
+            self.members.pop(few[0], None)
+            self.members.setdefault(many[0], many).extend(few)
+        else:
+            self.failures[[one, other]] += 1
+
+
+def _closer_look(pixels: Pixels) -> NDArray[np.float32]:
+    """Coarse enough that compression and resampling average out."""
+    side = min(max(len(pixels) // 2, SKETCH), LOOK)
+    image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR)
+    return np.asarray(image.convert("YCbCr"), np.float32).transpose(2, 0, 1)
+
+
+def _same(one: NDArray[np.float32], other: NDArray[np.float32]) -> bool:
+    difference = one - other
+    # Resampling blurs, and a blur adds a multiple of the Laplacian. That much is no difference.
+    curve = laplace(one[0] + other[0]) / 2
+    blur = np.vdot(difference[0], curve) / (np.vdot(curve, curve) + 1)
+    rest = difference[0] - min(max(blur, -MAX_BLUR), MAX_BLUR) * curve
+    edges = min(_edges(one[0]), _edges(other[0]))
+    # The fewer the points, the likelier it is that two pictures agree on them by chance.
+    tolerance = DETAIL_TOLERANCE * np.sqrt(len(rest) / LOOK)
+    return bool(
+        edges > FLAT
+        and _edges(rest) <= tolerance * edges
+        and np.abs(rest).max() <= SPOT_TOLERANCE
+        and np.sqrt(np.square(difference[1:]).mean()) <= COLOUR_TOLERANCE
+    )
+
+
+def _edges(grey: NDArray[np.float32]) -> float:
+    down, across = grey[1:] - grey[:-1], grey[:, 1:] - grey[:, :-1]
+    return float(np.sqrt((np.vdot(down, down) + np.vdot(across, across)) / (2 * down.size)))

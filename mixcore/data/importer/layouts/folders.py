@@ -1,0 +1,123 @@
+"""Class folders: `cat/1.jpg`, or `train/cat/1.jpg` beside `val` and `test`."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_named
+from mixcore.data.importer.source import Sample, Source
+from mixcore.data.importer.tree import Tree
+from mixcore.errors import DataError
+from mixcore.runtime.files import utf8
+from mixcore.schemas.dataset import SPLITS, Split
+
+
+class ClassFolders:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.source = Source([], [])
+        splits = self._find_splits(tree.top)
+        class_folders = {split: self._subfolders(folder) for split, folder in splits.items()}
+        if not class_folders["train"]:
+            raise DataError(
+                f"The {tree.title(splits['train'])} holds no class folders. Put each class's "
+                "images in a folder named after it, such as cat/1.jpg and dog/2.jpg, or add a "
+                "label file."
+            )
+        self._check_no_copy(class_folders["train"])
+        self.places: dict[Path, tuple[Split, str]] = {}
+        """The split and the class of each folder that holds samples."""
+        for split, folders in class_folders.items():
+            for top in folders:
+                for folder, listing in tree.walk(top):
+                    self._skip(folder, listing.others)
+                    self.source.total += len(listing.media)
+                    if listing.media:
+                        self.places[folder] = split, utf8(top.name)
+        self.source.classes = [utf8(folder.name) for folder in class_folders["train"]]
+        self.source.samples = self._samples()
+
+    def _samples(self) -> Iterator[Sample]:
+        for folder, (split, label) in self.places.items():
+            shown, labels = self.tree.name(folder), (label,)
+            for name in self.tree.listing(folder).media:
+                yield Sample(split, labels, f"{shown}/{utf8(name)}", f"{folder}/{name}")
+
+    def _find_splits(self, folder: Path) -> dict[Split, Path]:
+        listing, name = self.tree.listing(folder), self.tree.name
+        nested = [inner for inner in listing.folders if self._holds_classes(inner)]
+        # A folder called "train" that holds images is a class, as among "bus" and "car".
+        plain = [inner for inner in listing.folders if inner.name.lower() in SPLIT_WORDS]
+        if not (
+            set(plain) & set(nested)
+            or 0 < len(plain) == len(listing.folders)
+            or len({split_named(inner.name) for inner in nested} - {None}) > 1
+        ):
+            if len(listing.folders) == 1 and nested:
+                self._skip(folder, listing.media, listing.others)
+                return self._find_splits(nested[0])
+            self._check_not_splits(listing.folders)
+            return {"train": folder}
+        found: dict[Split, Path] = {}
+        for inner in listing.folders:
+            if (split := split_named(inner.name)) in found:
+                raise DataError(
+                    f"Both {name(found[split])} and {name(inner)} look like the {split} split."
+                )
+            if split:
+                found[split] = inner
+        if "train" not in found:
+            raise DataError(
+                f"The {self.tree.title(folder)} has a {next(iter(found))} split but no folder "
+                "called train."
+            )
+        strays = [inner for inner in listing.folders if inner not in found.values()]
+        for stray in strays:
+            self._check_not_splits([found["train"], stray])
+        self._skip(folder, listing.media, listing.others, [stray.name for stray in strays])
+        return {split: found[split] for split in SPLITS if split in found}
+
+    def _check_not_splits(self, folders: list[Path]) -> None:
+        """Folders with the same folders inside may be splits or classes. A guess can be wrong."""
+        inside = [{inner.name for inner in self.tree.listing(top).folders} for top in folders[:10]]
+        if len(inside) > 1 and len(shared := sorted(set.intersection(*inside))) > 1:
+            first, second = map(self.tree.name, folders[:2])
+            if all(map(split_named, shared)):
+                raise DataError(
+                    f"The splits lie inside the classes, as in {first}/{shared[0]}. Turn that "
+                    f"round, to {shared[0]}/{first}."
+                )
+            raise DataError(
+                f"{first} and {second} both hold {shared[0]!r} and {shared[1]!r}. If they are "
+                "splits, name them train, val and test. If they are classes, move them into a "
+                "folder called train."
+            )
+
+    def _check_no_copy(self, classes: list[Path]) -> None:
+        names = {folder.name for folder in classes}
+        for folder in classes:
+            inside = {inner.name for inner in self.tree.listing(folder).folders}
+            if len(inside) >= len(names) - 1 > 1 and names - {folder.name} <= inside:
+                raise DataError(
+                    f"{self.tree.name(folder)} holds all the classes again, so it looks like a "
+                    "copy of the dataset and not like a class. Move it out."
+                )
+
+    def _holds_classes(self, folder: Path) -> bool:
+        listing = self.tree.listing(folder)
+        # A stray picture beside the class folders does not make their parent a class.
+        return len(listing.folders) > len(listing.media)
+
+    def _subfolders(self, folder: Path) -> list[Path]:
+        listing = self.tree.listing(folder)
+        self._skip(folder, listing.media, listing.others)
+        # Unpacking an archive often gives train/train/cat.
+        if [inner.name for inner in listing.folders] == [folder.name] and self._holds_classes(
+            listing.folders[0]
+        ):
+            return self._subfolders(listing.folders[0])
+        return listing.folders
+
+    def _skip(self, folder: Path, *groups: Iterable[str]) -> None:
+        for name in chain(*groups):
+            self.source.skipped.add(self.tree.name(f"{folder}/{name}"))

@@ -1,0 +1,37 @@
+"""The ways that people spell the name of a split."""
+
+import re
+from collections.abc import Sequence
+from posixpath import commonpath, dirname
+
+from mixcore.schemas.dataset import Split
+
+SPLIT_WORDS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "eval", "evaluation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
+}
+SPLIT_NAME = re.compile(
+    rf"(?:.*[-_ ])?({'|'.join(SPLIT_WORDS)})(?:[-_ ]?(?:set|data|images|split|\d+))?"
+)
+
+
+def split_named(name: str) -> Split | None:
+    """For a name that could also be a class's, so it must end like a split."""
+    match = SPLIT_NAME.fullmatch(name.lower())
+    return SPLIT_WORDS[match[1]] if match else None
+
+
+def wrapper_of(paths: Sequence[str]) -> str:
+    """The folders that hold all of `paths`. Their names say nothing about splits."""
+    shared = commonpath(set(map(dirname, paths)) or [""])
+    return shared and f"{shared}/"
+
+
+def split_mentioned(path: str) -> Split | None:
+    """From the last part of `path` with one split's word anywhere in it, as in trainLabels.csv."""
+    for name in reversed(path.split("/")):
+        words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+        if len(found := {split_named(word) for word in words} - {None}) == 1:
+            return found.pop()
+    return None

@@ -1,0 +1,121 @@
+"""What an import tells its user."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mixcore.data.decode import Pixels
+from mixcore.data.importer.sample_index import SampleIndex
+from mixcore.data.importer.source import NAMED, Source
+from mixcore.data.store import Rows, membership, read_names
+from mixcore.data.thumbnails import draw_sheet, to_bytes
+from mixcore.schemas.dataset import SPLITS, Copy, Duplicates, DuplicateSet, ImportReport
+
+NAMED_COPIES = 10
+SHEET_TILES, SHEET_COLUMNS = 96, 8
+
+
+def describe(
+    source: Source, index: SampleIndex, unreadable: dict[str, str], copy_of: Rows, folder: Path
+) -> ImportReport:
+    notes, grouped = list(source.notes), index.groups != 0
+    if grouped.any():
+        group_of = np.unique(index.groups[grouped], return_inverse=True)[1]
+        if crossing := _varies(group_of, index.records["split"][grouped]).sum():
+            notes.append(f"Groups with samples in more than one split: {crossing}.")
+    counts = index.counts()
+    return ImportReport(
+        counts=counts,
+        skipped=source.skipped.count,
+        skipped_names=source.skipped.names,
+        unreadable=unreadable,
+        missing=source.missing.count,
+        missing_names=source.missing.names,
+        unlabelled=source.unlabelled.count,
+        unlabelled_names=source.unlabelled.names,
+        duplicates=_duplicates(index, copy_of, folder),
+        label_files=source.label_files,
+        notes=[*notes, *_doubts(counts["train"])],
+    )
+
+
+def _doubts(counts: dict[str, int]) -> Iterator[str]:
+    """Labels are text, so what a spreadsheet did to them is pointed out and not undone."""
+    first: dict[str, str] = {}
+    for name in counts:
+        if (twin := first.setdefault(re.sub(r"\.0+$", "", name.casefold()), name)) != name:
+            yield f"{twin!r} and {name!r} are two classes. If they are one, spell them alike."
+            break
+    if lone := [repr(name) for name, count in counts.items() if count == 1]:
+        yield f"Classes with one training sample: {len(lone)}, such as {', '.join(lone[:5])}."
+
+
+def _duplicates(index: SampleIndex, copy_of: Rows, folder: Path) -> Duplicates:
+    records, sizes = index.records, np.bincount(copy_of)
+    crossing, conflicting, near = (_varies(copy_of, records[f]) for f in ("split", "label", "hash"))
+    leaders = np.flatnonzero(sizes > 1)
+    urgency = 2 * crossing[leaders] + conflicting[leaders]
+    shown = leaders[np.lexsort((-sizes[leaders], -urgency))[:NAMED]].tolist()
+    members = {leader: _examples(records, np.flatnonzero(copy_of == leader)) for leader in shown}
+    rows = [row for each in members.values() for row in each]
+    names = dict(zip(rows, read_names(folder, rows), strict=True))
+    files = len(np.unique(records["hash"]))
+    return Duplicates(
+        exact=len(records) - files,
+        near=files - int(np.count_nonzero(sizes)),
+        total_sets=len(leaders),
+        across_splits=int(crossing.sum()),
+        conflicting_labels=int(conflicting.sum()),
+        sets=[
+            DuplicateSet(
+                size=int(sizes[leader]),
+                exact=not near[leader],
+                across_splits=bool(crossing[leader]),
+                conflicting_labels=bool(conflicting[leader]),
+                files=[
+                    Copy(
+                        name=names[row],
+                        split=SPLITS[records["split"][row]],
+                        labels=index.labels(row),
+                    )
+                    for row in members[leader]
+                ],
+            )
+            for leader in shown
+        ],
+    )
+
+
+def _varies(set_of: Rows, values: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each set, whether its members have more than one value."""
+    one = np.zeros(set_of.max() + 1, values.dtype)
+    one[set_of] = values
+    return np.bincount(set_of, values != one[set_of]) > 0
+
+
+def _examples(records: NDArray[np.void], rows: Rows) -> list[int]:
+    """Each split and label in a set comes before any repeat, so that a short list shows them."""
+    first = np.unique(records[["split", "label"]][rows], return_index=True)[1]
+    ordered = [*rows[np.sort(first)].tolist(), *rows[: 2 * NAMED_COPIES].tolist()]
+    return list(dict.fromkeys(ordered))[:NAMED_COPIES]
+
+
+def contact_sheet(index: SampleIndex, tile: Callable[[int, str], tuple[Pixels, str]]) -> bytes:
+    """A row of each class or, where there are many, fewer of each."""
+    records, count = index.records, len(index.classes)
+    order = records["hash"].argsort(kind="stable")
+    by_class = membership(index.label_sets, count)[records["label"][order]].tocsc()
+    each = min(max(SHEET_TILES // count, 1), SHEET_COLUMNS)
+    rows: dict[int, None] = {}
+    for place in np.linspace(0, count - 1, min(count, SHEET_TILES)).round().astype(int):
+        members = order[by_class.indices[by_class.indptr[place] : by_class.indptr[place + 1]]]
+        rows |= dict.fromkeys([row for row in members[:SHEET_TILES] if row not in rows][:each])
+    tiles = []
+    for row in rows:
+        pixels, caption = tile(row, ", ".join(index.labels(row)))
+        tiles.append((pixels, [caption, SPLITS[records["split"][row]]]))
+    return to_bytes(draw_sheet(tiles, SHEET_COLUMNS), "JPEG")

@@ -1,1 +1,0 @@
-"""From the ways that people lay out a dataset to a `Source` of labelled files."""

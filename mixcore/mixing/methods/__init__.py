@@ -1,0 +1,1 @@
+"""The mixing methods, one in each file."""

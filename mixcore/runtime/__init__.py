@@ -1,0 +1,1 @@
+"""What every process needs: settings, storage, logging and the machine's resources."""

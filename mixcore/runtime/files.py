@@ -1,0 +1,42 @@
+"""Walking a user's folders."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+
+def walk(
+    path: Path,
+    children: Callable[[Path], Sequence[Path]],
+    on_loop: Callable[[Path], None] = lambda path: None,
+    above: tuple[Path, ...] = (),
+) -> Iterator[Path]:
+    """`path` and all below it, depth first. A link to a folder above goes to `on_loop` instead."""
+    inside = children(path)
+    if inside and path.resolve() in above:
+        on_loop(path)
+        return
+    yield path
+    above = (*above, path.resolve()) if inside else above
+    for child in inside:
+        yield from walk(child, children, on_loop, above)
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """The files at any depth, in order, but for hidden ones. Links are followed."""
+
+    def children(path: Path) -> list[Path]:
+        return sorted(it for it in path.iterdir() if it.name[0] != ".") if path.is_dir() else []
+
+    # A broken link is listed, so that it gets an error. Reading a pipe would never end.
+    return (path for path in walk(folder, children) if path.is_file() or not path.exists())
+
+
+def utf8(name: str | os.PathLike[str]) -> str:
+    """A file's name need not be UTF-8, but a label and JSON have to be."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def is_yolo_index(path: Path) -> bool:
+    """A YOLO dataset is known by its `data.yaml`, which stands for the folder around it."""
+    return path.suffix.lower() in (".yaml", ".yml") and path.is_file()

@@ -1,0 +1,155 @@
+"""A dataset: how to import it, what an import stores about it, and what it reports."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, Field
+
+from mixcore.schemas.job import Input
+from mixcore.schemas.responses import DatasetState, ImportProgress, Record
+from mixcore.schemas.tasks import DEFAULT_TASK
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+
+FORMAT_VERSION = 3
+
+ColumnName = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class Columns(Input):
+    """Which columns of a label file or a parquet file hold what. Default: go by their names."""
+
+    file: ColumnName | None = None
+    """Each sample's file name or id. In parquet, the column of the files themselves."""
+    label: ColumnName | Annotated[list[ColumnName], Field(max_length=10_000)] | None = None
+    """The labels, or a list of columns, one for each class."""
+    split: ColumnName | None = None
+    group: ColumnName | None = None
+    """Samples that must stay on one side of the validation split, such as one patient's."""
+    separator: Annotated[str, Field(min_length=1, max_length=10)] | None = None
+    """What stands between several labels in one cell. `none` makes each cell one label."""
+
+
+class Clip(BaseModel, frozen=True):
+    """The shape that every sound is given."""
+
+    rate: Annotated[int, Field(ge=1000, le=48_000)]
+    seconds: Annotated[float, Field(ge=0.1, le=30)]
+
+    @classmethod
+    def of(cls, spec: Mapping[str, Any]) -> Self:
+        return cls(rate=spec["sample_rate"], seconds=spec["clip_seconds"])
+
+    @property
+    def length(self) -> int:
+        return round(self.rate * self.seconds)
+
+
+class Manifest(BaseModel, extra="allow"):
+    """An import's `manifest.json`. A task may add fields of its own."""
+
+    version: int = FORMAT_VERSION
+    task: str = DEFAULT_TASK
+    multilabel: bool = False
+    classes: list[str]
+    side: int
+    """The median of the images' longer sides, or the side that suits the sounds' spectrograms."""
+    mean: list[float]
+    std: list[float]
+    flippable: bool
+    clip: Clip | None = None
+    """For sounds: the rate and the length that suit them."""
+
+
+class Copy(Record):
+    name: str
+    split: str
+    labels: list[str]
+
+
+class DuplicateSet(Record):
+    """Files that show the same picture."""
+
+    size: int
+    exact: bool
+    """Whether all of them are the same, byte for byte."""
+    across_splits: bool
+    conflicting_labels: bool
+    files: list[Copy]
+    """Up to 10 of them."""
+
+
+class Duplicates(Record):
+    exact: int
+    """Files that repeat another, byte for byte."""
+    near: int
+    """Further files that are a re-encoded or resized copy of another."""
+    total_sets: int
+    across_splits: int
+    """Sets with files in more than one split."""
+    conflicting_labels: int
+    """Sets whose files are labelled differently."""
+    sets: list[DuplicateSet]
+    """Up to 100: first those across splits, then those with conflicting labels."""
+
+
+class BoxReport(Record):
+    counts: dict[str, dict[str, int]]
+    """Boxes by split, then by class."""
+    crowds: int
+    """Those of them that are a crowd or marked difficult, which training and scoring ignore."""
+    images_without: int
+    """Samples that have no box."""
+    no_area: int
+    """Boxes that were left out because they have no width or no height."""
+    no_area_names: list[str]
+    outside: int
+    """Boxes that were left out because they lie wholly outside their image."""
+    outside_names: list[str]
+    clipped: int
+    """Boxes that were cut at their image's border."""
+    clipped_names: list[str]
+
+
+class ImportReport(Record):
+    counts: dict[str, dict[str, int]]
+    """Samples by split, then by class."""
+    skipped: int
+    """Files and folders that are not samples: hidden ones, and other file types."""
+    skipped_names: list[str] = []
+    """The first 100 of them."""
+    unreadable: dict[str, str]
+    """Each image that was left out, with the reason."""
+    missing: int = 0
+    """Rows of a label file, or annotations, whose image was not found."""
+    missing_names: list[str] = []
+    unlabelled: int = 0
+    """Images that were left out because nothing gives their label."""
+    unlabelled_names: list[str] = []
+    duplicates: Duplicates | None = None
+    """Null for a dataset that was imported before they were looked for."""
+    boxes: BoxReport | None = None
+    """Null for a dataset without boxes."""
+    label_files: list[str] = []
+    """The tables that the labels were read from."""
+    notes: list[str] = []
+    """What the import decided, such as which column holds the labels."""
+
+
+class Dataset(Record):
+    id: str
+    name: str
+    state: DatasetState
+    task: str | None = None
+    classes: list[str] = []
+    splits: dict[str, int] = {}
+    fingerprint: str | None = None
+    """A hash of the content. Imports that share it hold the same samples, labels and splits."""
+    bytes: int | None = None
+    """On disk, with its caches. Files that it shares with other imports count in part."""
+    progress: ImportProgress | None = None
+    report: ImportReport | None = None
+    error: str | None
+    created_at: datetime

@@ -1,0 +1,24 @@
+"""What measures such as `val_map` are called, in the command line, reports and the dashboard."""
+
+import re
+from functools import cache
+
+from mixcore.schemas.tasks import TASKS, Score, rules_of
+
+
+@cache
+def scores() -> dict[str, Score]:
+    """Every task's, by name. The first that a result has is the one that it is judged by."""
+    return {score.name: score for task in reversed(TASKS) for score in rules_of(task).scores}
+
+
+def words() -> dict[str, str]:
+    """The parts of a measure's name that are spelled out."""
+    usual = {"val": "validation", "train": "training", "lr": "learning rate", "fgsm": "FGSM"}
+    return {name: score.title for name, score in scores().items()} | usual
+
+
+def title(measure: str) -> str:
+    """`val_map` is "validation mAP"."""
+    parts = re.findall(rf"(?:{'|'.join(words())})(?![^_])|[^_]+", measure)
+    return " ".join(words().get(part, part) for part in parts)

@@ -1,0 +1,25 @@
+"""What a model file says about its weights: all that is needed to use them."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from mixcore.schemas.tasks import DEFAULT_TASK
+
+VERSION = 1
+
+
+class ModelCard(BaseModel, extra="allow"):
+    """Stored as JSON in the file's metadata. A task may add fields of its own."""
+
+    version: int = VERSION
+    task: str = DEFAULT_TASK
+    model: str
+    classes: list[str]
+    image_size: int
+    canvas: tuple[int, int] | None = None
+    """The width and height that an image is placed on, for a model that keeps its shape."""
+    mean: list[float]
+    """With `std`, this normalises RGB values from 0 to 1."""
+    std: list[float]
+    spec: dict[str, Any]

@@ -1,0 +1,1 @@
+"""The process beside the API that handlers predictions, previews and exports."""

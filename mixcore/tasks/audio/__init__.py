@@ -1,0 +1,1 @@
+"""Classification of sounds, through their log-mel spectrograms."""

@@ -1,0 +1,67 @@
+"""Sounds are classified as pictures of their spectrograms, which is where they are mixed."""
+
+from functools import cached_property
+from typing import Any
+
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mixcore.data import caches
+from mixcore.data.augment import Draws
+from mixcore.data.crops import crop
+from mixcore.data.sound import decode_sound
+from mixcore.data.store import Rows
+from mixcore.schemas.dataset import Clip
+from mixcore.schemas.recipe import Augmentation
+from mixcore.tasks.audio.spectrogram import LogMel, delay
+from mixcore.tasks.classification.task import ClassificationTask
+from mixcore.training.defaults import Defaults, RunFacts
+
+
+class AudioTask(ClassificationTask):
+    @property
+    def name(self) -> str:
+        return "speech_multilabel" if self.store.manifest.multilabel else "speech"
+
+    def own_defaults(self, run: RunFacts) -> Defaults:
+        heard_before = run.parent and run.parent.spec.get("sample_rate")
+        clip = Clip.of(run.parent.spec) if run.parent and heard_before else self.store.manifest.clip
+        assert clip
+        # At this size, a batch of 128 is as accurate as one of 64, and quicker.
+        medium_sized = 800 <= run.samples < 5000 and run.model.name == "fastnet"
+        return {
+            "sample_rate": clip.rate,
+            "clip_seconds": clip.seconds,
+            "start_size": run.image_size,
+            "augment": {"shift": 0.1, "mask": 0.15, "crop_scale": 1, "crop_ratio": 1},
+        } | ({"batch_size": 128} if medium_sized else {})
+
+    @cached_property
+    def clip(self) -> Clip:
+        return Clip.of(self.card.spec)
+
+    @cached_property
+    def log_mel(self) -> LogMel:
+        return LogMel(self.clip, self.recipe.image_size).to(self.ranks.device)
+
+    @cached_property
+    def cache(self) -> caches.Cache:
+        return caches.waves(self.clip)
+
+    def decode(self, data: bytes) -> NDArray[Any]:
+        return decode_sound(data, self.clip)
+
+    def pictures(self, rows: Rows) -> Tensor:
+        pictures: Tensor = self.log_mel(self.loader.batch(rows))
+        return pictures
+
+    def to_augment(self, rows: Rows, draws: Draws, size: int) -> tuple[Tensor, Augmentation]:
+        """A shift moves the wave, since a picture would also move in pitch."""
+        settings = self.recipe.augment
+        offsets = draws.offsets(round(settings.shift * self.clip.length))[:, 0]
+        pictures = self.log_mel(delay(self.loader.batch(rows), offsets))
+        left = settings.model_copy(update={"shift": 0})
+        return crop(pictures, draws.windows(settings), size), left
+
+
+TASK = AudioTask

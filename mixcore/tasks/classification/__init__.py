@@ -1,0 +1,1 @@
+"""Image classification, with one label for each image or several."""

@@ -1,0 +1,1 @@
+"""Readers for COCO, Pascal VOC and YOLO annotations."""

@@ -1,0 +1,70 @@
+"""Pascal VOC: an XML file for each image."""
+
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException, ElementTree
+
+from mixcore.errors import DataError
+from mixcore.runtime.files import utf8
+from mixcore.tasks.detection.formats.annotations import (
+    AnnotationFiles,
+    Entry,
+    ParsedAnnotations,
+    Shape,
+    base_name,
+    label_of,
+    numbers,
+    size_of,
+    split_by,
+)
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def read_voc(files: AnnotationFiles) -> ParsedAnnotations:
+    reading = ParsedAnnotations("Pascal VOC")
+    for file in files.ending(".xml"):
+        root = _load(files, file)
+        if root is None:
+            continue
+        reading.used.add(file)
+        # The name inside goes stale when the files are renamed, so it comes second.
+        names = base_name(file)[:-4], (root.findtext("filename") or "").strip()
+        split = files.split_of(file.removesuffix(base_name(file)))
+        if found := next(filter(None, (files.image(name, file, split) for name in names)), None):
+            shapes = [_shape(element, file) for element in root.findall("object")]
+            size = size_of(root.findtext("size/width"), root.findtext("size/height"))
+            reading.entries.append(Entry(found, shapes, None, size))
+        else:
+            reading.missing.add(utf8(file))
+    if reading.entries:
+        split_by(files.split_lists(reading), reading)
+    return reading
+
+
+def _load(files: AnnotationFiles, file: str) -> Element | None:
+    """None for XML that is something else."""
+    data = files.read(file)
+    try:
+        root: Element = ElementTree.fromstring(data)
+    except (LookupError, ParseError, ValueError) as error:
+        if b"<annotation" not in data:
+            return None
+        if isinstance(error, DefusedXmlException):
+            raise DataError(f"{utf8(file)} declares XML entities, which are not read.") from error
+        raise DataError(f"{utf8(file)} is not valid XML: {error}.") from error
+    return root if root.tag == "annotation" else None
+
+
+def _shape(element: Element, file: str) -> Shape:
+    if not (label := label_of(element.findtext("name"))):
+        raise DataError(f"An object in {utf8(file)} has no name.")
+    values = [element.findtext(f"bndbox/{corner}") for corner in CORNERS]
+    try:
+        corners = numbers(values)
+    except (TypeError, ValueError):
+        raise DataError(
+            f"A {label[:50]!r} in {utf8(file)} has the bndbox {values!s:.100}. Expected numbers "
+            f"for {', '.join(CORNERS)}."
+        ) from None
+    return Shape(label, corners, (element.findtext("difficult") or "").strip() in ("1", "true"))

@@ -1,0 +1,209 @@
+"""What all tasks that show images to a network have in common."""
+
+import math
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from mixcore.data import caches
+from mixcore.data.augment import Draws, Normalise
+from mixcore.data.decode import decode
+from mixcore.data.gpu_photos import quickest_loader
+from mixcore.data.loader import ArrayLoader, FileLoader, Loader
+from mixcore.data.photos import SHAPE, store_side, unpack
+from mixcore.data.store import Rows, Store
+from mixcore.errors import TrainingError
+from mixcore.mixing.mixer import Mixer
+from mixcore.mixing.pairs import next_in_line
+from mixcore.mixing.plan import Plan
+from mixcore.models.convolution import tune_for_cpu
+from mixcore.models.entry import ModelEntry
+from mixcore.models.file import read_card
+from mixcore.models.registry import model_entry
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.methods import METHODS, needs_layers
+from mixcore.schemas.model_card import ModelCard
+from mixcore.schemas.recipe import SMALL_SIDE, Recipe
+from mixcore.schemas.tasks import Parent, field_errors, rules_of
+from mixcore.training import lineage
+from mixcore.training.defaults import Devices, spread
+from mixcore.training.ranks import Ranks
+from mixcore.training.seeds import Stream, generator
+from mixcore.training.task import Position, Shard
+
+
+class ImageTask:
+    """A subclass sets `entry`, resolves its recipe, and then calls `adopt`."""
+
+    entry: ModelEntry
+
+    def __init__(
+        self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None, devices: Devices
+    ) -> None:
+        self.store, self.ranks, self.init_from = store, ranks, init_from
+        self.parent = card = read_card(init_from) if init_from else None
+        parent = Parent.of(card.spec, card.task) if card else None
+        for _, message in field_errors(spec, self.name, parent):
+            raise TrainingError(message)
+        self.rules = rules_of(self.name)
+        self.score = self.rules.scores[0]
+        self.rows = store.split(spec.val_fraction, spec.test_fraction)
+        if spec.train_limit:
+            chosen = generator(spec.seed, Stream.SUBSET).permutation(self.rows["train"])
+            self.rows["train"] = np.sort(chosen[: spec.train_limit])
+        self.inherited, self.warnings = lineage.NOTHING, list[str]()
+        if init_from:
+            self.inherited = lineage.trained_on(init_from, store, spec.dataset)
+            usual, self.rows = self.rows, lineage.unseen_splits(store, self.rows, self.inherited)
+            if lineage.is_untraced(self.inherited):
+                self.warnings.append(
+                    "What an earlier job trained on can no longer be traced, since it or its "
+                    "import was deleted. If these samples were among it, the scores are too high."
+                )
+            if dropped := sum(len(usual[split]) - len(self.rows[split]) for split in usual):
+                self.warnings.append(
+                    f"The scores leave out {dropped:,} held-out samples that init_from has trained "
+                    "on, so they cannot be compared with another job's."
+                )
+        self.spec, self.devices = spec, devices
+        self._flip_phases = generator(spec.seed, Stream.FLIP).integers(2, size=len(store.samples))
+
+    @property
+    def name(self) -> str:
+        """In the table of tasks."""
+        return self.store.manifest.task
+
+    def adopt(self, recipe: Recipe, canvas: tuple[int, int] | None = None) -> None:
+        recipe = spread(recipe, self.spec, len(self.rows["train"]), self.devices.count)
+        manifest = self.store.manifest
+        known = self.parent or manifest
+        mean, std = (recipe.pretrained and self.entry.statistics) or (known.mean, known.std)
+        self.recipe = recipe
+        self.card = ModelCard(
+            task=self.name,
+            model=recipe.model,
+            classes=manifest.classes,
+            image_size=recipe.image_size,
+            canvas=canvas,
+            mean=mean,
+            std=std,
+            spec=recipe.model_dump(),
+        )
+        self.normalise = Normalise(mean, std, self.ranks.device)
+        self.mixer = Mixer(
+            recipe.mix_method,
+            len(manifest.classes),
+            alpha=recipe.alpha,
+            prob=0 if recipe.alpha == 0 else recipe.prob,
+            mode=recipe.mix_mode,
+            label_smoothing=recipe.label_smoothing,
+            inplace=True,
+        )
+        # Inside the model, a sample meets a partner that another method may have mixed already.
+        methods = [METHODS[name] for name in self.mixer.methods]
+        reaches = (method.partners for method in methods if not method.needs_layers)
+        self.overlap = max(reaches, default=0) + needs_layers(self.mixer.methods)
+        """How many of the next rank's samples this one needs, as partners for its own."""
+
+    @property
+    def sample_shape(self) -> tuple[int, int]:
+        width, height = self.card.canvas or (self.recipe.image_size,) * 2
+        return height, width
+
+    @cached_property
+    def cache(self) -> caches.Cache:
+        size, side = self.recipe.image_size, self.store.manifest.side
+        if size <= SMALL_SIDE and (side <= SMALL_SIDE or self._needed_side == size):
+            return caches.squares(size)
+        # A detector's size is that of the longer side. A square also has to fill the shorter one.
+        return caches.photos(
+            store_side(self._needed_side / (1 if self.card.canvas else SHAPE), side)
+        )
+
+    @cached_property
+    def loader(self) -> Loader:
+        """Of the training samples."""
+        cache, store, device = self.cache, self.store, self.ranks.device
+        cache.build(store.originals)
+        files = cache.files(store.folder, len(store.samples))
+        if cache.row is not None:
+            return ArrayLoader(cache.array(store.folder), files, device)
+        host = FileLoader(files, partial(unpack, needed=self._needed_side), device)
+        if device.type != "cuda":
+            return host
+        return quickest_loader(host, self.rows["train"], self.recipe.image_size)
+
+    @cached_property
+    def exact_loader(self) -> Loader:
+        """Of the very inputs that predictions are made from, for the samples that are scored."""
+        if self.cache.row is not None:
+            return self.loader
+        return FileLoader(self.store.originals, self.decode, self.ranks.device)
+
+    def decode(self, data: bytes) -> NDArray[Any]:
+        """An original file, as a prediction reads it."""
+        return decode(data, self.recipe.image_size)[0]
+
+    def bypass_cache(self) -> None:
+        """Convert the originals as they are needed. One batch is no reason to decode them all."""
+
+        def convert(data: bytes) -> NDArray[Any]:
+            if self.cache.row is not None:
+                return self.decode(data)
+            return unpack(self.cache.convert(data), self._needed_side)
+
+        self.loader = FileLoader(self.store.originals, convert, self.ranks.device)
+
+    def prefetch(self, shard: Shard) -> None:
+        self.loader.prefetch(shard.batch[shard.places(self.overlap)])
+
+    def samples(self, shard: Shard, at: Position) -> tuple[Rows, Draws, Plan]:
+        """The rows that `shard` needs, and its part of what is drawn for the whole batch."""
+        count, places = len(shard.batch), shard.places(self.overlap)
+        draws = Draws.of(generator(self.recipe.seed, Stream.AUGMENT, at.step), count, places)
+        plan = self.plan(count, at)
+        return shard.batch[places], draws, plan if len(shard) == count else plan.window(places)
+
+    def plan(self, samples: int, at: Position) -> Plan:
+        if not self.recipe.mixes_in(at.epoch):
+            return Plan(next_in_line(samples), ())
+        self.mixer.reseed(self.recipe.seed, at.step)
+        return self.mixer.draw((samples, 3, *self.shape_at(at)), shuffled=True)
+
+    def shape_at(self, at: Position) -> tuple[int, int]:
+        return self.sample_shape
+
+    def find_model(self, default: str) -> ModelEntry:
+        usual = self.parent.model if self.parent else default
+        return model_entry(usual if self.spec.model == "auto" else self.spec.model)
+
+    def probe(self, model: nn.Module, final: bool) -> dict[str, float]:
+        return {}
+
+    def install(self, model: nn.Module) -> None:
+        model.to(self.ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.ranks.device.type == "cpu":
+            tune_for_cpu(model)
+
+    def flips(self, rows: Rows, at: Position) -> NDArray[np.bool_]:
+        """Each image is flipped in every other epoch, which wastes fewer views than a coin toss.
+
+        This alternating flip is Keller Jordan's, from the airbench paper (arXiv 2404.00498).
+        """
+        return np.asarray((self._flip_phases[rows] + at.epoch) % 2 == 1)
+
+    @property
+    def _needed_side(self) -> int:
+        """The pixels along a side from which the smallest crop needs no enlarging."""
+        crops = self.recipe.augment
+        return math.ceil(self.recipe.image_size * math.sqrt(crops.crop_ratio / crops.crop_scale))
+
+    @property
+    def pass_size(self) -> int:
+        """The samples that this rank's memory is known to hold."""
+        return -(-self.recipe.batch_size // (self.ranks.size * self.recipe.micro_batches))

@@ -1,0 +1,226 @@
+"""The base of tasks whose network gives one row of outputs for each image."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from itertools import compress
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from mixcore.data.augment import Draws, augment
+from mixcore.data.crops import whole
+from mixcore.data.loader import Loader
+from mixcore.data.store import Rows, Store
+from mixcore.devices import upload
+from mixcore.errors import TrainingError
+from mixcore.mixing.hidden import LayerHooks
+from mixcore.mixing.tensors import gather
+from mixcore.models.stages import STAGES, early_stages
+from mixcore.models.transfer import load_except, output_layers
+from mixcore.schemas.dataset import Split
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.methods import needs_layers
+from mixcore.schemas.recipe import Augmentation
+from mixcore.tasks.images import ImageTask
+from mixcore.training.defaults import (
+    Defaults,
+    Devices,
+    RunFacts,
+    default_model,
+    network_defaults,
+    resolve,
+)
+from mixcore.training.ranks import Ranks
+from mixcore.training.seeds import Stream, generator
+from mixcore.training.task import Position, PreviewSample, Scores, Shard
+
+InputChange = Callable[[Tensor, Rows], Tensor]
+
+CALIBRATION_SAMPLES = 1000
+HEAD_SAMPLES = 2000
+GPU_SCORING_BATCHES = 2
+"""Scoring keeps no activations, so this many batches fit in the memory of one."""
+
+ImageBatch = tuple[Any, ...]
+"""Images and targets, followed by a `Hidden` if mixing is left to do inside the model."""
+
+
+class Objective(Protocol):
+    """What a network's outputs mean."""
+
+    metrics: tuple[str, ...]
+
+    def loss(self, logits: Tensor, target: Tensor, smoothing: float) -> Tensor:
+        """The mean loss on mixed targets, followed by the mean of each of `metrics`."""
+
+    def outcomes(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """A row for each sample: its loss, and then all that `scores` needs of its logits."""
+
+    def scores(
+        self, outcomes: NDArray[Any], labels: NDArray[Any], store: Store, rows: Rows
+    ) -> Scores: ...
+
+
+class SupervisedTask(ImageTask):
+    """A subclass sets `objective` and `labels`, and provides `fit_layer`."""
+
+    objective: Objective
+    labels: NDArray[Any]
+    """What training sees of each sample: a class index, or a row as wide as the outputs."""
+    true_labels: NDArray[Any]
+    fit_layer: Callable[[Any, Tensor, Tensor], None]
+    """Sets an output layer in closed form, from features and their labels."""
+
+    def __init__(
+        self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None, devices: Devices
+    ) -> None:
+        super().__init__(spec, store, ranks, init_from, devices)
+        manifest, parent, train = store.manifest, self.parent, self.rows["train"]
+        self._trained_on = np.isin(np.arange(len(store.samples)), train)
+        self.entry = entry = self.find_model(default_model(spec, manifest.side))
+        run = RunFacts(spec, entry, len(train), manifest.side, manifest.flippable, devices, parent)
+        recipe = resolve(run, self.rules, network_defaults(run), self.own_defaults(run))
+        self.keeps_head = bool(parent and parent.classes == manifest.classes)
+        recipe.fit_head &= not self.keeps_head
+        self.adopt(recipe)
+        self.hooks = LayerHooks() if needs_layers(self.mixer.methods) else None
+
+    def own_defaults(self, run: RunFacts) -> Defaults:
+        return {}
+
+    def pictures(self, rows: Rows) -> Tensor:
+        """With no augmentation."""
+        if (loader := self._loader_of(rows)) is self.exact_loader:
+            return loader.batch(rows)
+        return loader.crops(rows, whole(len(rows)), self.recipe.image_size)
+
+    def to_augment(self, rows: Rows, draws: Draws, size: int) -> tuple[Tensor, Augmentation]:
+        """The cropped pictures, and what is left to do to them."""
+        settings = self.recipe.augment
+        return self.loader.crops(rows, draws.windows(settings), size), settings
+
+    def build_model(self, initialise: bool) -> nn.Module:
+        recipe, entry = self.recipe, self.entry
+        model = entry.build(recipe, len(self.card.classes), initialise and recipe.pretrained)
+        self.install(model)
+        if self.hooks:
+            self.hooks.attach(early_stages(model, entry.stages(model), recipe.image_size))
+        if not initialise:
+            return model
+        sample = generator(recipe.seed, Stream.CALIBRATION).permutation(self.rows["train"])
+        if self.init_from:
+            new = None if self.keeps_head else self.classifier(model)
+            load_except(model, load_file(self.init_from), new)
+        elif entry.calibrate:
+            entry.calibrate(model, self.plain(sample[:CALIBRATION_SAMPLES]))
+        if recipe.fit_head:
+            self._fit_head(model, sample[: max(HEAD_SAMPLES, 20 * len(self.card.classes))])
+        return model
+
+    def classifier(self, model: nn.Module) -> nn.Module:
+        return self.entry.classifier(model)
+
+    def batch(self, shard: Shard, at: Position) -> ImageBatch:
+        rows, draws, plan = self.samples(shard, at)
+        images, settings = self.to_augment(rows, draws, self.shape_at(at)[0])
+        x = augment(images, settings, self.flips(rows, at), self.normalise, draws)
+        x, target, hidden = self.mixer.prepare(x, torch.from_numpy(self.labels[rows]), plan, STAGES)
+        return (x, target, hidden) if hidden else (x, target)
+
+    def loss(self, model: nn.Module, batch: ImageBatch, part: slice) -> Tensor:
+        x, target, hidden = batch[0][part], batch[1][part], batch[2] if len(batch) > 2 else None
+        if len(x) == 1 or (hidden and len(x) < len(batch[0])):
+            # One more sample comes along: the last one's partner, which it meets inside the model.
+            # BatchNorm also refuses a lone value, and there a copy changes no mean.
+            places = torch.arange(part.start, part.stop + 1, device=x.device) % len(batch[0])
+            x = gather(batch[0], places) if hidden else torch.cat([x, x])
+            hidden = hidden and hidden.window(places)
+        with self.hooks.mixing(hidden) if self.hooks else nullcontext():
+            logits = model(x)[: len(target)]
+        return self.objective.loss(logits.float(), target, self.recipe.label_smoothing)
+
+    def evaluate(self, model: nn.Module, split: Split) -> Scores:
+        return self.assess(model, self.rows[split], self.true_labels)
+
+    def assess(
+        self, model: nn.Module, rows: Rows, labels: NDArray[Any], change: InputChange | None = None
+    ) -> Scores:
+        outcomes = self.outcomes(model, rows, labels, change)
+        self.ranks.suspend_deadline()
+        return self.objective.scores(outcomes, labels[rows], self.store, rows)
+
+    def outcomes(
+        self, model: nn.Module, rows: Rows, labels: NDArray[Any], change: InputChange | None = None
+    ) -> NDArray[Any]:
+        outcomes = []
+        for part, x in self.plain_batches(self.ranks.shard(rows)):
+            logits = model(change(x, part) if change else x).float()
+            outcomes.append(self.objective.outcomes(logits, upload(labels[part], x.device)))
+        return self.ranks.gather(outcomes, len(rows)).cpu().numpy()
+
+    def show(self, rows: Rows, at: Position, count: int) -> list[PreviewSample]:
+        self.bypass_cache()
+        x, target, *hidden = self.batch(Shard.whole(rows), at)
+        pictures = self.normalise.undo(x[:count]).numpy()
+        shown = [*map(PreviewSample, pictures, map(self.weights_of, target))]
+        # The pictures are what the model is given, so they cannot show mixing inside it.
+        for sample, share in zip(shown, hidden[0].shares.tolist() if hidden else (), strict=False):
+            sample.heading = f"at stage {hidden[0].place}:" if share else None
+        return shown
+
+    def weights_of(self, target: Tensor) -> dict[str, float]:
+        """One sample's mixed target, by name and without its smoothing."""
+        classes, smoothing = self.card.classes, self.recipe.label_smoothing
+        row = ((target - smoothing / len(classes)) / (1 - smoothing)).numpy().round(4)
+        return {classes[i]: round(float(row[i]), 4) for i in np.flatnonzero(row > 0)}
+
+    def _fit_head(self, model: nn.Module, rows: Rows) -> None:
+        seen: dict[Any, list[Tensor]] = {it: [] for it in output_layers(self.classifier(model))}
+
+        def keep(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            x = inputs[0].movedim(1, -1) if isinstance(layer, nn.Conv2d) else inputs[0]
+            # A few models classify every position. The mean is also a copy, which frees the rest.
+            seen[layer].append(x.reshape(len(x), -1, x.shape[-1]).float().mean(1))
+
+        model.eval()
+        hooks = [layer.register_forward_pre_hook(keep) for layer in seen]
+        with torch.no_grad(), self.ranks.autocast(self.recipe.precision):
+            for _, x in self.plain_batches(self.ranks.shard(rows)):
+                model(x)
+        for hook in hooks:
+            hook.remove()
+        # The leader always has samples. A layer that only training uses has seen none of them.
+        used = self.ranks.all_gather(0, *map(len, seen.values()))[0][1:]
+        if not any(used):
+            raise TrainingError(f"{self.recipe.model} has no head to fit. Set fit_head to false.")
+        for layer in compress(seen, used):
+            features = self.ranks.gather(seen[layer], len(rows))
+            self.fit_layer(layer, features, torch.from_numpy(self.labels[rows]))
+
+    def shape_at(self, at: Position) -> tuple[int, int]:
+        """The first size for a fifth of the run, halfway for another, and then the last."""
+        first, last = self.recipe.start_size, self.recipe.image_size
+        size = (first, (first + last) // 2, last)[min(5 * (at.step + 1) // at.steps, 2)]
+        return size, size
+
+    def _loader_of(self, rows: Rows) -> Loader:
+        """For rows of one split."""
+        return self.loader if self._trained_on[rows[0]] else self.exact_loader
+
+    def plain(self, rows: Rows) -> Tensor:
+        return self.normalise(self.pictures(rows))
+
+    def plain_batches(self, rows: Rows) -> Iterator[tuple[Rows, Tensor]]:
+        size = self.pass_size * (GPU_SCORING_BATCHES if self.devices.gpu else 1)
+        for start in range(0, len(rows), size):
+            part = rows[start : start + size]
+            x = self.plain(part)
+            # Only now, since the first batch may have had to wait for a whole cache.
+            self.ranks.heartbeat()
+            self._loader_of(part).prefetch(rows[start + size : start + 2 * size])
+            yield part, x

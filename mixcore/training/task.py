@@ -1,0 +1,139 @@
+"""What the training loop needs from a task."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from mixcore.data.caches import Cache
+from mixcore.data.decode import Pixels
+from mixcore.data.store import Rows, Store
+from mixcore.mixing.plan import Plan
+from mixcore.schemas.dataset import Split
+from mixcore.schemas.evaluation import SplitReport, SplitSampleScores
+from mixcore.schemas.job import JobSpec
+from mixcore.schemas.model_card import ModelCard
+from mixcore.schemas.recipe import Recipe
+from mixcore.schemas.tasks import Score, task_module
+from mixcore.training.defaults import Devices
+from mixcore.training.lineage import Hashes
+from mixcore.training.ranks import Ranks
+
+Batch = TypeVar("Batch")
+
+
+@dataclass(frozen=True)
+class Position:
+    step: int
+    steps: int
+    epoch: int
+    """From 0."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One rank's part of a step's batch."""
+
+    batch: Rows
+    start: int
+    stop: int
+
+    @classmethod
+    def whole(cls, batch: Rows) -> "Shard":
+        return cls(batch, 0, len(batch))
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def places(self, overlap: int) -> Rows:
+        """Its places in the batch, and up to `overlap` more that hold its samples' partners."""
+        stop = self.stop + (overlap if len(self) < len(self.batch) else 0)
+        return np.arange(self.start, stop) % len(self.batch)
+
+
+@dataclass
+class PreviewSample:
+    """One sample of a training batch, for a person."""
+
+    picture: Pixels
+    weights: dict[str, float]
+    heading: str | None = None
+
+
+class Scores(Protocol):
+    """How a model did on one split."""
+
+    measures: dict[str, float]
+    """The loss, the task's `score`, and whatever else is cheap enough for every epoch."""
+
+    def report(self) -> SplitReport: ...
+
+    def sample_scores(self) -> SplitSampleScores: ...
+
+
+class Task(Protocol[Batch]):
+    recipe: Recipe
+    card: ModelCard
+    store: Store
+    rows: dict[Split, Rows]
+    inherited: Hashes
+    """The files that the first weights were trained on, as far as mixcore trained them."""
+    warnings: list[str]
+    metrics: tuple[str, ...]
+    """What `loss` measures beside the loss."""
+    score: Score
+    """What chooses the best epoch."""
+
+    @property
+    def cache(self) -> Cache:
+        """What training reads. It has to be built before anything but `plan` and `show` is used."""
+
+    @property
+    def sample_shape(self) -> tuple[int, int]:
+        """The height and the width of the model's input, once it has grown to its full size."""
+
+    def build_model(self, initialise: bool) -> nn.Module:
+        """The model on its device. Unless `initialise`, a checkpoint will give its weights."""
+
+    def classifier(self, model: nn.Module) -> nn.Module:
+        """The part of the model that is never frozen."""
+
+    def batch(self, shard: Shard, at: Position) -> Batch:
+        """A function of the seed and the position. Its first samples are the shard's own, just as
+        one rank would have augmented and mixed them."""
+
+    def prefetch(self, shard: Shard) -> None:
+        """Start reading what `batch` will need in a few steps."""
+
+    def plan(self, samples: int, at: Position) -> Plan:
+        """How `batch` mixes so many samples."""
+
+    def show(self, rows: Rows, at: Position, count: int) -> list[PreviewSample]:
+        """The first `count` samples of a batch. This builds no cache."""
+
+    def loss(self, model: nn.Module, batch: Batch, part: slice) -> Tensor:
+        """The mean loss over `part` of the batch, followed by the mean of each metric."""
+
+    def evaluate(self, model: nn.Module, split: Split) -> Scores:
+        """Every rank calls this, and gets the same."""
+
+    def probe(self, model: nn.Module, final: bool) -> dict[str, float]:
+        """Whatever else the recipe asks to be measured, after an epoch or at the end."""
+
+
+def open_task(
+    spec: JobSpec,
+    store: Store,
+    ranks: Ranks,
+    init_from: Path | None = None,
+    devices: Devices | None = None,
+) -> Task[Any]:
+    """The dataset's task, with the defaults for `devices`, which are usually the ranks' own."""
+    if devices is None:
+        precision = ranks.best_precision() if spec.precision == "auto" else spec.precision
+        devices = Devices(ranks.size, precision, gpu=ranks.device.type == "cuda")
+    kind = task_module(store.manifest.task, "task").TASK
+    task: Task[Any] = kind(spec, store, ranks, init_from, devices)
+    return task

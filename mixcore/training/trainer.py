@@ -1,0 +1,243 @@
+"""The training loop, for every task, on one rank or many."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Generic
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor
+
+from mixcore.errors import TrainingError
+from mixcore.runtime.storage import ARTIFACTS
+from mixcore.schemas.dataset import Split
+from mixcore.schemas.messages import Checkpointed, Reporter, Started, Warned
+from mixcore.schemas.responses import MetricRow
+from mixcore.training.artifacts import write_artifacts
+from mixcore.training.checkpoints import CheckpointWriter, load_newest
+from mixcore.training.metrics import MetricsLogger, RunningMean
+from mixcore.training.ranks import Ranks
+from mixcore.training.sampler import Sampler
+from mixcore.training.schedule import Plateau, has_bottomed_out, lr_share
+from mixcore.training.task import Batch, Scores, Shard, Task
+from mixcore.training.train_step import TrainStep
+from mixcore.training.warnings import score_warnings
+
+CHECKPOINT_SECONDS = 60
+EPOCH_CHECKPOINT_SECONDS = 5
+"""An epoch ends with a checkpoint unless the last one is younger than this."""
+STRIDE_SECONDS = 0.5
+"""A GPU is given about this much work before the host waits to read the losses."""
+PREFETCH_STEPS = 3
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class TrainerState:
+    """Where a run stands. With the learner and the best weights, this is the whole checkpoint."""
+
+    step: int = 0
+    plateau: Plateau = field(default_factory=Plateau)
+    windows: dict[str, RunningMean] = field(default_factory=dict)
+    best: MetricRow = field(default_factory=dict)
+    """The row of the best epoch so far."""
+    val_samples: int | None = None
+    """What that was chosen on. Releases before 0.4.0 did not say."""
+
+
+class Trainer(Generic[Batch]):
+    """Every rank makes one and calls `run`. Only the leading rank reports and writes."""
+
+    def __init__(
+        self,
+        task: Task[Batch],
+        ranks: Ranks,
+        folder: Path,
+        report: Reporter,
+        should_stop: Callable[[], bool],
+        checkpoints: Sequence[Path],
+    ) -> None:
+        self.task, self.ranks, self.folder, self.should_stop = task, ranks, folder, should_stop
+        self.report = report if ranks.is_main else lambda report: None
+        self.recipe = task.recipe
+        saved = load_newest(checkpoints) or {}
+        self.state = (
+            TypeAdapter(TrainerState).validate_python(saved["standing"])
+            if saved
+            else TrainerState()
+        )
+        if self.state.val_samples is None and task.warnings:
+            # Those releases also scored what init_from had seen, which no honest epoch could beat.
+            self.state.best, self.state.plateau.lowest = {}, None
+        self.state.val_samples = len(task.rows["val"])
+        ranks.check_agreement("the checkpoint to resume from", self.state.step)
+        # Told before the model is built: a retry after running out of memory needs the batch size.
+        spec = self.recipe.model_dump()
+        self.report(Started(spec=spec, hardware=ranks.hardware(), step=self.state.step))
+        self.best_weights: dict[str, Tensor] = saved.get("best_weights", {})
+        self.train_step = TrainStep(task, ranks, saved.get("learner"))
+        self.sampler = Sampler(task.rows["train"], self.recipe)
+        self.metrics = MetricsLogger(self.sampler, self.report, self.state.windows)
+        self.writer = CheckpointWriter(
+            folder, lambda path: self.report(Checkpointed(file=path.name))
+        )
+        self._saved_at = time.monotonic()
+        self._steps_ahead, self._prefetched = 1, 0
+        self._last: Scores | None = None
+
+    def run(self) -> MetricRow | None:
+        """The result, or None if the run was asked to stop and has written a checkpoint."""
+        state = self.state
+        log.info(
+            "Training %s from step %d of %d.", self.recipe.model, state.step, self.sampler.steps
+        )
+        self.metrics.progress(state.step)
+        while not self._finished():
+            stop, save = self._train(self._stride())
+            if state.step % self.sampler.steps_per_epoch == 0:
+                self._validate()
+            if self._finished():
+                break
+            if stop or save:
+                self._save()
+            if stop:
+                self.writer.wait()
+                self.ranks.final_barrier()
+                return None
+            self.metrics.progress(state.step)
+        return self._conclude()
+
+    def _finished(self) -> bool:
+        return self.state.step >= self.sampler.steps or has_bottomed_out(
+            self.recipe, self.state.plateau
+        )
+
+    def _stride(self) -> range:
+        """The steps to take before anything needs their results."""
+        step, every = self.state.step, self.recipe.checkpoint_every_steps
+        periods = (self._steps_ahead, self.sampler.steps_per_epoch, every)
+        return range(step, min(step - step % period + period for period in periods if period))
+
+    def _train(self, steps: range) -> tuple[bool, bool]:
+        """Take `steps`, and return whether any rank wants to stop, and to save."""
+        began = time.perf_counter()
+        shares = [
+            lr_share(self.recipe, step, self.sampler.steps, self.state.plateau) for step in steps
+        ]
+        measured = [self._step(step, share) for step, share in zip(steps, shares, strict=True)]
+        self.state.step = steps.stop
+        status = measured[0].new_tensor([self.should_stop(), self._checkpoint_due(), 0])
+        # Timed after the line above, which waits for the device.
+        status[2] = (time.perf_counter() - began) / len(steps) / self.ranks.size
+        *values, stop, save, mean_seconds = self.ranks.sum(torch.cat([*measured, status])).tolist()
+        if self.ranks.device.type == "cuda":
+            self._steps_ahead = math.ceil(STRIDE_SECONDS / mean_seconds)
+        seconds = (time.perf_counter() - began) / len(steps)
+        names, stream = ("loss", *self.task.metrics), iter(values)
+        for step, share in zip(steps, shares, strict=True):
+            measures = {f"train_{name}": next(stream) for name in names}
+            self._check_finite("training loss", measures["train_loss"], step + 1)
+            self.metrics.add_step(step + 1, measures | {"lr": share * self.recipe.lr}, seconds)
+        return bool(stop), bool(save)
+
+    def _step(self, step: int, lr_share: float) -> Tensor:
+        shard, weight = self._shard(step)
+        batch = self.task.batch(shard, self.sampler.position(step))
+        for later in range(max(step + 1, self._prefetched), step + 1 + PREFETCH_STEPS):
+            self.task.prefetch(self._shard(later)[0])
+            self._prefetched = later + 1
+        return self.train_step.step(batch, len(shard), weight, step, lr_share)
+
+    def _shard(self, step: int) -> tuple[Shard, float]:
+        """This rank's part of the batch, and the share of the batch that it counts for."""
+        batch = self.sampler.rows(step)
+        mine = self.ranks.shard(np.arange(len(batch)))
+        # A rank with no sample still has to join the others' sums, so it repeats one for nothing.
+        start, last = mine[[0, -1]].tolist() if len(mine) else (0, 0)
+        return Shard(batch, start, last + 1), len(mine) / len(batch)
+
+    def _validate(self) -> None:
+        state, metric = self.state, f"val_{self.task.score.name}"
+        self._last = self.train_step.evaluate("val", exact=state.step == self.sampler.steps)
+        scores = _named("val", self._last) | self.train_step.probe(final=False)
+        self._check_finite("validation loss", scores.get("val_loss", 0), state.step)
+        row = self.metrics.close_epoch(state.step, {"val_loss": None, metric: None} | scores)
+        if state.step >= self.recipe.warmup_epochs * self.sampler.steps_per_epoch:
+            state.plateau.observe(
+                scores.get("val_loss", row["train_loss"] or 0), self.recipe.patience
+            )
+
+        def merit(row: MetricRow) -> tuple[float, float]:
+            sign = 1 if self.task.score.higher_is_better else -1
+            return sign * (row[metric] or 0), -(row["val_loss"] or 0)
+
+        if self.recipe.keep == "last" or not state.best or merit(row) >= merit(state.best):
+            state.best = row
+            self.best_weights = self.train_step.weights() if self.ranks.is_main else {}
+
+    def _checkpoint_due(self) -> bool:
+        step, age = self.state.step, time.monotonic() - self._saved_at
+        if every := self.recipe.checkpoint_every_steps:
+            return step % every == 0
+        epoch_ends = step % self.sampler.steps_per_epoch == 0
+        return age >= (EPOCH_CHECKPOINT_SECONDS if epoch_ends else CHECKPOINT_SECONDS)
+
+    def _save(self) -> None:
+        if self.ranks.is_main:
+            saved = {"standing": asdict(self.state), "learner": self.train_step.state_dict()}
+            self.writer.save(self.state.step, saved | {"best_weights": self.best_weights})
+        self._saved_at = time.monotonic()
+
+    def _conclude(self) -> MetricRow:
+        self.writer.wait()
+        scored, best = self.train_step.scored, self.state.best
+        if self.ranks.is_main:
+            scored.load_state_dict(self.best_weights)
+        weights = scored.state_dict().values()
+        self.ranks.broadcast(weights)
+        largest = torch.stack([w.abs().max().float() for w in weights if w.numel()]).max()
+        self._check_finite("largest weight", largest.item(), self.state.step)
+        exact = self._last if best["step"] == self.sampler.steps else None
+        splits: dict[Split, Scores | None] = {
+            "val": exact or self.train_step.evaluate("val", exact=True),
+            "test": self.train_step.evaluate("test", exact=True),
+        }
+        result: MetricRow = {
+            "val_loss": None,
+            f"val_{self.task.score.name}": None,
+            "val_samples": 0,
+        }
+        known = {split: scores for split, scores in splits.items() if scores}
+        for split, scores in known.items():
+            self._check_finite(f"{split} loss", scores.measures["loss"], self.state.step)
+            result |= _named(split, scores) | {f"{split}_samples": len(self.task.rows[split])}
+        result |= self.train_step.probe(final=True)
+        self.ranks.final_barrier()  # A collective would time out while rank 0 writes reports.
+        self.ranks.suspend_deadline()
+        if self.ranks.is_main:
+            reports = write_artifacts(self.folder / ARTIFACTS, self.task, self.best_weights, known)
+            self.report(Warned(warnings=[*score_warnings(reports), *self.task.warnings]))
+        self.metrics.progress(self.state.step, last=True)
+        samples = len(self.task.rows["train"])
+        return result | {
+            "train_samples": samples,
+            "best_epoch": best["epoch"],
+            "steps": self.state.step,
+        }
+
+    def _check_finite(self, what: str, value: float, step: int) -> None:
+        if not math.isfinite(value):
+            raise TrainingError(
+                f"The {what} became {'NaN' if math.isnan(value) else 'infinite'} at step {step}. "
+                f"Lower lr (it is {self.recipe.lr:g}), or lengthen warmup_epochs."
+            )
+
+
+def _named(split: Split, scores: Scores | None) -> dict[str, float]:
+    return {f"{split}_{name}": value for name, value in scores.measures.items()} if scores else {}

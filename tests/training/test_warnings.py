@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from sklearn.metrics import balanced_accuracy_score, f1_score
+
+from mixcore.data.store import Store
+from mixcore.tasks.classification.scores import MultiLabelScores, SingleLabelScores
+from mixcore.training.warnings import warnings_of
+from support.images import imported
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return Store(imported(tmp_path_factory.mktemp("rare"), {"common": 100, "rare": 6, "third": 14}))
+
+
+def scores_of(store, predicted, count=120):
+    outcomes = np.column_stack([np.ones((120, 2)), predicted])[:count]
+    return SingleLabelScores(outcomes, store.labels()[:count], store, np.arange(count))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_balanced_accuracy_and_macro_f1_are_scikit_learns(store, seed):
+    rng = np.random.default_rng(seed)
+    predicted, labels = rng.integers(seed % 2 + 2, size=120), store.labels()
+    found = scores_of(store, predicted).measures
+    assert found["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(labels, predicted))
+    assert found["macro_f1"] == pytest.approx(f1_score(labels, predicted, average="macro"))
+    truth, outcomes = rng.random((120, 3)) < 0.3, rng.random((120, 4))
+    found, said = (
+        MultiLabelScores(outcomes, truth, store, np.arange(120)).measures,
+        outcomes[:, 1:] >= 0.5,
+    )
+    each = [balanced_accuracy_score(*pair) for pair in zip(truth.T, said.T, strict=True)]
+    assert found["balanced_accuracy"] == pytest.approx(np.mean(each))
+    assert found["macro_f1"] == pytest.approx(f1_score(truth, said, average="macro"))
+
+
+def test_a_good_score_on_enough_samples_has_no_warning(store):
+    assert warnings_of("val", scores_of(store, store.labels()).report()) == []
+
+
+def test_a_model_that_always_gives_the_commonest_class_is_found_out(store):
+    constant, never = warnings_of("val", scores_of(store, np.zeros(120)).report())
+    assert "always answering 'common', which scores 83.3%" in constant
+    assert "never predicts 'rare', 'third'." in never
+
+
+def test_few_samples_are_named(store):
+    found = warnings_of("test", scores_of(store, store.labels(), 25).report())
+    assert "test score rests on 25 samples, so by chance alone it can be up to 20" in found[-1]
