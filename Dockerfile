@@ -1,5 +1,6 @@
-# One image for the API and the workers. PyPI's torch brings its own CUDA libraries, so the same
-# image runs on CPUs and on NVIDIA GPUs.
+# The image of the API and the workers. The argument TORCH says where torch comes from:
+#   pypi  PyPI's wheels, which bring CUDA's libraries and run on CPUs and on NVIDIA GPUs.
+#   cpu   PyTorch's own CPU wheels, which are gigabytes smaller. docker-compose.yml asks for these.
 FROM python:3.11-slim
 
 ENV PATH=/opt/venv/bin:$PATH VIRTUAL_ENV=/opt/venv PYTHONUNBUFFERED=1 \
@@ -14,7 +15,13 @@ RUN python -m venv /opt/venv && pip install --no-cache-dir uv
 # The dependencies get a layer of their own, which a change to the code leaves alone.
 WORKDIR /src
 COPY pyproject.toml constraints.txt ./
-RUN uv pip install -c constraints.txt -r pyproject.toml
+ARG TORCH=pypi
+RUN case "$TORCH" in \
+    pypi) uv pip install -c constraints.txt -r pyproject.toml ;; \
+    cpu) uv pip install -c constraints.txt -r pyproject.toml --torch-backend cpu \
+        || { echo "If PyTorch's index is out of reach, set MIXCORE_TORCH=pypi for Compose." >&2; exit 1; } ;; \
+    *) echo "TORCH (MIXCORE_TORCH under Compose) must be cpu or pypi, not '$TORCH'." >&2; exit 1 ;; \
+    esac
 COPY . .
 RUN uv pip install --no-deps .
 

@@ -3,7 +3,6 @@
 
 services:
   worker:
-    build: .
     init: true
     restart: unless-stopped
     command: mixcore worker

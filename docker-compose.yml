@@ -1,8 +1,15 @@
 # The API makes the workers' token and Redis's password at its first start, in the `secrets`
 # volume. The users' token stays in a volume that only the API mounts.
+#
+# The images have PyTorch's CPU wheels. Where its index is out of reach, MIXCORE_TORCH=pypi takes
+# PyPI's larger ones. `up` builds only an image that is missing, so each kind has its own tag.
 
 x-mixcore: &mixcore
-  build: .
+  build:
+    context: .
+    args:
+      TORCH: ${MIXCORE_TORCH:-cpu}
+  pull_policy: never # No registry has these images.
   init: true
   restart: unless-stopped
 
@@ -14,6 +21,7 @@ x-environment: &environment
 services:
   api:
     <<: *mixcore
+    image: ${COMPOSE_PROJECT_NAME:-mixcore}-api:${MIXCORE_TORCH:-cpu}
     command: mixcore api --host 0.0.0.0
     environment:
       <<: *environment
@@ -61,6 +69,7 @@ services:
 
   worker:
     <<: *mixcore
+    image: ${COMPOSE_PROJECT_NAME:-mixcore}-worker:${MIXCORE_TORCH:-cpu}
     command: mixcore worker
     env_file: worker.env
     environment:

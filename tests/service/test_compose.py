@@ -1,4 +1,4 @@
-"""`docker compose up`, for real."""
+"""`docker compose up`, for real. Where PyTorch's index is out of reach, set MIXCORE_TORCH=pypi."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
 from mixcore.cli.service import free_port
 from mixcore.client import Client
@@ -17,6 +18,8 @@ from support.tones import write_tones
 
 pytestmark = [pytest.mark.docker, pytest.mark.timeout(1800)]
 ROOT = Path(__file__).parents[2]
+TORCH = os.environ.get("MIXCORE_TORCH") or "cpu"
+MAIN, GPU, WORKER = "docker-compose.yml", "docker-compose.gpu.yml", "docker-compose.worker.yml"
 PASSED = {
     "NCCL_P2P_DISABLE": "1",
     "HF_TOKEN": "a-token",
@@ -33,25 +36,24 @@ def works(*command):
     return shutil.which(command[0]) and not subprocess.run(command, capture_output=True).returncode
 
 
+def compose_program():
+    for program in (["docker", "compose"], ["docker-compose"]):
+        if works(*program, "version"):
+            return program
+    pytest.skip("needs Compose")
+
+
 class Stack:
     def __init__(self, folder):
         self.name, self.port = f"mixcore-test-{secrets.token_hex(4)}", free_port()
         volumes = {"volumes": [f"{folder}:/data:ro"]}
         override = folder / "override.json"
         override.write_text(json.dumps({"services": {"api": volumes, "worker": volumes}}))
-        program = ["docker", "compose"] if works("docker", "compose") else ["docker-compose"]
-        self.command = [
-            *program,
-            "-p",
-            self.name,
-            "-f",
-            ROOT / "docker-compose.yml",
-            "-f",
-            override,
-        ]
+        self.command = [*compose_program(), "-f", ROOT / MAIN, "-f", override]
 
     def compose(self, *arguments):
         env = os.environ | {"MIXCORE_PORT": str(self.port), "MIXCORE_TOKEN": ""} | PASSED
+        env["COMPOSE_PROJECT_NAME"] = self.name
         return output(*self.command, *arguments, env=env).strip()
 
     def inspect(self, service):
@@ -74,7 +76,49 @@ def stack(tmp_path_factory):
             stack.client.import_dataset("bands", "bands")
             yield stack
     finally:
-        stack.compose("down", "--volumes", "--rmi", "local")
+        stack.compose("down", "--volumes")
+        images = [f"{stack.name}-{service}:{TORCH}" for service in ("api", "worker")]
+        subprocess.run(["docker", "image", "rm", *images], capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("files", "chosen", "expected"),
+    [
+        ([MAIN], "", {"api": ("cpu", "cpu"), "worker": ("cpu", "cpu")}),
+        ([MAIN], "pypi", {"api": ("pypi", "pypi"), "worker": ("pypi", "pypi")}),
+        ([MAIN, GPU], "", {"api": ("cpu", "cpu"), "worker": ("pypi", "cuda")}),
+        ([MAIN, GPU], "cpu", {"api": ("cpu", "cpu"), "worker": ("pypi", "cuda")}),
+        ([MAIN, GPU], "pypi", {"api": ("pypi", "pypi"), "worker": ("pypi", "cuda")}),
+        ([WORKER], "", {"worker": ("pypi", "cuda")}),
+        ([WORKER], "cpu", {"worker": ("pypi", "cuda")}),
+    ],
+)
+def test_the_files_choose_a_torch_and_a_tag_for_each_service(files, chosen, expected, tmp_path):
+    env = os.environ | {
+        "COMPOSE_PROJECT_NAME": "trial",
+        "MIXCORE_TORCH": chosen,
+        "MIXCORE_URL": "http://api:8000",
+        "MIXCORE_BROKER_URL": "redis://redis:6379/0",
+        "MIXCORE_WORKER_TOKEN": "a-token",
+        "MIXCORE_STORAGE": str(tmp_path),
+    }
+    options = [part for file in files for part in ("-f", ROOT / file)]
+    services = yaml.safe_load(output(*compose_program(), *options, "config", env=env))["services"]
+    assert {name for name in services if "build" in services[name]} == set(expected)
+    for name, (torch, tag) in expected.items():
+        assert services[name]["build"]["args"] == {"TORCH": torch}
+        assert services[name]["image"] == f"trial-{name}:{tag}"
+
+
+@pytest.mark.parametrize("service", ["api", "worker"])
+def test_the_image_has_the_pinned_torch_of_the_chosen_kind(stack, service):
+    freeze = stack.compose("exec", "-T", service, "pip", "list", "--format=freeze").lower()
+    versions = dict(line.split("==") for line in freeze.splitlines())
+    pins = (ROOT / "constraints.txt").read_text().splitlines()
+    for name in ("torch", "torchvision"):
+        assert f"{name}=={versions[name].removesuffix('+cpu')}" in pins
+    cuda = [name for name in versions if name.startswith(("nvidia", "cuda", "triton"))]
+    assert bool(cuda) == (TORCH == "pypi")
 
 
 def test_services_are_healthy_unprivileged_and_closed(stack):
