@@ -6,6 +6,7 @@ originals.bin     the image files, unchanged, one after another
 originals-N.bin   hard links to other imports' originals, for the files that they share (format 3)
 names.jsonl       what each was called
 kin.bin           a key for each, shared by copies and by a group's members (not in format 1)
+sketches.bin      each image as 8 x 8 grey levels, by which its copies are found (format 3)
 label-sets.json   where a sample has several classes: the lists that a record's label indexes
 
 `caches.py` describes the files that are made from these. A task may add files of its own.
@@ -32,6 +33,7 @@ from mixcore.schemas.tasks import task_module
 
 MANIFEST, SAMPLES, ORIGINALS, NAMES = "manifest.json", "samples.bin", "originals.bin", "names.jsonl"
 GROUP_KEYS, LABEL_SETS = "kin.bin", "label-sets.json"
+SKETCHES = "sketches.bin"
 SAMPLE = np.dtype(
     [("split", "u1"), ("label", "<i4"), ("hash", "<u8"), ("offset", "<i8"), ("length", "<i8")]
 )

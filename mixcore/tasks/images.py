@@ -58,7 +58,8 @@ class ImageTask:
             self.rows["train"] = np.sort(chosen[: spec.train_limit])
         self.inherited, self.warnings = lineage.NOTHING, list[str]()
         if init_from:
-            self.inherited = lineage.trained_on(init_from, store, spec.dataset)
+            seen = lineage.trained_on(init_from, store, spec.dataset)
+            self.inherited = lineage.with_copies(seen, init_from, store, self.rows)
             usual, self.rows = self.rows, lineage.unseen_splits(store, self.rows, self.inherited)
             if lineage.is_untraced(self.inherited):
                 self.warnings.append(
@@ -84,6 +85,8 @@ class ImageTask:
         known = self.parent or manifest
         mean, std = (recipe.pretrained and self.entry.statistics) or (known.mean, known.std)
         self.recipe = recipe
+        if recipe.mix_method != "none" and not recipe.mixes_in(recipe.mix_after_epochs):
+            self.warnings.append("Nothing was mixed: the unmixed epochs take up the whole run.")
         self.card = ModelCard(
             task=self.name,
             model=recipe.model,

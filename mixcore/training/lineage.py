@@ -5,10 +5,12 @@ from contextlib import suppress
 from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mixcore.data.importer.duplicates import copies_across
 from mixcore.data.store import MANIFEST, Rows, Store
 from mixcore.errors import TrainingError
 from mixcore.models.file import read_card
@@ -45,16 +47,34 @@ def trained_on(model: Path, store: Store | None, dataset: str) -> Hashes:
         recorded: Hashes = np.load(model.with_name(TRAINED_ON_FILE))
         return recorded
     # Releases before 0.4.0 kept no record, so it is worked out from what is still in storage.
-    spec, objects = read_card(model).spec, model.parent.parent.parent.parent
-    if manifest := next(objects.glob(f"{spec.get('dataset_id')}/*/{MANIFEST}"), None):
-        found = [_training_files(manifest.parent, spec["val_fraction"], spec.get("test_fraction"))]
+    spec, dataset_folder, parent = _origins(model)
+    if dataset_folder:
+        found = [_training_files(dataset_folder, spec["val_fraction"], spec.get("test_fraction"))]
     else:
         same_name = spec.get("dataset") == dataset
         found = [UNTRACED, _all_but_held_out(model, store, same_name) if store else NOTHING]
     if spec.get("init_from"):
-        parent = next(objects.glob(f"{spec['init_from']}/*/{ARTIFACTS}/{MODEL_FILE}"), None)
         found.append(trained_on(parent, store, dataset) if parent else UNTRACED)
     return np.concatenate(found)
+
+
+def with_copies(seen: Hashes, model: Path, store: Store, rows: dict[Split, Rows]) -> Hashes:
+    """`seen`, and the held-out images that were resized or saved again from one of them.
+
+    Those are found by their pixels, so only in the ancestors' imports that are still there.
+    """
+    held_out = np.concatenate([rows[split] for split in HELD_OUT])
+    ancestor: Path | None = model
+    while ancestor:
+        _, folder, ancestor = _origins(ancestor)
+        if folder and folder != store.folder:
+            hashes = (theirs := Store(folder)).samples["hash"]
+            trained = np.flatnonzero(
+                np.isin(hashes, seen) & ~np.isin(hashes, store.samples["hash"])
+            )
+            copies = copies_across(store, held_out, theirs, trained)
+            seen = np.union1d(seen, store.samples["hash"][copies])
+    return seen
 
 
 def is_untraced(seen: Hashes) -> bool:
@@ -89,6 +109,14 @@ def unseen_splits(store: Store, rows: dict[Split, Rows], seen: Hashes) -> dict[S
                     f"would be too high. {advice}, or add samples that it has not seen."
                 )
     return clean
+
+
+def _origins(model: Path) -> tuple[dict[str, Any], Path | None, Path | None]:
+    """A model's spec, and its import's folder and its parent's model if storage still has them."""
+    spec, objects = read_card(model).spec, model.parent.parent.parent.parent
+    manifest = next(objects.glob(f"{spec.get('dataset_id')}/*/{MANIFEST}"), None)
+    parent = next(objects.glob(f"{spec.get('init_from')}/*/{ARTIFACTS}/{MODEL_FILE}"), None)
+    return spec, manifest.parent if manifest else None, parent
 
 
 @lru_cache(1)

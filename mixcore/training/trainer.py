@@ -72,7 +72,7 @@ class Trainer(Generic[Batch]):
             if saved
             else TrainerState()
         )
-        if self.state.val_samples is None and task.warnings:
+        if self.state.val_samples is None and len(task.inherited):
             # Those releases also scored what init_from had seen, which no honest epoch could beat.
             self.state.best, self.state.plateau.lowest = {}, None
         self.state.val_samples = len(task.rows["val"])

@@ -44,7 +44,7 @@ def test_what_is_out_of_reach_fails_and_no_password_is_shown(alone):
 def test_a_machine_that_cannot_use_its_gpus_fails(gpus, check, alone, monkeypatch, capsys):
     env = {k: v for k, v in alone.env.items() if not k.endswith(("CPU_DEVICES", "VISIBLE_DEVICES"))}
     monkeypatch.setattr(os, "environ", env)
-    monkeypatch.setattr(doctor, "_run", lambda code: gpus)
+    monkeypatch.setattr(doctor, "_check", lambda code: gpus)
     monkeypatch.setattr(doctor, "NVIDIA_DRIVER", alone.folder)
     monkeypatch.setattr(doctor.shutil, "disk_usage", lambda _: SimpleNamespace(free=64 * 10**6))
     with pytest.raises(typer.Exit):

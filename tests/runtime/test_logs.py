@@ -5,7 +5,7 @@ import sys
 
 PROGRAM = r"""
 import logging, warnings
-from mixcore.logs import start_logging
+from mixcore.runtime.logs import start_logging
 
 start_logging("test")
 name = "\x1b[2J\x9b\r\u202e"

@@ -11,7 +11,7 @@ from mixcore.data.store import Store
 from mixcore.errors import TrainingError
 from mixcore.training.lineage import TRAINED_ON_FILE
 from mixcore.training.ranks import Ranks
-from support.images import imported, write_classes
+from support.images import imported, photo, saved, write_classes, write_files
 from support.ranks import run
 
 CPU = Ranks(torch.device("cpu"))
@@ -65,3 +65,26 @@ def test_a_model_of_an_earlier_release_is_traced_through_storage(first, tmp_path
     assert held_out(child)["val"] == held_out(parent)["val"]
     [warned] = (it.warnings for it in trained(first, child.model).reports if it.kind == "warned")
     assert any("no longer be traced" in warning for warning in warned) != import_is_kept
+
+
+def test_photos_that_were_resized_and_saved_again_are_still_known(tmp_path):
+    def import_photos(folder, seeds, size, format):
+        files = {
+            f"{'ab'[seed % 2]}/{seed}.jpg": saved(photo(seed).resize(size), format)
+            for seed in seeds
+        }
+        source = write_files(tmp_path / format, files)
+        import_dataset("photos", source, [tmp_path], folder)
+        return folder
+
+    first = import_photos(tmp_path / "objects" / DATASET / "attempt-1", range(40), (96, 72), "PNG")
+    spec = {"model": "fastnet", "image_size": 8}
+    parent = trained(first, dataset_id=DATASET, val_fraction=0, **spec)
+    artifacts = tmp_path / "objects" / PARENT / "attempt-1" / "artifacts"
+    shutil.copytree(parent.model.parent, artifacts)
+    second = import_photos(tmp_path / "second", range(80), (88, 66), "JPEG")
+    names = held_out(trained(second, artifacts / "model.safetensors", val_fraction=0.5))["val"]
+    store = Store(second)
+    new = [it for it in store.names(store.split(0.5)["val"]) if int(it[2:-4]) >= 40]
+    assert names == new
+    assert 10 < len(new) < 30

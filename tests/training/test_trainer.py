@@ -148,7 +148,7 @@ def test_init_from_keeps_the_body_and_replaces_the_head_for_other_classes(store,
     assert second.spec["model"] == "resnet10t"
     assert all(torch.equal(before[k], after[k]) for k in before if not k.startswith("fc."))
     assert after["fc.weight"].shape[0] == 2
-    with pytest.raises(TrainingError, match="holds a resnet10t, but model is fastnet"):
+    with pytest.raises(TrainingError, match="holds a resnet10t, not a fastnet"):
         run(CPU, other, {"model": "fastnet"}, init_from=first.model)
 
 

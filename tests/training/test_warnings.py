@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
 from mixcore.data.store import Store
 from mixcore.tasks.classification.scores import MultiLabelScores, SingleLabelScores
+from mixcore.training.ranks import Ranks
 from mixcore.training.warnings import warnings_of
 from support.images import imported
+from support.ranks import task_of
 
 
 @pytest.fixture(scope="module")
@@ -48,3 +51,9 @@ def test_a_model_that_always_gives_the_commonest_class_is_found_out(store):
 def test_few_samples_are_named(store):
     found = warnings_of("test", scores_of(store, store.labels(), 25).report())
     assert "test score rests on 25 samples, so by chance alone it can be up to 20" in found[-1]
+
+
+@pytest.mark.parametrize(("unmixed", "warned"), [(1, False), (2, True)])
+def test_a_job_that_leaves_no_epoch_to_mix_in_says_so(store, unmixed, warned):
+    task = task_of(Ranks(torch.device("cpu")), store, {"epochs": 2, "mix_off_epochs": unmixed})
+    assert any("Nothing was mixed" in it for it in task.warnings) == warned

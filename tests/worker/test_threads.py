@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from mixcore.runtime import free_cores
 from mixcore.runtime.free_cores import FreeCores
-from mixcore_worker import usage
 from mixcore_worker.usage import WINDOW_SECONDS
 
 
@@ -20,9 +20,9 @@ from mixcore_worker.usage import WINDOW_SECONDS
 def test_a_core_is_free_if_it_is_idle_or_runs_our_rank(monkeypatch, idle, ours, free):
     clock = SimpleNamespace(monotonic=lambda: now)
     now = 0
-    monkeypatch.setattr(usage, "time", clock)
-    monkeypatch.setattr(usage, "_idle_seconds", lambda: idle * now)
-    monkeypatch.setattr(usage, "cpu_seconds", lambda pid: ours * now)
+    monkeypatch.setattr(free_cores, "time", clock)
+    monkeypatch.setattr(free_cores, "_idle_seconds", lambda: idle * now)
+    monkeypatch.setattr(free_cores, "cpu_seconds", lambda pid: ours * now)
     meter = FreeCores(WINDOW_SECONDS, windows=2)
     assert meter.count([1]) is None
     for now in (1, 2):  # noqa: B007
@@ -43,12 +43,12 @@ RANK = """
 import multiprocessing, sys, torch
 from pathlib import Path
 from mixcore.data.importer import import_dataset
-from mixcore.protocol import Assignment, Training
-from mixcore.settings import Settings
-from mixcore.spec import JobSpec
-from mixcore.training.learner import Learner
-from mixcore_worker.channel import Wishes
-from mixcore_worker.child import run_rank
+from mixcore.schemas.messages import Assignment, Training
+from mixcore.runtime.settings import Settings
+from mixcore.schemas.job import JobSpec
+from mixcore.training.train_step import TrainStep
+from mixcore_worker.channel import ChildControl
+from mixcore_worker.entry_points import run_rank
 
 settings, given = Settings(home=Path(sys.argv[1])), int(sys.argv[2]) or None
 import_dataset("digits", None, [], settings.storage / "digits")
@@ -56,10 +56,10 @@ spec = JobSpec(dataset="digits", epochs=1, train_limit=64, batch_size=16, width=
 place = {"world_size": 1, "first_rank": 0, "devices": [0]}
 work = Training(spec=spec, dataset="digits", init_from=None, checkpoints=[], **place)
 assignment = Assignment(id="job", attempt=1, work=work)
-step, seen = Learner.step, (settings.home / "threads").open("w", buffering=1)
-Learner.step = lambda *given: (print(torch.get_num_threads(), file=seen), step(*given))[1]
+step, seen = TrainStep.step, (settings.home / "threads").open("w", buffering=1)
+TrainStep.step = lambda *given: (print(torch.get_num_threads(), file=seen), step(*given))[1]
 ours, theirs = multiprocessing.Pipe()
-run_rank(theirs, Wishes(threads=3, spare=1), assignment, settings, 0, "cpu")
+run_rank(theirs, ChildControl(threads=3, spare=1), assignment, settings, 0, "cpu")
 """
 
 

@@ -55,9 +55,11 @@ class Sessions:
         # A browser sends the fragment to no server, so it is in no proxy's log and no referrer.
         return f"{(self._public_url or url).rstrip('/')}/#/sign-in?code={code}"
 
-    def open(self, secret: str) -> tuple[str, str] | None:
-        """A new session's cookie and key, if `secret` is an unused code or the token."""
-        digest, cookie, now = self._digest(secret), secrets.token_urlsafe(32), time.time()
+    def open(self, secret: str, headers: Headers) -> tuple[str, str] | None:
+        """A session's cookie and key, if `secret` is an unused code or the token."""
+        digest, now = self._digest(secret), time.time()
+        # The browser's other tabs have links that are tied to the cookie that it has.
+        cookie = next(iter(self._named(headers).values()), secrets.token_urlsafe(32))
         with self._lock:
             is_token = hmac.compare_digest(digest, self._digest(self._token))
             if not is_token and self._codes.pop(digest, 0) < now:
@@ -88,11 +90,12 @@ class Sessions:
             if ended := self.of(headers):
                 self._store({id: it for id, it in self._sessions.items() if id != ended})
 
-    def _named(self, headers: Headers) -> list[str]:
-        """The live sessions among a request's cookies, which may include other services'."""
+    def _named(self, headers: Headers) -> dict[str, str]:
+        """The cookies of live sessions, by id. A request may have other services' cookies too."""
         cookies = cookie_parser(headers.get("cookie", "")).items()
-        ids = [self._digest(value) for name, value in cookies if name.startswith(_COOKIE_PREFIX)]
-        return [id for id in ids if (it := self._sessions.get(id)) and it.expires > time.time()]
+        ours = {self._digest(it): it for name, it in cookies if name.startswith(_COOKIE_PREFIX)}
+        known = ours.keys() & self._sessions.keys()
+        return {id: ours[id] for id in known if self._sessions[id].expires > time.time()}
 
     def _key(self, id: str) -> str:
         return self._digest(id, "key")

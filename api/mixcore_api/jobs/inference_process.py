@@ -85,7 +85,7 @@ class InferenceProcess:
         arguments = filter(None, (theirs.fileno(), self._idle_seconds))
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "mixcore.inference", *map(str, arguments)],
+                [sys.executable, "-P", "-m", "mixcore.serving", *map(str, arguments)],
                 env=os.environ | ENVIRONMENT,
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],

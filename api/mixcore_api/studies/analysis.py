@@ -45,8 +45,8 @@ class Analysis:
             found.winner = self._winner()
             chosen = self._chosen(found.winner)
             settings = self.arms[chosen].settings
-            recipe = next((run.recipe for run in self.results[chosen].values()), {})
-            found.next_spec = arms.to_train(self.study.spec["base"], settings, recipe)
+            epochs = max(len(run.epochs) for run in self.known)
+            found.next_spec = arms.to_train(self.study.spec["base"], settings, epochs)
             found.summary = wording.summary(self.study, self.findings, found, chosen)
         return found
 

@@ -125,16 +125,14 @@ def apply(base: Mapping[str, Any], settings: ArmSettings) -> dict[str, Any]:
     return job
 
 
-def to_train(
-    base: Mapping[str, Any], settings: ArmSettings, recipe: Mapping[str, Any]
-) -> dict[str, Any]:
-    """An arm's job, without what only labels, measures or corrupts the study's runs.
+def to_train(base: Mapping[str, Any], settings: ArmSettings, epochs: int) -> dict[str, Any]:
+    """An arm's job, on the newest import, without what only labels, measures or corrupts a run.
 
-    With the test split given back, other defaults could apply, so those of `recipe` are kept.
+    It keeps the study's number of `epochs`, since whether mixing pays depends on that.
     """
-    left_out = ("name", "tags", "probes", "attack_epsilon", "label_noise")
+    left_out = ("name", "tags", "probes", "attack_epsilon", "label_noise", "dataset_id")
     job = {name: it for name, it in apply(base, settings).items() if name not in left_out}
-    return dict(recipe) | job
+    return {"epochs": epochs} | job
 
 
 def paired(base: Mapping[str, Any], settings: ArmSettings, offset: int = 0) -> JobSpec:

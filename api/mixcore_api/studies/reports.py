@@ -5,10 +5,9 @@ import io
 import json
 import textwrap
 from functools import cache
-from itertools import count
 from typing import TYPE_CHECKING
 
-from mixcore.runtime.text import csv_cell
+from mixcore.runtime.text import count, csv_cell
 from mixcore.schemas.measures import title
 from mixcore.schemas.study import StudyReport
 from mixcore_api.studies import plots, wording

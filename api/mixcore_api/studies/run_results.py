@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
 
 from pydantic import AliasChoices, Field, ValidationError
 from sqlalchemy.orm import Session
@@ -14,12 +13,6 @@ from mixcore_api.db.tables import JobRow
 from mixcore_api.errors import NotFound
 from mixcore_api.jobs import events, outputs
 
-SIZED = (
-    *("epochs", "batch_size", "width", "image_size", "start_size"),
-    *("label_smoothing", "weight_decay", "lr"),
-)
-"""Their defaults follow the number of training samples."""
-
 
 class RunResult(Record):
     sample_scores: SampleScores = Field(validation_alias=AliasChoices("sample_scores", "tally"))
@@ -27,7 +20,6 @@ class RunResult(Record):
     epochs: list[MetricRow]
     hardware: str
     precision: str
-    recipe: dict[str, Any] = {}
     warnings: list[str] = []
     release: str | None = None
     """The one that ran all the job's steps, if that is known."""
@@ -62,7 +54,6 @@ def read(session: Session, files: Storage, job: JobRow | None) -> RunOutcome:
         epochs=events.metrics(session, job).epochs,
         hardware="{devices} x {device}".format_map(job.hardware) if job.hardware else "unknown",
         precision=job.spec["precision"],
-        recipe={name: job.spec[name] for name in SIZED if job.spec.get(name) is not None},
         warnings=job.warnings,
         release=job.release,
     )

@@ -15,7 +15,7 @@ from scipy.fft import dct
 from scipy.ndimage import laplace
 
 from mixcore.data.decode import Pixels
-from mixcore.data.store import Rows
+from mixcore.data.store import SKETCHES, Rows, Store
 from mixcore.runtime.progress import OnProgress
 
 SKETCH, LOOK = 8, 32
@@ -147,3 +147,21 @@ def _same(one: NDArray[np.float32], other: NDArray[np.float32]) -> bool:
 def _edges(grey: NDArray[np.float32]) -> float:
     down, across = grey[1:] - grey[:-1], grey[:, 1:] - grey[:, :-1]
     return float(np.sqrt((np.vdot(down, down) + np.vdot(across, across)) / (2 * down.size)))
+
+
+def copies_across(store: Store, rows: Rows, other: Store, theirs: Rows) -> Rows:
+    """Those of `rows` that are a copy of one of `theirs`, in another import of images."""
+    sides = (store, rows), (other, theirs)
+    if not all(len(part) and (it.folder / SKETCHES).exists() for it, part in sides):
+        return rows[:0]
+    size = max(4, min(store.manifest.side, other.manifest.side, 2 * LOOK))
+
+    def pixels(place: int) -> Pixels:
+        if place < len(rows):
+            return store.picture(rows[place], size)
+        return other.picture(theirs[place - len(rows)], size)
+
+    hashes = np.concatenate([it.samples["hash"][part] for it, part in sides])
+    sketches = [np.memmap(it.folder / SKETCHES, (np.uint8, SKETCH**2), "r")[at] for it, at in sides]
+    leaders = find_copies(hashes, np.concatenate(sketches), pixels, lambda *_: None)
+    return rows[np.isin(leaders[: len(rows)], leaders[len(rows) :])]

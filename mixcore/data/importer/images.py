@@ -19,10 +19,11 @@ from mixcore.data.importer.sample_index import SampleIndex
 from mixcore.data.importer.source import Sample, Source
 from mixcore.data.media import IMAGES
 from mixcore.data.photos import USUAL_SIDE, shrink, unpack
-from mixcore.data.store import Rows, Store
+from mixcore.data.store import SKETCHES, Rows, Store
 from mixcore.data.thumbnails import TILE
 from mixcore.errors import DataError
 from mixcore.runtime.progress import OnProgress
+from mixcore.runtime.storage import write_file
 from mixcore.schemas.dataset import Manifest
 from mixcore.schemas.recipe import SMALL_SIDE
 
@@ -97,6 +98,7 @@ class ImageFormat(SampleFormat):
 
     def copies(self, store: Store, progress: OnProgress) -> Rows:
         sketches = np.concatenate(self.sketches)
+        write_file(store.folder / SKETCHES, sketches.tobytes())
         files = self.cache.files(store.folder, len(store.samples))
 
         def square(row: int) -> Pixels:

@@ -16,7 +16,7 @@ def test_pages_are_public_and_name_no_other_host(api, path):
 
 def test_plotly_is_compressed_cached_and_not_imported(api):
     script = api.http.get("/static/vendor/plotly.min.js", headers=ANYONE)
-    assert int(script.headers["content-length"]) < len(script.content) / 2
+    assert script.num_bytes_downloaded < len(script.content) / 2
     kept = {"If-None-Match": script.headers["etag"]}
     assert api.http.get("/static/vendor/plotly.min.js", headers=kept).status_code == 304
     assert "plotly" not in sys.modules

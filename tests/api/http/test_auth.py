@@ -166,3 +166,9 @@ def test_links_lead_to_the_public_url(api, settings):
     api.start()
     link = api.http.post("/v1/sign-in-links").json()["url"]
     assert link.startswith("http://127.0.0.1:9000/#/sign-in?code=")
+
+
+def test_signing_in_again_keeps_the_links_of_open_tabs_working(api, user):
+    link = f"/v1/jobs?ticket={ticket(user, '/v1/jobs')}"
+    assert sign_in(user, code(api)).status_code == 200
+    assert user.get(link, headers={KEY: ""}).status_code == 200

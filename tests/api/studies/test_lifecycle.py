@@ -489,7 +489,12 @@ def test_a_job_deleted_before_it_ends_is_shown_as_lost(api, worker):
 def earlier_release(api):
     """The service is another release within the block, and is then upgraded."""
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("identity", "scheduling.attempts", "studies.runs", "studies.analyst"):
+        for module in (
+            "jobs.run_key",
+            "scheduler.attempts",
+            "studies.runs",
+            "studies.analysis_loop",
+        ):
             patch.setattr(f"mixcore_api.{module}.RELEASE", "0.0.1")
         yield
         api.stop()

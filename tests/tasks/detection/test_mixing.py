@@ -6,7 +6,8 @@ from mixcore.data.crops import draw_windows
 from mixcore.mixing.methods.cutmix import CutMix
 from mixcore.mixing.methods.mixup import Mixup
 from mixcore.mixing.plan import Plan, Step
-from mixcore.tasks.detection.boxes import BOX, Boxes
+from mixcore.mixing.rectangles import Rectangles
+from mixcore.tasks.detection.boxes import BOX
 from mixcore.tasks.detection.loss import BACKGROUND, Assigner, losses
 from mixcore.tasks.detection.mixing import View, mix_boxes, place, weighted
 from mixcore.tasks.detection.model import cells
@@ -26,7 +27,7 @@ def mixed(mix, own, other):
 
 
 def patch(left, top, right, bottom):
-    return CutMix(Boxes(np.array([[top, left, bottom, right]]), CANVAS[::-1]))
+    return CutMix(Rectangles(np.array([[top, left, bottom, right]]), CANVAS[::-1]))
 
 
 def test_mixup_keeps_every_box_at_the_weight_of_its_image():

@@ -17,6 +17,7 @@ from mixcore.models.file import read_card
 from mixcore.runtime.storage import EVALUATION_FILE, SAMPLE_SCORES_FILE
 from mixcore.schemas.evaluation import Evaluation, SampleScores
 from mixcore.schemas.job import JobSpec
+from mixcore.schemas.tasks import field_errors
 from mixcore.tasks.detection.average_precision import Evaluator
 from mixcore.tasks.detection.boxes import BOX, BoxTable
 from mixcore.tasks.detection.model import check_backbone
@@ -24,7 +25,6 @@ from mixcore.training.preview import preview
 from mixcore.training.ranks import Ranks
 from mixcore.training.task import Position, Shard, open_task
 from mixcore.training.train_step import TrainStep
-from mixcore_api.cluster.admission import refusal
 from support.images import imported, saved
 from support.ranks import gradients, on_ranks, run, run_here, same_weights
 from support.shapes import imported_shapes, scene, scores_of
@@ -167,7 +167,7 @@ def test_a_classifier_lends_its_backbone(store, tmp_path, model):
 
 
 def test_a_classifier_cannot_start_from_a_detector(tmp_path, trained):
-    with pytest.raises(TrainingError, match="init_from holds a detector"):
+    with pytest.raises(TrainingError, match="init_from holds a detection model"):
         task_of(imported(tmp_path, {"a": 2, "b": 2}), {}, init_from=trained.model)
 
 
@@ -275,7 +275,7 @@ def test_predictions_give_the_score_that_training_reported(store, trained):
         np.reshape(
             [[*it.box, it.score, model.classes.index(it.label)] for it in row.boxes], (-1, 6)
         )
-        for row in model.predict(map(dataset.original, rows))
+        for row in model.predict(dataset.originals.read(rows.tolist()))
     ]
     evaluator = Evaluator([BoxTable(dataset.folder)[row] for row in rows], found, classes=2)
     score = evaluator.average_precisions(rows >= 0).mean()
@@ -301,20 +301,23 @@ def test_onnx_gives_the_same_boxes(trained, tmp_path):
 
 def test_no_deadline_for_a_hang_runs_while_boxes_are_matched_or_reported(store, monkeypatch):
     signs, during = [], []
-    calls = {name: partial(signs.append, name) for name in ("pulse", "warn_of_wait", "work_alone")}
+    calls = {
+        name: partial(signs.append, name)
+        for name in ("heartbeat", "extend_deadline", "suspend_deadline")
+    }
     real = Evaluator.average_precisions
     monkeypatch.setattr(
         Evaluator, "average_precisions", lambda *given: during.append(signs[-1]) or real(*given)
     )
     run(Ranks(torch.device("cpu"), **calls), store, TINY | {"epochs": 2})
     assert len(during) > 2
-    assert set(during) == {"work_alone"}
+    assert set(during) == {"suspend_deadline"}
 
 
 @pytest.mark.parametrize(
     "name", ["vit_tiny_patch16_224", "xcit_nano_12_p16_224", "swin_tiny_patch4_window7_224"]
 )
 def test_the_families_that_are_refused_at_submission_cannot_be_backbones(name):
-    assert refusal(JobSpec(dataset="d", model=name))[0] == "model"
+    assert next(field_errors(JobSpec(dataset="d", model=name), "detection", None))[0] == "model"
     with pytest.raises(TrainingError, match="cannot be a detector's backbone"):
         check_backbone(name)

@@ -65,9 +65,9 @@ async def get_session(
 
 @public.post("/session")
 def sign_in(
-    sessions: AppSessions, body: SignIn, origin: Origin, response: Response
+    sessions: AppSessions, body: SignIn, request: Request, origin: Origin, response: Response
 ) -> dict[str, str]:
-    if not (opened := sessions.open(body.secret.strip())):
+    if not (opened := sessions.open(body.secret.strip(), request.headers)):
         raise HTTPException(401, "That is neither the token nor the code of an unused link")
     cookie, key = opened
     response.set_cookie(
