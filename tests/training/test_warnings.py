@@ -55,5 +55,7 @@ def test_few_samples_are_named(store):
 
 @pytest.mark.parametrize(("unmixed", "warned"), [(1, False), (2, True)])
 def test_a_job_that_leaves_no_epoch_to_mix_in_says_so(store, unmixed, warned):
-    task = task_of(Ranks(torch.device("cpu")), store, {"epochs": 2, "mix_off_epochs": unmixed})
+    task = task_of(
+        Ranks(torch.device("cpu")), store.folder, {"epochs": 2, "mix_off_epochs": unmixed}
+    )
     assert any("Nothing was mixed" in it for it in task.warnings) == warned
