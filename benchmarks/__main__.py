@@ -15,6 +15,9 @@ CPU_ROWS = {
     "photos": "same_model",
     "mixer": "mixer",
     "loop": "loop",  # After the mixer's row, since it changes how this process allocates.
+    "muon": "choices",
+    "winograd": "choices",
+    "parallel": "choices",
     "predict": "predict",
     "importing": "importing",
     "methods": "methods",
