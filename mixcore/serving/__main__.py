@@ -9,14 +9,13 @@ from multiprocessing.connection import Connection
 from mixcore.errors import MixcoreError
 from mixcore.runtime.logs import start_logging
 from mixcore.runtime.parent_watch import watch_parent
-from mixcore.runtime.startup import uncollected
-from mixcore.serving import handlers
+from mixcore.runtime.startup import keep_freed_memory, uncollected
 
 
 def serve(connection: Connection, idle_seconds: float | None) -> None:
     """Answer each call with its result, or with the error in its place."""
     with uncollected():
-        from mixcore.runtime.startup import keep_freed_memory
+        from mixcore.serving import handlers
 
     keep_freed_memory()
     while connection.poll(idle_seconds):
