@@ -10,6 +10,7 @@ import uvicorn
 from mixcore.cli.local_service.processes import free_port
 from mixcore.client import Client
 from mixcore.runtime.settings import Settings
+from mixcore.schemas import messages
 from mixcore.schemas.messages import Ended, Importing, Measured
 from mixcore.schemas.responses import ImportProgress
 from mixcore_api import limits
@@ -70,7 +71,7 @@ def rig(tmp_path, monkeypatch):
     with Client(settings.url, "users") as client:
         rig = Rig(client)
         monkeypatch.setattr(attempt, "start_child", rig.start_child)
-        monkeypatch.setattr(api_client, "BROKER_SECONDS", 0)  # There is no consumer here.
+        monkeypatch.setattr(messages, "BROKER_SECONDS", 0)  # There is no consumer here.
         for thread in threads:
             thread.start()
         (worker := api_client.ApiClient(settings, machine, supervisor)).start()

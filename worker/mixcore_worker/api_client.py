@@ -11,14 +11,8 @@ from pydantic import BaseModel, ValidationError
 
 from mixcore.errors import ServiceError
 from mixcore.runtime.settings import Settings
-from mixcore.schemas.messages import (
-    BROKER_SECONDS,
-    Assignment,
-    Claim,
-    Heartbeat,
-    Orders,
-    first_error,
-)
+from mixcore.schemas import messages
+from mixcore.schemas.messages import Assignment, Claim, Heartbeat, Orders
 from mixcore_worker.attempt import Attempt
 from mixcore_worker.machine import Machine
 from mixcore_worker.supervisor import Supervisor
@@ -89,7 +83,7 @@ class ApiClient:
             try:
                 self.supervisor.accept(Assignment.model_validate_json(self._post("claim", claim)))
             except ValidationError as error:
-                reason = f"The worker cannot read its assignment: {first_error(error)}."
+                reason = f"The worker cannot read its assignment: {messages.first_error(error)}."
                 self.supervisor.decline(claim, reason)
             except Rejected as error:
                 if not overdue:
@@ -207,7 +201,7 @@ class ApiClient:
         now, keys = time.monotonic(), [(claim.id, claim.attempt) for claim in unclaimed]
         self._unclaimed = {key: self._unclaimed.get(key, now) for key in keys}
         for key, since in self._unclaimed.items():
-            if now - since > BROKER_SECONDS:
+            if now - since > messages.BROKER_SECONDS:
                 self.claim(*key, overdue=True)
 
     def _post(self, call: str, body: BaseModel) -> bytes:

@@ -14,16 +14,8 @@ from multiprocessing.process import BaseProcess
 from mixcore.runtime.free_cores import cpu_seconds
 from mixcore.runtime.settings import Settings
 from mixcore.runtime.storage import write_file
-from mixcore.schemas.messages import (
-    Assignment,
-    Claim,
-    Ended,
-    Holding,
-    Import,
-    Preparation,
-    Report,
-    Training,
-)
+from mixcore.schemas import messages
+from mixcore.schemas.messages import Ended
 from mixcore_worker.channel import ChildControl, SupervisorChannel
 from mixcore_worker.forkserver import start_child
 from mixcore_worker.usage import MemoryKills, is_runnable
@@ -76,15 +68,15 @@ class Child:
 class Attempt:
     def __init__(
         self,
-        assignment: Assignment | Claim,
+        assignment: messages.Assignment | messages.Claim,
         settings: Settings,
         on_news: Callable[[], None],
         kills: MemoryKills,
     ) -> None:
         """One that has only a claim cannot start, and exists to report why."""
         self.assignment, self.settings, self.on_news = assignment, settings, on_news
-        self.work = assignment.work if isinstance(assignment, Assignment) else None
-        self.devices = self.work.devices if isinstance(self.work, Training) else []
+        self.work = assignment.work if isinstance(assignment, messages.Assignment) else None
+        self.devices = self.work.devices if isinstance(self.work, messages.Training) else []
         self._kills = kills
         self.ended = False
         self.revoked = False
@@ -92,13 +84,14 @@ class Attempt:
         self._children: list[Child] = []
         self._control = ChildControl(threads=1)
         self._lock = threading.Lock()
-        self._reports: list[Report] = []
+        self._reports: list[messages.Report] = []
         self._acknowledged = 0
         self._left = 0
         """How many reports there had been when the unsent ones were last written."""
 
     def __str__(self) -> str:
-        kind = "Import" if isinstance(self.work, Import) else "Job" if self.work else "Work"
+        importing = isinstance(self.work, messages.Import)
+        kind = "Import" if importing else "Job" if self.work else "Work"
         stage = "preparation" if self.assignment.attempt < 0 else "attempt"
         return f"{kind} {self.assignment.id}, {stage} {abs(self.assignment.attempt)}"
 
@@ -111,10 +104,10 @@ class Attempt:
         self._control = ChildControl(threads=threads)
         work = self.work
         try:
-            if isinstance(work, Training):
+            if isinstance(work, messages.Training):
                 for rank, device in enumerate(devices, work.first_rank):
                     self._launch(f"Rank {rank}", "run_rank", rank, device)
-            elif isinstance(work, Preparation):
+            elif isinstance(work, messages.Preparation):
                 self._launch("The process that prepares the data", "run_preparation")
             else:
                 self._launch("The importer", "run_import")
@@ -126,7 +119,7 @@ class Attempt:
 
     def flexible_ranks(self) -> list[int]:
         """The processes of a job that has left the number of its threads to the worker."""
-        flexible = isinstance(self.work, Training) and not self.work.spec.threads
+        flexible = isinstance(self.work, messages.Training) and not self.work.spec.threads
         return [child.pid for child in self._children if flexible]
 
     def poll(self, threads: int, spare: int | None = None) -> None:
@@ -160,9 +153,9 @@ class Attempt:
         self._report(ending)
         self.ended = True
 
-    def holding(self, limit: int | None = None) -> Holding:
+    def holding(self, limit: int | None = None) -> messages.Holding:
         with self._lock:
-            return Holding(
+            return messages.Holding(
                 id=self.assignment.id,
                 attempt=self.assignment.attempt,
                 acknowledged=self._acknowledged,
@@ -215,7 +208,7 @@ class Attempt:
             return Ended(outcome="fault", error=f"{child.name} stopped responding.")
         return None
 
-    def _report(self, report: Report) -> None:
+    def _report(self, report: messages.Report) -> None:
         with self._lock:
             self._reports.append(report)
         # Rows can wait for the next heartbeat, which saves the API a commit for each.

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import wraps
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -21,15 +22,8 @@ from mixcore.errors import MixcoreError, PassingFault, first_line
 from mixcore.models.registry import catalogue
 from mixcore.runtime.logs import start_logging
 from mixcore.runtime.settings import Settings
-from mixcore.schemas.messages import (
-    Assignment,
-    Ended,
-    Import,
-    Importing,
-    Outcome,
-    Preparation,
-    Training,
-)
+from mixcore.schemas import messages
+from mixcore.schemas.messages import Assignment, Ended
 from mixcore.schemas.responses import ImportProgress
 from mixcore.training.preparation import prepare_for_gpus
 from mixcore.training.ranks import Ranks
@@ -73,58 +67,61 @@ def probe(connection: Connection) -> None:
         connection.send((gpus, catalogue(), trouble))
 
 
-def run_import(
-    connection: Connection, control: ChildControl, assignment: Assignment, settings: Settings
-) -> None:
+def _entry_point(run: Callable[..., Ended]) -> Callable[..., None]:
+    """Make `run` a child's main function: open its channel, report how it ended, and exit."""
+
+    @wraps(run)
+    def main(connection: Connection, control: ChildControl, *arguments: object) -> None:
+        channel = ChildChannel(connection, control)
+        try:
+            ending = run(channel, *arguments)
+        except Exception as error:
+            outcome, reason = explain(error)
+            log.error("%s", reason, exc_info=not isinstance(error, MixcoreError))
+            time.sleep(PEER_SECONDS if outcome == "fault" else 0)
+            # A file's name need not be UTF-8, but JSON has to be.
+            ending = Ended(outcome=outcome, error=reason.encode(errors="backslashreplace").decode())
+        channel.report(ending)
+        os._exit(0)  # Tearing down a process group can wait for peers that have gone.
+
+    return main
+
+
+@_entry_point
+def run_import(channel: ChildChannel, assignment: Assignment, settings: Settings) -> Ended:
     work, folder = assignment.work, settings.files.attempt(assignment.id, assignment.attempt)
-    assert isinstance(work, Import)
+    assert isinstance(work, messages.Import)
     start_logging(f"import {assignment.id}")
-    channel = ChildChannel(connection, control)
     path, roots = work.path, work.roots
     if work.upload:
         path = (settings.storage / work.upload).resolve()
         roots = [path.parent]  # What an upload names is never looked for in the import roots.
 
     def report(progress: ImportProgress) -> None:
-        channel.report(Importing(progress=progress))
+        channel.report(messages.Importing(progress=progress))
 
-    def run() -> Ended:
-        earlier = [settings.storage / it for it in work.earlier]
-        result = import_dataset(work.name, path, roots, folder, work.columns, report, earlier)
-        return Ended(outcome="succeeded", result=result)
-
-    _conclude(channel, run)
+    earlier = [settings.storage / it for it in work.earlier]
+    result = import_dataset(work.name, path, roots, folder, work.columns, report, earlier)
+    return Ended(outcome="succeeded", result=result)
 
 
-def run_preparation(
-    connection: Connection, control: ChildControl, assignment: Assignment, settings: Settings
-) -> None:
+@_entry_point
+def run_preparation(channel: ChildChannel, assignment: Assignment, settings: Settings) -> Ended:
     work, storage = assignment.work, settings.storage
-    assert isinstance(work, Preparation)
+    assert isinstance(work, messages.Preparation)
     start_logging(f"preparation of job {assignment.id}")
-    channel = ChildChannel(connection, control)
     torch.set_num_threads(1)
-
-    def run() -> Ended:
-        inputs = work.spec, storage / work.dataset, work.init_from and storage / work.init_from
-        estimates = prepare_for_gpus(*inputs, channel.report)
-        return Ended(outcome="succeeded", result={"estimates": estimates})
-
-    _conclude(channel, run)
+    init_from = work.init_from and storage / work.init_from
+    estimates = prepare_for_gpus(work.spec, storage / work.dataset, init_from, channel.report)
+    return Ended(outcome="succeeded", result={"estimates": estimates})
 
 
+@_entry_point
 def run_rank(
-    connection: Connection,
-    control: ChildControl,
-    assignment: Assignment,
-    settings: Settings,
-    rank: int,
-    device: str,
-) -> None:
+    channel: ChildChannel, assignment: Assignment, settings: Settings, rank: int, device: str
+) -> Ended:
     work, folder = assignment.work, settings.files.attempt(assignment.id, assignment.attempt)
-    assert isinstance(work, Training)
-    channel = ChildChannel(connection, control)
-
+    assert isinstance(work, messages.Training)
     hang_seconds = HANG_STALLS * settings.stall_seconds
     stepping = False
 
@@ -143,39 +140,36 @@ def run_rank(
         channel.expect_progress(hang_seconds)
         apply_control()
 
-    def run() -> Ended:
-        folder.mkdir(parents=True, exist_ok=True)
-        with settings.files.log(assignment.id, assignment.attempt, rank).open("ab") as file:
-            for stream in (1, 2):
-                os.dup2(file.fileno(), stream)
-        start_logging(f"job {assignment.id} rank {rank}")
-        apply_control()
-        channel.expect_progress(hang_seconds)  # NCCL can hang as it connects.
-        ranks = _take_place(work, settings, folder / "rendezvous", rank, torch.device(device))
-        channel.expect_progress(math.inf)  # Downloading weights can take any time.
-        ranks = replace(
-            ranks,
-            heartbeat=heartbeat,
-            extend_deadline=lambda: channel.expect_progress(LONG_WAITS * hang_seconds),
-            suspend_deadline=lambda: channel.expect_progress(math.inf),
-        )
-        result = train(
-            work.spec,
-            settings.storage / work.dataset,
-            folder,
-            ranks,
-            report=channel.report,
-            should_stop=apply_control,
-            checkpoints=[settings.storage / path for path in work.checkpoints],
-            init_from=work.init_from and settings.storage / work.init_from,
-        )
-        return Ended(outcome="succeeded" if result else "interrupted", result=result)
-
-    _conclude(channel, run)
+    folder.mkdir(parents=True, exist_ok=True)
+    with settings.files.log(assignment.id, assignment.attempt, rank).open("ab") as file:
+        for stream in (1, 2):
+            os.dup2(file.fileno(), stream)
+    start_logging(f"job {assignment.id} rank {rank}")
+    apply_control()
+    channel.expect_progress(hang_seconds)  # NCCL can hang as it connects.
+    ranks = _take_place(work, settings, folder / "rendezvous", rank, torch.device(device))
+    channel.expect_progress(math.inf)  # Downloading weights can take any time.
+    ranks = replace(
+        ranks,
+        heartbeat=heartbeat,
+        extend_deadline=lambda: channel.expect_progress(LONG_WAITS * hang_seconds),
+        suspend_deadline=lambda: channel.expect_progress(math.inf),
+    )
+    result = train(
+        work.spec,
+        settings.storage / work.dataset,
+        folder,
+        ranks,
+        report=channel.report,
+        should_stop=apply_control,
+        checkpoints=[settings.storage / path for path in work.checkpoints],
+        init_from=work.init_from and settings.storage / work.init_from,
+    )
+    return Ended(outcome="succeeded" if result else "interrupted", result=result)
 
 
 def _take_place(
-    work: Training, settings: Settings, meeting: Path, rank: int, device: torch.device
+    work: messages.Training, settings: Settings, meeting: Path, rank: int, device: torch.device
 ) -> Ranks:
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -192,20 +186,7 @@ def _take_place(
     return Ranks.join(meeting, device, rank, work.world_size)
 
 
-def _conclude(channel: ChildChannel, run: Callable[[], Ended]) -> None:
-    try:
-        ending = run()
-    except Exception as error:
-        outcome, reason = explain(error)
-        log.error("%s", reason, exc_info=not isinstance(error, MixcoreError))
-        time.sleep(PEER_SECONDS if outcome == "fault" else 0)
-        # A file's name need not be UTF-8, but JSON has to be.
-        ending = Ended(outcome=outcome, error=reason.encode(errors="backslashreplace").decode())
-    channel.report(ending)
-    os._exit(0)  # Tearing down a process group can wait for peers that have gone.
-
-
-def explain(error: Exception) -> tuple[Outcome, str]:
+def explain(error: Exception) -> tuple[messages.Outcome, str]:
     """Whose fault `error` is, and a sentence for the user."""
     text = first_line(error)
     if isinstance(error, MixcoreError):

@@ -2,13 +2,11 @@
 
 import multiprocessing.forkserver
 import os
-from collections.abc import Callable
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-CHILD = "mixcore_worker.entry_points"
 ENVIRONMENT = {
     # numpy does only small sums here, and its idle threads would spin against torch's.
     "OPENBLAS_NUM_THREADS": "1",
@@ -26,7 +24,7 @@ def start_forkserver() -> None:
 
 
 def start_child(function: str, *arguments: Any) -> tuple[BaseProcess, Connection]:
-    """Call `function(connection, *arguments)` of the child module, in a new process."""
+    """Call `function(connection, *arguments)` of `entry_points`, in a new process."""
     start_forkserver()
     context = multiprocessing.get_context("forkserver")
     ours, theirs = context.Pipe()
@@ -38,5 +36,4 @@ def start_child(function: str, *arguments: Any) -> tuple[BaseProcess, Connection
 
 def _call(name: str, *arguments: Any) -> None:
     # By name, so that the supervisor never imports torch.
-    function: Callable[..., None] = getattr(import_module(CHILD), name)
-    function(*arguments)
+    getattr(import_module("mixcore_worker.entry_points"), name)(*arguments)

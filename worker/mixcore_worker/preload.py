@@ -4,13 +4,12 @@ import atexit
 import os
 import signal
 
-from mixcore.runtime.startup import uncollected
+from mixcore.runtime.startup import keep_freed_memory, uncollected
 
 with uncollected():
     import torch._dynamo  # noqa: F401  An optimiser would take a second to import this.
 
     import mixcore_worker.entry_points  # noqa: F401
-    from mixcore.runtime.startup import keep_freed_memory
 
 keep_freed_memory()
 # systemd and Slurm signal every process. The supervisor alone answers, by having jobs checkpoint.

@@ -97,14 +97,12 @@ class Supervisor:
         for other in self._running():
             if set(other.devices) & set(attempt.devices):
                 other.end(Ended(outcome="interrupted"))
-        self._attempts = [*self._running(), *self._unsent(), attempt]
+        unsent = [other for other in self.attempts() if other.ended]
+        self._attempts = [*self._running(), *unsent, attempt]
         return attempt
 
     def _running(self) -> list[Attempt]:
         return [attempt for attempt in self._attempts if not attempt.ended]
-
-    def _unsent(self) -> list[Attempt]:
-        return [attempt for attempt in self.attempts() if attempt.ended]
 
     def _threads(self) -> int:
         """Each rank's share of the cores."""
