@@ -25,6 +25,11 @@ def output_path(text: str) -> Path:
     return Path(text)
 
 
+def _output(default: str, file: str = "A file, which is replaced") -> object:
+    help = f"{file}, or a folder. [default: {default}]"
+    return typer.Option("--output", "-o", parser=output_path, metavar="PATH", help=help)
+
+
 Data = Annotated[
     str | None,
     typer.Argument(
@@ -41,16 +46,7 @@ SpecFile = Annotated[
         help="A YAML or JSON file of fields. Flags go on top.",
     ),
 ]
-Output = Annotated[
-    Path | None,
-    typer.Option(
-        "--output",
-        "-o",
-        parser=output_path,
-        metavar="PATH",
-        help="A new file, or a folder. [default: here]",
-    ),
-]
+Output = Annotated[Path | None, _output("here", "A new file")]
 Detach = Annotated[bool, typer.Option("--detach", help="Print its id, and do not wait.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Id = Annotated[str, typer.Argument(metavar="ID", help="The id, or enough of its start.")]
@@ -191,7 +187,7 @@ def delete(
     as_json: Json = False,
 ) -> None:
     """Delete a job, a study, a dataset or one import."""
-    from mixcore.cli.commands.delete import run_delete
+    from mixcore.cli.commands.listings import run_delete
 
     run_delete(id, dataset, import_id, as_json)
 
@@ -303,17 +299,12 @@ def demo() -> None:
     run_demo()
 
 
-def _output(default: str) -> object:
-    help = f"A file, which is replaced, or a folder. {default}"
-    return typer.Option("--output", "-o", parser=output_path, metavar="PATH", help=help)
-
-
 @app.command()
 def predict(
     folder: Annotated[Path, typer.Argument(exists=True, help="A folder of samples, or one file.")],
     model: ModelFile = None,
     job: JobId = None,
-    output: Annotated[Path | None, _output("[default: print it]")] = None,
+    output: Annotated[Path | None, _output("print it")] = None,
     device: Annotated[str | None, typer.Option(help="Such as cuda. [default: cpu]")] = None,
     draw: Annotated[
         Path | None, typer.Option(file_okay=False, help="Save images with their boxes here.")
@@ -338,7 +329,7 @@ def predict(
 def export(
     model: ModelFile = None,
     job: JobId = None,
-    output: Annotated[Path | None, _output("[default: model.onnx]")] = None,
+    output: Annotated[Path | None, _output("model.onnx")] = None,
 ) -> None:
     """Write a model as ONNX, checked against the original.
 

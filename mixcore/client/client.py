@@ -149,14 +149,9 @@ class Client:
         self, spec: JobSpec | dict[str, Any] | None = None, /, step: int = 0, **fields: Any
     ) -> Preview:
         """The batch that a job with `spec` and `fields` would train on at `step`."""
-        request: dict[str, Any] = {
-            "params": {"step": step},
-            "headers": {"Accept": "application/json"},
-        }
-        body = _spec(spec, fields)
-        return self._call(
-            Preview, "POST", "/v1/preview", json=body, timeout=SLOW_SECONDS, **request
-        )
+        path, body = f"/v1/preview?step={quote(str(step))}", _spec(spec, fields)
+        accept = {"Accept": "application/json"}
+        return self._call(Preview, "POST", path, json=body, headers=accept, timeout=SLOW_SECONDS)
 
     def study(self, spec: StudySpec | dict[str, Any] | None = None, /, **fields: Any) -> Study:
         """Start a study, as in `study(dataset="digits", epochs=3, seeds=2)`.

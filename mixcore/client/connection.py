@@ -64,17 +64,15 @@ class Connection:
         delays = list(RETRY_SECONDS)
         while True:
             try:
-                response = self.http.send(
-                    self.http.build_request(method, path, **request), stream=stream
-                )
+                built = self.http.build_request(method, path, **request)
+                response = self.http.send(built, stream=stream)
                 if response.is_success:
                     return response
                 response.read()
                 # A busy API has done nothing, but a streamed body cannot be sent twice.
                 busy = response.status_code == 429 and "content" not in request
-                if not (
-                    delays and (busy or (repeatable and response.status_code in _PROXY_FAULTS))
-                ):
+                passing = busy or (repeatable and response.status_code in _PROXY_FAULTS)
+                if not (delays and passing):
                     raise ServiceError(self._detail(response), response.status_code)
             except httpx.TransportError as error:
                 if not delays or not (repeatable or isinstance(error, httpx.ConnectError)):

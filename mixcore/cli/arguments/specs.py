@@ -48,11 +48,10 @@ def study_request(
     """What all arms share, and the study's other fields. `own` holds the flags for those."""
     study, base = split_study_fields(read_spec(file) if file else {})
     inner = study.pop("base", {})
-    if not isinstance(inner, dict) or (twice := inner.keys() & base.keys()):
-        why = (
-            f"{min(twice)} is both in it and beside it" if isinstance(inner, dict) else "no fields"
-        )
-        raise InvalidInput(f"base in {file}: {why}.")
+    if not isinstance(inner, dict):
+        raise InvalidInput(f"base in {file}: no fields.")
+    if twice := inner.keys() & base.keys():
+        raise InvalidInput(f"base in {file}: {min(twice)} is both in it and beside it.")
     flags = dict(flags)
     own = own | {
         "name": flags.pop("name", None),

@@ -1,7 +1,6 @@
 """Where results are saved. A file that is there already is never replaced."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -27,23 +26,14 @@ def check_output(output: Path | None) -> None:
 
 def save(session: Session, source: Job | Study, output: Path | None, file: str = "") -> Path:
     """Save one of its files, by default its model or its report."""
-    client = session.client
-    download: Callable[[str, Path, str], Path]
     if isinstance(source, Job):
-        usual, dataset, download = MODEL_FILE, source.spec["dataset"], client.download
+        usual, dataset = MODEL_FILE, source.spec["dataset"]
     else:
-        usual, dataset, download = (
-            REPORT_FILE,
-            source.spec["base"]["dataset"],
-            client.download_study,
-        )
+        usual, dataset = REPORT_FILE, source.spec["base"]["dataset"]
+    download = session.client.download if isinstance(source, Job) else session.client.download_study
     file = file or usual
     name = Path(f"{dataset}-{source.id[:8]}{Path(usual).suffix}" if file == usual else file).name
     wanted = output if output and not output.is_dir() else (output or Path()) / name
-    return _save_new(wanted, lambda path: download(source.id, path, file))
-
-
-def _save_new(wanted: Path, write: Callable[[Path], Path]) -> Path:
     wanted.parent.mkdir(parents=True, exist_ok=True)
     for number in count(1):
         path = wanted.with_stem(f"{wanted.stem}-{number}") if number > 1 else wanted
@@ -51,7 +41,7 @@ def _save_new(wanted: Path, write: Callable[[Path], Path]) -> Path:
             path.touch(exist_ok=False)
             break
     try:
-        return write(path)
+        return download(source.id, path, file)
     except BaseException:
         path.unlink()
         raise

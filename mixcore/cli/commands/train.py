@@ -62,9 +62,8 @@ def run_resume(id: str, devices: int | None, outcome: OutputOptions) -> None:
     with connect(worker=True) as session:
         found = session.find(id)
         # A command that was killed leaves its job queued, and starting the service resumes that.
-        if not (
-            session.private and isinstance(found, Job) and found.state in ("queued", "running")
-        ):
+        under_way = isinstance(found, Job) and found.state in ("queued", "running")
+        if not (session.private and under_way):
             found = resume(session, found, devices)
         detach = not session.private and not outcome.output
         _see_through(session, found, OutputOptions(outcome.output, outcome.as_json, detach))

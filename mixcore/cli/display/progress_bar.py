@@ -16,11 +16,8 @@ LINE_SECONDS = 10
 class Bar:
     def __init__(self) -> None:
         console = Console(stderr=True, force_terminal=sys.stderr.isatty())
-        columns = (
-            BarColumn(24),
-            TaskProgressColumn(),
-            TextColumn("{task.description}", markup=False),
-        )
+        label = TextColumn("{task.description}", markup=False)
+        columns = BarColumn(24), TaskProgressColumn(), label
         self._live = console.is_interactive
         self._bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
         self._task = self._bar.add_task("", total=None)
