@@ -34,7 +34,6 @@ def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         to_thread.current_default_thread_limiter().total_tokens = threads.FOR_REQUESTS
-        inference.clear_scratch(service)
         with service.running():
             yield
 
@@ -53,13 +52,7 @@ def create_app(service: Service) -> FastAPI:
         settings.home / "sessions.json", service.users_secret, settings.public_url
     )
     app.add_middleware(RequestLimits)  # Inside the next, so a refused token takes no place.
-    app.add_middleware(
-        Authentication,
-        users_secret=service.users_secret,
-        workers_secret=service.workers_secret,
-        sessions=app.state.sessions,
-        upload_limit=settings.upload_limit,
-    )
+    app.add_middleware(Authentication, service=service, sessions=app.state.sessions)
     problems.install(app)
 
     # `Authentication` checks the token. This only gives /docs its Authorize button.

@@ -1,6 +1,7 @@
 """The parts of a running API, and the threads that work behind its requests."""
 
 import logging
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -29,6 +30,8 @@ class Service:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.settings = settings
         self._storage_lock = ownership.claim(settings)
+        self.scratch = settings.home / "scratch"
+        """For the files of predictions. The system's temporary folder may be in memory."""
         self.users_secret = settings.users_secret()
         self.workers_secret = settings.workers_secret()
         self.notifier = notifier.Notifier()
@@ -42,14 +45,15 @@ class Service:
         self.exporter = InferenceProcess("exporter", call_seconds=900, idle_seconds=60)
         self.model_of = lru_cache(1024)(self._model_of)
         """A finished job's model stays where it is until the job is deleted, which clears this."""
-        self.sweeper = Sweeper(self.database, settings.files)
+        self.sweeper = Sweeper(self.database)
         self.sweeper.recover()
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        shutil.rmtree(self.scratch, ignore_errors=True)  # An API that was killed left requests.
         round = partial(dispatch, self.database, self.registry)
         analyse = partial(analyse_changed, self.database)
-        evict = partial(caches.sweep, self.database, self.settings.files, self.settings.cache_limit)
+        evict = partial(caches.sweep, self.database, self.settings.cache_limit)
         with (
             self._repeating("dispatch", round, notifier.WORK, self.registry.tick_seconds),
             self._repeating("publish", self.publisher.publish, notifier.LEASES, RESEND_SECONDS / 2),
@@ -59,8 +63,8 @@ class Service:
             self._repeating("share", self.sweeper.share_copies, datasets.IMPORTED, SWEEP_SECONDS),
         ):
             yield
-        for helper in (self.predictor, self.exporter):
-            helper.close()
+        for process in (self.predictor, self.exporter):
+            process.close()
         self.database.engine.dispose()
 
     def keeping_warm(self) -> AbstractContextManager[None]:

@@ -6,15 +6,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from mixcore.schemas.responses import Device, Worker
-from mixcore_api.cluster.placement import (
-    DeviceRequest,
-    Node,
-    capacity,
-    fit,
-    kind_for,
-    largest_machine,
-    quickest,
-)
+from mixcore_api.cluster import placement
+from mixcore_api.cluster.placement import DeviceRequest, Node
 from mixcore_api.cluster.worker_registry import WorkerRegistry
 from mixcore_api.db.tables import DatasetRow, JobRow, LeaseRow
 
@@ -58,7 +51,7 @@ def nodes(session: Session, registry: WorkerRegistry) -> list[Node]:
 def request(job: JobRow, nodes: Sequence[Node]) -> DeviceRequest:
     """What `job` asks of this cluster."""
     chooses = job.spec["devices"] == "auto" and job.device_kind != "cpu"
-    devices = quickest(job.estimates or (), nodes) if chooses else job.devices
+    devices = placement.quickest(job.estimates or (), nodes) if chooses else job.devices
     return DeviceRequest(job.id, devices, job.overtaken, job.device_kind)
 
 
@@ -86,21 +79,22 @@ def _reason(job: JobRow, nodes: list[Node], importing: bool) -> str:
         return "No worker is up. Start one with `mixcore worker`."
     devices = request(job, nodes).devices
     needs = f"The job needs {devices} device{'s' if devices > 1 else ''}"
-    if devices > (largest := capacity(nodes)):
+    if devices > (largest := placement.capacity(nodes)):
         alike = " of one model" if largest < sum(node.devices for node in nodes) else ""
         return f"{needs} and the cluster has {largest}{alike}. Add a worker, or ask for fewer."
-    if not (kind := kind_for(devices, nodes, job.device_kind)):
+    if not (kind := placement.kind_for(devices, nodes, job.device_kind)):
         return f"{needs} of kind {job.device_kind}, like the rest of its study. Add such a worker."
     if importing:
         return f"The dataset {job.dataset!r} is being imported."
     if kind == "cuda" and job.estimates is None:
         return "The job's data is being prepared, which holds no GPU."
-    if fit(devices, kind, nodes):
+    if placement.fit(devices, kind, nodes):
         return "The job is waiting for its turn in the queue."
     nodes = [node for node in nodes if node.kind == kind]
     total, free = sum(node.devices for node in nodes), sum(len(node.free) for node in nodes)
     if free >= devices:
-        needs += " on one machine" if devices <= largest_machine(nodes, kind) else " of one model"
+        largest = placement.largest_machine(nodes, kind)
+        needs += " on one machine" if devices <= largest else " of one model"
     return f"{needs}, and {total - free} of the cluster's {total} are busy."
 
 

@@ -58,6 +58,12 @@ def on(session: Session, work: Work) -> Sequence[LeaseRow]:
     return session.scalars(select(LeaseRow).where(LeaseRow.id == work.id)).all()
 
 
+def unclaimed(session: Session) -> list[tuple[str, int, str]]:
+    """The keys of the leases that no heartbeat has listed yet."""
+    keys = select(LeaseRow.id, LeaseRow.attempt, LeaseRow.worker).where(~LeaseRow.held)
+    return [(id, attempt, worker) for id, attempt, worker in session.execute(keys)]
+
+
 def work_of(session: Session, lease: LeaseRow) -> JobRow | DatasetRow:
     if lease.kind != "import":
         return session.scalars(select(JobRow).where(JobRow.id == lease.id)).one()

@@ -8,13 +8,8 @@ from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from mixcore.errors import DataError, suggest
-from mixcore.runtime.storage import (
-    CONTACT_SHEET,
-    Storage,
-    confine,
-    discard_folder,
-    share_of_disk,
-)
+from mixcore.runtime import storage
+from mixcore.runtime.storage import Storage
 from mixcore.schemas.dataset import Columns, Dataset
 from mixcore.schemas.job import BUILTIN_DATASETS, JobSpec
 from mixcore.schemas.responses import ImportProgress, Page
@@ -42,7 +37,7 @@ def source(name: str, path: str | None, roots: list[Path]) -> Path | None:
         hint = suggest(name, BUILTIN_DATASETS)
         raise Invalid("path", f"{name!r} is not built in, so it needs a path.{hint} {_BUILT_IN}")
     try:
-        return confine(path, roots)
+        return storage.confine(path, roots)
     except DataError as error:
         raise Invalid("path", str(error)) from error
 
@@ -81,21 +76,13 @@ def get(session: Session, name: str, id: str | None = None) -> DatasetRow:
     raise NotFound(_unknown(session, name))
 
 
-def find(session: Session, id: str) -> DatasetRow | None:
-    return session.scalar(select(DatasetRow).where(DatasetRow.id == id))
-
-
-def page(session: Session, files: Storage, window: PageRange) -> Page[Dataset]:
+def page(
+    session: Session, files: Storage, window: PageRange, name: str | None = None
+) -> Page[Dataset]:
+    """Every import under `name`, or without one, the newest import under each name."""
     newest = select(func.max(DatasetRow.number)).group_by(DatasetRow.name)
-    query = select(DatasetRow).where(DatasetRow.number.in_(newest))
-    rows, cursor = window.read(session, query, DatasetRow.number)
-    return Page(items=[view(files, row) for row in rows], next=cursor)
-
-
-def imports(session: Session, files: Storage, name: str, window: PageRange) -> Page[Dataset]:
-    get(session, name)
-    query = select(DatasetRow).where(DatasetRow.name == name)
-    rows, cursor = window.read(session, query, DatasetRow.number)
+    which = DatasetRow.name == get(session, name).name if name else DatasetRow.number.in_(newest)
+    rows, cursor = window.read(session, select(DatasetRow).where(which), DatasetRow.number)
     return Page(items=[view(files, row) for row in rows], next=cursor)
 
 
@@ -116,7 +103,7 @@ def failure(dataset: DatasetRow) -> str:
 
 
 def contact_sheet(files: Storage, dataset: DatasetRow) -> Path:
-    sheet = folder(files, dataset) / CONTACT_SHEET
+    sheet = folder(files, dataset) / storage.CONTACT_SHEET
     if not sheet.exists():
         raise NotFound(
             f"An earlier release imported {dataset.name!r}. Import it again for a sheet."
@@ -177,13 +164,13 @@ def succeed(tx: Transaction, dataset: DatasetRow, contents: dict[str, object]) -
     _publish(tx, dataset)
     tx.announce(IMPORTED)
     for lost in range(1, dataset.attempt):
-        tx.after_commit(discard_folder, tx.files.attempt(dataset.id, lost))
+        tx.after_commit(storage.discard_folder, tx.files.attempt(dataset.id, lost))
 
 
 def restart(tx: Transaction, dataset: DatasetRow, reason: str | None) -> None:
     dataset.progress = None
     leases.release(tx, dataset)
-    tx.after_commit(discard_folder, tx.files.attempt(dataset.id, dataset.attempt))
+    tx.after_commit(storage.discard_folder, tx.files.attempt(dataset.id, dataset.attempt))
     tx.after_commit(log.info, "%s: starting again. %s", str(dataset), reason or "")
 
 
@@ -211,7 +198,7 @@ def _disk_used(files: Storage, dataset: DatasetRow) -> int:
     total = 0
     for file in folder(files, dataset).glob("*"):
         with suppress(FileNotFoundError):  # A cache was evicted just now.
-            total += share_of_disk(file.stat())
+            total += storage.share_of_disk(file.stat())
     return total
 
 
@@ -223,7 +210,7 @@ def _finish(tx: Transaction, dataset: DatasetRow) -> None:
 
 def _discard(tx: Transaction, dataset: DatasetRow) -> None:
     _finish(tx, dataset)
-    tx.after_commit(discard_folder, tx.files.folder(dataset.id))
+    tx.after_commit(storage.discard_folder, tx.files.folder(dataset.id))
 
 
 def _publish(tx: Transaction, dataset: DatasetRow) -> None:

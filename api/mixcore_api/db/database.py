@@ -22,7 +22,7 @@ from mixcore_api.db.notifier import Notifier
 
 log = logging.getLogger(__name__)
 
-Arguments = ParamSpec("Arguments")
+P = ParamSpec("P")
 
 
 class Transaction(Session):
@@ -34,9 +34,7 @@ class Transaction(Session):
         self._notifier = notifier
         self._effects: list[Callable[[], object]] = []
 
-    def after_commit(
-        self, effect: Callable[Arguments, object], *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> None:
+    def after_commit(self, effect: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
         self._effects.append(partial(effect, *args, **kwargs))
 
     def announce(self, *keys: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from mixcore_api import limits
 from mixcore_api.errors import Busy
@@ -30,6 +30,13 @@ def study_state(id: str) -> str:
 
 def dataset_state(name: str) -> str:
     return f"datasets/{name}"
+
+
+async def is_set_within(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
 
 
 class Notifier:

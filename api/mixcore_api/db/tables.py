@@ -2,20 +2,10 @@
 
 import secrets
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from sqlalchemy import (
-    JSON,
-    ColumnElement,
-    DateTime,
-    Dialect,
-    ForeignKey,
-    Index,
-    String,
-    TypeDecorator,
-    true,
-)
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, validates
+import sqlalchemy as sa
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, validates
 
 from mixcore.schemas.responses import DatasetState, DeviceKind, JobState
 from mixcore.schemas.study import StudyState
@@ -31,25 +21,25 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
-class UtcDateTime(TypeDecorator[datetime]):
+class UtcDateTime(sa.TypeDecorator[datetime]):
     """SQLite keeps no time zone."""
 
-    impl = DateTime
+    impl = sa.DateTime
     cache_ok = True
 
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and value.replace(tzinfo=UTC)
 
 
 class Base(DeclarativeBase):
     type_annotation_map = {
         datetime: UtcDateTime,
-        dict[str, Any]: JSON,
-        list[dict[str, Any]]: JSON,
-        list[str]: JSON,
-        list[int]: JSON,
-        list[float]: JSON,
-        Literal: String,
+        dict[str, Any]: sa.JSON,
+        list[dict[str, Any]]: sa.JSON,
+        list[str]: sa.JSON,
+        list[int]: sa.JSON,
+        list[float]: sa.JSON,
+        Literal: sa.String,
     }
 
 
@@ -65,9 +55,13 @@ class Listed(Base):
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     @classmethod
-    def id_starts(cls, prefix: str) -> ColumnElement[bool]:
+    def find(cls, session: Session, id: str) -> Self | None:
+        return session.scalar(sa.select(cls).where(cls.id == id))
+
+    @classmethod
+    def id_starts(cls, prefix: str) -> sa.ColumnElement[bool]:
         """As a range, which unlike LIKE is read from the index."""
-        return cls.id.between(prefix, f"{prefix}g") if prefix else true()
+        return cls.id.between(prefix, f"{prefix}g") if prefix else sa.true()
 
 
 class Work(Listed):
@@ -131,7 +125,7 @@ class JobRow(Work):
 
 
 # The dispatcher reads the queue in this order, and skips what cannot run without fetching its row.
-Index(
+sa.Index(
     "ix_jobs_queue",
     JobRow.state,
     JobRow.priority.desc(),
@@ -146,7 +140,7 @@ class TagRow(Base):
 
     tag: Mapped[str] = mapped_column(primary_key=True)
     job: Mapped[int] = mapped_column(
-        ForeignKey(JobRow.number, ondelete="CASCADE"), primary_key=True, index=True
+        sa.ForeignKey(JobRow.number, ondelete="CASCADE"), primary_key=True, index=True
     )
 
 
@@ -158,7 +152,7 @@ class EventRow(Base):
     __table_args__ = ({"sqlite_autoincrement": True},)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    job: Mapped[int] = mapped_column(ForeignKey(JobRow.number, ondelete="CASCADE"), index=True)
+    job: Mapped[int] = mapped_column(sa.ForeignKey(JobRow.number, ondelete="CASCADE"), index=True)
     kind: Mapped[str]
     step: Mapped[int | None]
     """Set for metrics only."""
@@ -210,7 +204,7 @@ class RunRow(Base):
     __tablename__ = "runs"
 
     study: Mapped[int] = mapped_column(
-        ForeignKey(StudyRow.number, ondelete="CASCADE"), primary_key=True
+        sa.ForeignKey(StudyRow.number, ondelete="CASCADE"), primary_key=True
     )
     seed: Mapped[int] = mapped_column(primary_key=True)
     arm: Mapped[int] = mapped_column(primary_key=True)

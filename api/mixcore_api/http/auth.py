@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from mixcore_api import limits
 from mixcore_api.http.problems import problem, too_large
 from mixcore_api.http.sessions import Sessions
+from mixcore_api.service import Service
 
 USERS_HINT = (
     "Send `Authorization: Bearer TOKEN`, or for a command, set MIXCORE_TOKEN. `mixcore token` "
@@ -27,16 +28,8 @@ _UNLABELLED = ("", "application/x-www-form-urlencoded", "text/plain")
 class Authentication:
     """Every path needs the users' token or a session, unless it is public or the workers' own."""
 
-    def __init__(
-        self,
-        app: ASGIApp,
-        users_secret: str,
-        workers_secret: str,
-        sessions: Sessions,
-        upload_limit: int,
-    ) -> None:
-        self._app, self._sessions, self._upload_limit = app, sessions, upload_limit
-        self._users_secret, self._workers_secret = users_secret, workers_secret
+    def __init__(self, app: ASGIApp, service: Service, sessions: Sessions) -> None:
+        self._app, self._service, self._sessions = app, service, sessions
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (self._next(scope) if scope["type"] == "http" else self._app)(scope, receive, send)
@@ -44,20 +37,17 @@ class Authentication:
     def _next(self, scope: Scope) -> ASGIApp:
         path, headers = scope["path"], MutableHeaders(scope=scope)
         if path.startswith("/internal/"):
-            secret, limit = self._workers_secret, limits.WORKER_BODY_BYTES
+            secret, limit = self._service.workers_secret, limits.WORKER_BODY_BYTES
             hint = "This path is for workers, and takes their token, MIXCORE_WORKER_TOKEN."
         else:
-            secret, limit = self._users_secret, self._users_limit(scope["method"], path)
+            secret, limit = self._service.users_secret, self._users_limit(scope["method"], path)
             hint = USERS_HINT
         app = self._app
-        if path in PUBLIC or path.startswith("/static/"):
-            refusal = None
-        elif self._signed_in(scope, headers):
-            app, refusal = _private(app), None
-        else:
-            refusal = _authenticate(headers, secret, hint)
-        if refusal:
-            return refusal
+        if path not in PUBLIC and not path.startswith("/static/"):
+            if self._signed_in(scope, headers):
+                app = _private(app)
+            elif refusal := _authenticate(headers, secret, hint):
+                return refusal
 
         # Starlette enforces the limit, but would refuse a declared length in plain text.
         length = headers.get("content-length", "")
@@ -83,7 +73,7 @@ class Authentication:
 
     def _users_limit(self, method: str, path: str) -> int:
         if method == "PUT" and path.startswith("/v1/datasets/"):
-            return self._upload_limit
+            return self._service.settings.upload_limit
         if path.startswith("/v1/jobs/") and path.endswith("/predict"):
             return limits.PREDICT_BODY_BYTES
         return limits.BODY_BYTES

@@ -17,7 +17,7 @@ from mixcore_api.datasets import lifecycle as datasets
 from mixcore_api.db import notifier
 from mixcore_api.db.database import Transaction
 from mixcore_api.db.paging import PageRange
-from mixcore_api.db.tables import UNFINISHED, JobRow, TagRow
+from mixcore_api.db.tables import UNFINISHED, DatasetRow, JobRow, TagRow
 from mixcore_api.errors import Busy, Conflict, Invalid, NotFound
 from mixcore_api.jobs import states
 from mixcore_api.jobs.run_key import run_key
@@ -60,11 +60,11 @@ def check(session: Session, spec: JobSpec) -> None:
     model_catalogue.check(session, spec)
     parent = None
     if spec.init_from:
-        job = find(session, spec.init_from)
+        job = JobRow.find(session, spec.init_from)
         if job is None or job.state != "succeeded":
             what = f"is {job.state}" if job else "does not exist"
             raise Invalid("init_from", f"Job {spec.init_from} {what}. Name one that has succeeded.")
-        theirs = datasets.find(session, job.dataset_id)
+        theirs = DatasetRow.find(session, job.dataset_id)
         parent = Parent.of(job.spec, theirs.contents.get("task") if theirs else None)
     for error in field_errors(spec, datasets.task_of(session, spec), parent):
         raise Invalid(*error)
@@ -83,12 +83,8 @@ def model_of(session: Session, files: Storage, id: str) -> Path:
     return files.attempt(job.id, job.attempt) / ARTIFACTS / MODEL_FILE
 
 
-def find(session: Session, id: str) -> JobRow | None:
-    return session.scalar(select(JobRow).where(JobRow.id == id))
-
-
 def get(session: Session, id: str) -> JobRow:
-    if job := find(session, id):
+    if job := JobRow.find(session, id):
         return job
     raise NotFound(f"There is no job {id[:100]!r}. GET /v1/jobs lists them.")
 
@@ -140,7 +136,8 @@ def resume(tx: Transaction, job: JobRow, devices: int | None) -> None:
     if job.state == "failed":
         if not job.checkpoints:
             raise Conflict(f"Job {job.id} failed before its first checkpoint. Submit it again.")
-        if not datasets.find(tx, job.dataset_id) or (job.init_from and not find(tx, job.init_from)):
+        parent_gone = job.init_from and not JobRow.find(tx, job.init_from)
+        if parent_gone or not DatasetRow.find(tx, job.dataset_id):
             raise Conflict(f"Cannot resume job {job.id}: its dataset or init_from was deleted.")
         states.move(tx, job, "revive")
         job.faults = 0

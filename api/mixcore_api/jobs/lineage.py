@@ -25,11 +25,8 @@ class OldJobs:
         """For those on `dataset` or, without one, for those that have a parent."""
         for job in self._jobs:
             if job.dataset == dataset if dataset else job.init_from:
-                from mixcore.training import (
-                    lineage,  # It brings Pillow, which most APIs never need.
-                )
+                from mixcore.training import lineage  # It brings Pillow, which few APIs need.
 
+                artifacts = self._files.attempt(job.id, job.attempt) / ARTIFACTS
                 with suppress(MixcoreError, OSError):  # A lost model must not block a deletion.
-                    lineage.record(
-                        self._files.attempt(job.id, job.attempt) / ARTIFACTS / MODEL_FILE
-                    )
+                    lineage.record(artifacts / MODEL_FILE)

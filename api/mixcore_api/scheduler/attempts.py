@@ -5,21 +5,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from mixcore.schemas import messages
 from mixcore.schemas.dataset import ImportReport
-from mixcore.schemas.messages import (
-    RELEASE,
-    Checkpointed,
-    Ended,
-    Measured,
-    Preparing,
-    Progressed,
-    Report,
-    Started,
-    Warned,
-)
+from mixcore.schemas.messages import RELEASE
 from mixcore.schemas.responses import MetricRow, Record
 from mixcore_api.cluster import leases, telemetry
-from mixcore_api.cluster.leases import PRODUCTS
 from mixcore_api.datasets import lifecycle as datasets
 from mixcore_api.db import notifier
 from mixcore_api.db.database import Transaction
@@ -48,9 +38,9 @@ class _Contents(Record):
     report: ImportReport | None = None
 
 
-def record(tx: Transaction, job: JobRow, report: Report) -> None:
+def record(tx: Transaction, job: JobRow, report: messages.Report) -> None:
     match report:
-        case Started(step=step):
+        case messages.Started(step=step):
             job.spec = job.spec | report.spec | {"dataset_id": job.dataset_id}
             job.hardware, job.preparing = report.hardware.model_dump(), None
             job.release = RELEASE if step == 0 or job.release == RELEASE else None
@@ -58,20 +48,20 @@ def record(tx: Transaction, job: JobRow, report: Report) -> None:
             checkpoints.rewind(tx, job, step)
             events.rewind(tx, job, step)
             events.add(tx, job, "started", {"attempt": job.attempt, "step": step})
-        case Preparing():
+        case messages.Preparing():
             job.preparing = report.progress.model_dump()
-        case Progressed():
+        case messages.Progressed():
             job.progress = report.progress.model_dump()
             tx.announce(notifier.job_events(job.id))
-        case Measured():
+        case messages.Measured():
             events.add(tx, job, report.kind, report.row, report.step)
-        case Warned():
+        case messages.Warned():
             job.warnings = report.warnings
-        case Checkpointed():
+        case messages.Checkpointed():
             checkpoints.add(tx, job, report.file)
 
 
-def end(tx: Transaction, lease: LeaseRow, ended: Ended) -> None:
+def end(tx: Transaction, lease: LeaseRow, ended: messages.Ended) -> None:
     work = leases.work_of(tx, lease)
     error = ended.error or "The worker gave no reason."
     match ended.outcome:
@@ -109,9 +99,9 @@ def fault(tx: Transaction, work: JobRow | DatasetRow, reason: str) -> None:
 
 
 def _missing_product(tx: Transaction, lease: LeaseRow) -> str | None:
-    folder = tx.files.attempt(lease.id, lease.attempt)
+    folder, products = tx.files.attempt(lease.id, lease.attempt), leases.PRODUCTS[lease.kind]
     try:
-        return next((name for name in PRODUCTS[lease.kind] if not (folder / name).is_file()), None)
+        return next((name for name in products if not (folder / name).is_file()), None)
     except OSError as error:  # The worker sends its result again, which a 500 would tell it not to.
         raise Unavailable(f"The storage folder cannot be read: {error.strerror}.") from error
 

@@ -70,8 +70,7 @@ def _expire_leases(tx: Transaction, registry: WorkerRegistry, workers: set[str])
 
 
 def _expire_unclaimed(tx: Transaction, registry: WorkerRegistry) -> None:
-    unheld = select(LeaseRow.id, LeaseRow.attempt, LeaseRow.worker).where(~LeaseRow.held)
-    overdue = registry.overdue((id, attempt, worker) for id, attempt, worker in tx.execute(unheld))
+    overdue = registry.overdue(leases.unclaimed(tx))
     for id, attempt, worker in {key[0]: key for key in overdue}.values():
         if lease := leases.find(tx, id, attempt, worker):
             reason = f"Worker {worker} did not claim the work in {registry.claim_seconds:g} s."

@@ -8,10 +8,9 @@ from mixcore.runtime.storage import discard_folder
 from mixcore.schemas.messages import Claim, Ended, Heartbeat, Holding, Importing, Order, Orders
 from mixcore.schemas.responses import ENDED
 from mixcore_api.cluster import admission, leases, model_catalogue
-from mixcore_api.datasets import lifecycle as datasets
 from mixcore_api.db.database import Transaction
-from mixcore_api.db.tables import JobRow, LeaseRow
-from mixcore_api.jobs import checkpoints, lifecycle as jobs
+from mixcore_api.db.tables import DatasetRow, JobRow, LeaseRow
+from mixcore_api.jobs import checkpoints
 from mixcore_api.scheduler import attempts
 
 
@@ -64,11 +63,11 @@ def receive_holding(tx: Transaction, worker: str, holding: Holding) -> Order:
 
 def _tidy_after_stale_attempt(tx: Transaction, id: str, attempt: int) -> None:
     """Until it hears `stop`, an attempt goes on writing files, after they were cleared away."""
-    if job := jobs.find(tx, id):
+    if job := JobRow.find(tx, id):
         if job.state in ENDED and not job.checkpoints:
             checkpoints.clear(tx, job)
     elif re.fullmatch(r"[0-9a-f]{16}", id):
-        dataset = datasets.find(tx, id)
+        dataset = DatasetRow.find(tx, id)
         if dataset is None or dataset.state == "failed":
             tx.after_commit(discard_folder, tx.files.folder(id))
         elif attempt < dataset.attempt:

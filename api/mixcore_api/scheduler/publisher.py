@@ -4,12 +4,10 @@ import time
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import select
-
 from mixcore.schemas.messages import TASK, queue_of
+from mixcore_api.cluster import leases
 from mixcore_api.cluster.worker_registry import WorkerRegistry
 from mixcore_api.db.database import Database
-from mixcore_api.db.tables import LeaseRow
 
 RESEND_SECONDS = 1.0
 
@@ -26,10 +24,9 @@ class Publisher:
 
     def publish(self) -> None:
         celery = self._celery
-        unheld = select(LeaseRow.id, LeaseRow.attempt, LeaseRow.worker).where(~LeaseRow.held)
         with self._database.read() as session:
-            leases = [(id, attempt, worker) for id, attempt, worker in session.execute(unheld)]
-        self._sent_at = {lease: self._sent_at.get(lease, -RESEND_SECONDS) for lease in leases}
+            unclaimed = leases.unclaimed(session)
+        self._sent_at = {lease: self._sent_at.get(lease, -RESEND_SECONDS) for lease in unclaimed}
         for (id, attempt, worker), sent_at in self._sent_at.items():
             if time.monotonic() - sent_at >= RESEND_SECONDS:
                 self._addressed.add(worker)

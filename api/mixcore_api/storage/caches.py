@@ -7,13 +7,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from sqlalchemy import select
 
-from mixcore.runtime.storage import (
-    CACHE_NAME,
-    Storage,
-    cache_lock,
-    remove_partial_cache,
-    share_of_disk,
-)
+from mixcore.runtime import storage
 from mixcore_api.db.database import Database
 from mixcore_api.db.tables import DatasetRow, JobRow
 
@@ -22,21 +16,21 @@ SWEEP_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
-def sweep(database: Database, files: Storage, limit: int) -> None:
+def sweep(database: Database, limit: int) -> None:
     """Delete the caches that were used longest ago, but for those of data that a job needs."""
     with database.read() as session:
         ready = select(DatasetRow.id, DatasetRow.attempt).where(DatasetRow.state == "ready")
-        folders = {id: files.attempt(id, attempt) for id, attempt in session.execute(ready)}
+        folders = {it.id: database.files.attempt(*it) for it in session.execute(ready)}
         users = select(JobRow.dataset_id).where(JobRow.state.in_(("queued", "running")))
         needed = set(session.scalars(users.distinct()))
     total, spare = 0, []
     for id, folder in folders.items():
         with suppress(FileNotFoundError):  # The dataset is being deleted.
             for file in folder.iterdir():
-                if CACHE_NAME.fullmatch(file.name):
-                    total += (size := share_of_disk(found := file.stat()))
+                if storage.CACHE_NAME.fullmatch(file.name):
+                    total += (size := storage.share_of_disk(found := file.stat()))
                     spare += [] if id in needed else [(found.st_mtime, size, file)]
-                elif partial := CACHE_NAME.match(file.name, 1):
+                elif partial := storage.CACHE_NAME.match(file.name, 1):
                     _remove_if_abandoned(folder / partial[0])
     for _, size, file in sorted(spare):
         if total <= limit:
@@ -47,5 +41,5 @@ def sweep(database: Database, files: Storage, limit: int) -> None:
 
 
 def _remove_if_abandoned(cache: Path) -> None:
-    with suppress(Timeout), FileLock(cache_lock(cache), blocking=False):
-        remove_partial_cache(cache)
+    with suppress(Timeout), FileLock(storage.cache_lock(cache), blocking=False):
+        storage.remove_partial_cache(cache)

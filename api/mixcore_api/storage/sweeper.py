@@ -13,7 +13,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-from mixcore.runtime.storage import CACHE_NAME, Storage, remove_folder
+from mixcore.runtime.storage import CACHE_NAME, remove_folder
 from mixcore_api.db.database import Database
 from mixcore_api.db.tables import DatasetRow, JobRow, now
 from mixcore_api.jobs import checkpoints
@@ -28,9 +28,9 @@ log = logging.getLogger(__name__)
 
 
 class Sweeper:
-    def __init__(self, database: Database, files: Storage) -> None:
-        self._database, self._files = database, files
-        self._objects, self._orphans = files.root / "objects", files.root / "orphans"
+    def __init__(self, database: Database) -> None:
+        self._database, self._files = database, database.files
+        self._objects, self._orphans = self._files.root / "objects", self._files.root / "orphans"
         self._swept_until = datetime.min.replace(tzinfo=UTC)
 
     def recover(self) -> None:

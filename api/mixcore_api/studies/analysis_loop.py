@@ -38,7 +38,7 @@ def analyse(database: Database, id: str) -> None:
             raise
         except Exception as error:
             with database.write() as tx:
-                if study := lifecycle.find(tx, id):
+                if study := StudyRow.find(tx, id):
                     lifecycle.fail(tx, study, error)
 
 
@@ -69,7 +69,7 @@ def _analyse(database: Database, id: str) -> bool:
     from mixcore_api.studies.analysis import Analysis  # It brings numpy and scipy.
 
     with database.read() as session:
-        seen = lifecycle.find(session, id)
+        seen = StudyRow.find(session, id)
         if seen is None or not seen.unanalysed:
             return False
         own = select(RunRow).where(RunRow.study == seen.number).options(undefer(RunRow.evidence))
@@ -84,7 +84,7 @@ def _analyse(database: Database, id: str) -> bool:
     found = Analysis(seen, rows, known)
     conclusion, details = found.conclusion(), found.details()
     with database.write() as tx:
-        study = lifecycle.find(tx, id)
+        study = StudyRow.find(tx, id)
         # Whatever changed meanwhile has asked for another analysis.
         if study is None or study.unanalysed != seen.unanalysed:
             return False
@@ -101,7 +101,7 @@ def _analyse(database: Database, id: str) -> bool:
 
 def _set_aside(tx: Transaction, id: str, stale: Sequence[RunRow]) -> None:
     """Another release may have other defaults or arithmetic, so its runs are not compared."""
-    if study := lifecycle.find(tx, id):
+    if study := StudyRow.find(tx, id):
         for run in stale:
             own = tx.get_one(RunRow, (run.study, run.seed, run.arm))
             runs.repeat(tx, study, own, f"Another release than {RELEASE} ran some or all of it.")

@@ -68,13 +68,9 @@ def advance(tx: Transaction, registry: WorkerRegistry) -> None:
 
 
 def get(session: Session, id: str) -> StudyRow:
-    if study := find(session, id):
+    if study := StudyRow.find(session, id):
         return study
     raise NotFound(f"There is no study {id[:100]!r}. GET /v1/studies lists them.")
-
-
-def find(session: Session, id: str) -> StudyRow | None:
-    return session.scalar(select(StudyRow).where(StudyRow.id == id))
 
 
 def cancel(tx: Transaction, study: StudyRow) -> None:
@@ -123,7 +119,7 @@ def _stop(tx: Transaction, study: StudyRow, state: StudyState, error: str | None
 
 
 def _advance(tx: Transaction, registry: WorkerRegistry, study: StudyRow) -> None:
-    dataset = datasets.find(tx, study.dataset_id)
+    dataset = DatasetRow.find(tx, study.dataset_id)
     if dataset is None:
         raise Invalid("dataset", "The dataset was deleted while the study still needed it.")
     if dataset.state == "failed":

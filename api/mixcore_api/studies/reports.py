@@ -3,17 +3,53 @@
 import csv
 import io
 import json
+import math
 import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from mixcore.runtime.text import count, csv_cell
 from mixcore.schemas.measures import title
-from mixcore.schemas.study import StudyReport
-from mixcore_api.studies import plots, wording
+from mixcore.schemas.study import Study, StudyReport
+from mixcore_api.studies import wording
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+
+@dataclass(frozen=True)
+class Axis:
+    ticks: list[float]
+    start: float
+    end: float
+    """The places of the first and the last tick."""
+
+    @classmethod
+    def around(
+        cls, values: Iterable[float], start: float, end: float, finest: float = 1e-4
+    ) -> Self:
+        low, *_, high = sorted([*values] * 2)
+        rough = max((high - low) / 5, finest)
+        unit = 10 ** math.floor(math.log10(rough))
+        step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= rough)
+        first = math.floor(low / step)
+        last = max(math.ceil(high / step), first + 1)
+        return cls([round(index * step, 10) for index in range(first, last + 1)], start, end)
+
+    def __call__(self, value: float) -> float:
+        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+        return round(self.start + share * (self.end - self.start), 1)
+
+
+@dataclass(frozen=True)
+class Chart:
+    measure: str
+    x: Axis
+    y: Axis
+    lines: dict[int, list[tuple[float, float]]]
+    """Points by arm."""
 
 
 def table(report: StudyReport) -> str:
@@ -44,11 +80,34 @@ def table(report: StudyReport) -> str:
 def page(report: StudyReport) -> str:
     measures = list(dict.fromkeys(name for arm in report.arms for name in arm.measures))
     template = _templates().get_template("report.html")
-    return template.render(study=report, measures=measures, charts=plots.charts(report))
+    return template.render(study=report, measures=measures, charts=_charts(report))
 
 
 def forest(report: StudyReport) -> str:
     return _templates().get_template("forest.svg").render(study=report)
+
+
+def _forest_axis(study: Study, start: float, end: float) -> Axis:
+    values = [study.spec["margin"], -study.spec["margin"]]
+    for arm in study.arms:
+        values += arm.interval or [arm.delta or 0]
+    if study.winner:
+        values += study.winner.test_interval or []
+    return Axis.around(values, start, end)
+
+
+def _charts(report: StudyReport) -> list[Chart]:
+    found = []
+    for name in dict.fromkeys(name for arm in report.details for name in arm.curves):
+        curves = {i: arm.curves[name] for i, arm in enumerate(report.details) if name in arm.curves}
+        x = Axis.around([0, *map(len, curves.values())], 44, 408, finest=1)
+        y = Axis.around((value for curve in curves.values() for value in curve), 196, 10)
+        lines = {
+            arm: [(x(epoch), y(value)) for epoch, value in enumerate(curve, 1)]
+            for arm, curve in curves.items()
+        }
+        found.append(Chart(name, x, y, lines))
+    return found
 
 
 def _cell(value: object) -> object:
@@ -80,7 +139,7 @@ def _templates() -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"forest_axis": plots.forest_axis}
+    templates.globals |= {"forest_axis": _forest_axis}
     templates.filters |= {
         "points": wording.points,
         "span": wording.span,

@@ -39,14 +39,13 @@ def read(session: Session, files: Storage, job: JobRow | None) -> RunOutcome:
     if job is None:
         return RunOutcome("The job was deleted before the study had read its result.")
     try:
-        sample_scores = SampleScores.model_validate_json(
-            outputs.artifact(files, job, SAMPLE_SCORES_FILE).read_bytes()
-        )
+        file = outputs.artifact(files, job, SAMPLE_SCORES_FILE)
+        sample_scores = SampleScores.model_validate_json(file.read_bytes())
     except (NotFound, OSError, ValidationError):
         return RunOutcome(
             f"The job's {SAMPLE_SCORES_FILE} is missing or unreadable. Check the storage folder."
         )
-    if "val" not in sample_scores.splits or not sample_scores.splits["val"].parts:
+    if (val := sample_scores.splits.get("val")) is None or not val.parts:
         return RunOutcome("The job had no validation samples. Raise val_fraction, or add data.")
     found = RunResult(
         sample_scores=sample_scores,
@@ -57,9 +56,7 @@ def read(session: Session, files: Storage, job: JobRow | None) -> RunOutcome:
         warnings=job.warnings,
         release=job.release,
     )
-    return RunOutcome(
-        None, fmean(sample_scores.splits["val"].parts), seconds(job), found.model_dump_json()
-    )
+    return RunOutcome(None, fmean(val.parts), seconds(job), found.model_dump_json())
 
 
 def seconds(job: JobRow) -> float | None:

@@ -4,41 +4,30 @@ from collections import defaultdict
 
 from sqlalchemy.orm import Session
 
+from mixcore.schemas import study as schemas
 from mixcore.schemas.responses import ENDED
-from mixcore.schemas.study import (
-    Arm,
-    ArmDetails,
-    Conclusion,
-    Estimate,
-    PlannedArm,
-    Run,
-    Study,
-    StudyPlan,
-    StudyReport,
-    StudySpec,
-)
 from mixcore_api.cluster import devices
 from mixcore_api.cluster.placement import kind_for
 from mixcore_api.cluster.worker_registry import WorkerRegistry
 from mixcore_api.datasets import lifecycle as datasets
-from mixcore_api.db.tables import RunRow, StudyRow
-from mixcore_api.jobs import lifecycle as jobs
+from mixcore_api.db.tables import JobRow, RunRow, StudyRow
 from mixcore_api.studies import arms, costs, run_results, runs, wording
 
 
-def view(session: Session, registry: WorkerRegistry, study: StudyRow) -> Study:
+def view(session: Session, registry: WorkerRegistry, study: StudyRow) -> schemas.Study:
     rows, nodes = list(runs.of(session, study)), devices.nodes(session, registry)
     planned = arms.of(study)
     if planned or study.state in ENDED:
         base = study.spec["base"]
         estimate = costs.estimate(session, base, planned, rows, study.device_kind, nodes)
     else:
-        estimate = Estimate(jobs=0, reused=0, remaining=0, basis="The arms are not chosen yet.")
-    conclusion = Conclusion(**study.conclusion or {"summary": ""})
+        basis = "The arms are not chosen yet."
+        estimate = schemas.Estimate(jobs=0, reused=0, remaining=0, basis=basis)
+    conclusion = schemas.Conclusion(**study.conclusion or {"summary": ""})
     conclusion.summary = conclusion.summary or _standing(study, rows)
     if study.state in ENDED and conclusion.next_spec and (labels := _uncontrolled(study)):
         conclusion.notes.append(wording.uncontrolled(labels))
-    return Study(
+    return schemas.Study(
         **dict(conclusion),
         id=study.id,
         state=study.state,
@@ -53,12 +42,14 @@ def view(session: Session, registry: WorkerRegistry, study: StudyRow) -> Study:
     )
 
 
-def report(session: Session, registry: WorkerRegistry, study: StudyRow) -> StudyReport:
-    details = [ArmDetails(**it) for it in study.details or [{} for _ in study.arms]]
-    return StudyReport(**dict(view(session, registry, study)), details=details)
+def report(session: Session, registry: WorkerRegistry, study: StudyRow) -> schemas.StudyReport:
+    details = [schemas.ArmDetails(**it) for it in study.details or [{} for _ in study.arms]]
+    return schemas.StudyReport(**dict(view(session, registry, study)), details=details)
 
 
-def preview(session: Session, registry: WorkerRegistry, spec: StudySpec) -> StudyPlan:
+def preview(
+    session: Session, registry: WorkerRegistry, spec: schemas.StudySpec
+) -> schemas.StudyPlan:
     """What submitting `spec` would do."""
     base, dataset = arms.stored(spec)["base"], datasets.choose(session, spec.base)
     planned = arms.plan(session, spec, dataset.contents if dataset else {})
@@ -76,25 +67,28 @@ def preview(session: Session, registry: WorkerRegistry, spec: StudySpec) -> Stud
     estimate = costs.estimate(session, base, planned, rows, kind, nodes)
     if not (dataset and dataset.state == "ready") and arms.follow_the_data(spec, planned):
         estimate.basis += " The arms may change once the dataset is imported."
-    return StudyPlan(arms=planned, estimate=estimate)
+    return schemas.StudyPlan(arms=planned, estimate=estimate)
 
 
 def _arms(
-    study: StudyRow, planned: list[PlannedArm], rows: list[RunRow], conclusion: Conclusion
-) -> list[Arm]:
+    study: StudyRow,
+    planned: list[schemas.PlannedArm],
+    rows: list[RunRow],
+    conclusion: schemas.Conclusion,
+) -> list[schemas.Arm]:
     warnings = defaultdict(list)
     for warning in conclusion.warnings:
         for job in warning.jobs:
             warnings[job].append(warning.text)
     found, findings = [], dict(enumerate(study.findings))
     for index, arm in enumerate(planned):
-        own = [Run.model_validate(run) for run in rows if run.arm == index]
+        own = [schemas.Run.model_validate(run) for run in rows if run.arm == index]
         for run in own:
             run.warnings = warnings[run.job]
         finding = findings.get(index, {"verdict": "inconclusive" if index else "baseline"})
         failed = sum(run.state == "failed" for run in own)
         ids = [run.job for run in own if run.job]
-        found.append(Arm(**dict(arm), **finding, jobs=ids, runs=own, failed=failed))
+        found.append(schemas.Arm(**dict(arm), **finding, jobs=ids, runs=own, failed=failed))
     return found
 
 
@@ -130,7 +124,7 @@ def _waiting_for(
     if not rows:
         return f"The dataset {study.spec['base']['dataset']!r} is being imported."
     for run in rows:
-        if run.state == "queued" and (job := jobs.find(session, run.job)):
+        if run.state == "queued" and (job := JobRow.find(session, run.job)):
             return devices.waiting_reasons(session, registry, [job]).get(job.id)
     if any(run.job == runs.NO_JOB for run in rows):
         return "Some runs must be repeated, and are waiting for room in the queue."

@@ -5,15 +5,7 @@ from collections.abc import Sequence
 
 from mixcore.runtime.text import count
 from mixcore.schemas.measures import title
-from mixcore.schemas.study import (
-    CONFIDENCE,
-    MAX_SEEDS,
-    Conclusion,
-    Finding,
-    Interval,
-    PlannedArm,
-    Winner,
-)
+from mixcore.schemas.study import CONFIDENCE, MAX_SEEDS, Conclusion, Finding, PlannedArm, Winner
 from mixcore_api.db.tables import RunRow, StudyRow
 from mixcore_api.studies import arms
 
@@ -30,7 +22,7 @@ def points(value: float) -> str:
     return f"{100 * value:+.{2 if 0 < abs(value) < 0.001 else 1}f}"
 
 
-def span(interval: Interval) -> str:
+def span(interval: Sequence[float]) -> str:
     return " to ".join(map(points, interval))
 
 
@@ -99,10 +91,8 @@ def _won(
     planned: Sequence[PlannedArm], winner: Winner, finding: Finding, score: str, chosen: int
 ) -> str:
     assert finding.delta is not None and finding.interval
-    arm, test = (
-        planned[winner.arm],
-        _TESTS[winner.test].format(delta=points(winner.test_delta or 0)),
-    )
+    arm = planned[winner.arm]
+    test = _TESTS[winner.test].format(delta=points(winner.test_delta or 0))
     over = f" over {planned[arm.control].label}" if arm.control else ""
     if chosen == winner.arm:
         then = "with it"

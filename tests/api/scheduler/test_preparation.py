@@ -96,7 +96,7 @@ def test_caches_are_evicted_oldest_first_but_never_from_under_a_job(api, worker)
     api.submit(dataset="pets")
 
     def left(limit):
-        caches.sweep(api.service.database, api.settings.files, limit)
+        caches.sweep(api.service.database, limit)
         return [file.exists() for file in files]
 
     assert [left(300), left(299), left(0)] == [
@@ -111,7 +111,7 @@ def test_a_half_made_cache_goes_once_its_builder_has(api, worker):
     (done := worker.take(api.start_import("pets", path="pets"))).end()
     with FileLock(done.folder / "photos-1024.lock"):
         (partial := done.folder / ".photos-1024.bin.0a1b2c3d.partial").touch()
-        caches.sweep(api.service.database, api.settings.files, 0)
+        caches.sweep(api.service.database, 0)
         assert partial.exists()
-    caches.sweep(api.service.database, api.settings.files, 0)
+    caches.sweep(api.service.database, 0)
     assert not partial.exists()

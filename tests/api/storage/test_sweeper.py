@@ -7,7 +7,7 @@ from mixcore_api.storage.sweeper import Sweeper
 
 @pytest.fixture
 def sweeper(api):
-    return Sweeper(api.service.database, api.settings.files)
+    return Sweeper(api.service.database)
 
 
 def test_a_folder_with_no_row_is_set_aside_and_goes_in_a_week(api, worker, sweeper):

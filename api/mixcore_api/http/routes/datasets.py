@@ -95,7 +95,7 @@ async def get_dataset(api: Api, name: str, wait: Wait, id: WhichImport = None) -
 def list_imports(api: Api, name: str, window: Paging) -> Page[Dataset]:
     """Every import under this name, newest first."""
     with api.database.read() as session:
-        return datasets.imports(session, api.settings.files, name, window)
+        return datasets.page(session, api.settings.files, window, name)
 
 
 @router.get("/{name}/contact-sheet", response_class=FileResponse)
@@ -127,8 +127,6 @@ def _start(
     upload: str | None = None,
 ) -> Dataset:
     with api.database.write() as tx:
-        dataset = datasets.view(
-            api.settings.files, datasets.create(tx, name, path, columns, upload)
-        )
+        dataset = datasets.view(tx.files, datasets.create(tx, name, path, columns, upload))
     response.headers["Location"] = f"{router.prefix}/{quote(name)}"
     return dataset

@@ -1,6 +1,5 @@
 """Predictions and previews. A helper process answers them, so they wait for no worker."""
 
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +21,6 @@ from mixcore_api.http import forms
 from mixcore_api.http.routes.jobs import EXAMPLES
 from mixcore_api.http.routes.parameters import Api, LongPoll
 from mixcore_api.jobs import lifecycle as jobs
-from mixcore_api.service import Service
 
 router = APIRouter(prefix="/v1", tags=["inference"])
 
@@ -34,19 +32,9 @@ _FORM = {"type": "object", "required": ["files"], "properties": {"files": _FILES
 _BODY = {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
 
 
-def clear_scratch(api: Service) -> None:
-    """Delete the requests that an API left when it was killed."""
-    shutil.rmtree(_scratch_root(api), ignore_errors=True)
-
-
-def _scratch_root(api: Service) -> Path:
-    # The system's temporary folder may be in memory.
-    return api.settings.home / "scratch"
-
-
 def _scratch(api: Api) -> Iterator[Path]:
-    _scratch_root(api).mkdir(exist_ok=True)
-    with TemporaryDirectory(dir=_scratch_root(api), ignore_cleanup_errors=True) as folder:
+    api.scratch.mkdir(exist_ok=True)
+    with TemporaryDirectory(dir=api.scratch, ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
 from typing import Annotated
 from urllib.parse import quote
@@ -50,13 +50,6 @@ class _EventStream(StreamingResponse):
     media_type = "text/event-stream"
 
 
-async def _is_set_within(event: asyncio.Event, seconds: float) -> bool:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()
-
-
 async def _changed(api: Api, job: StoredJob) -> AsyncIterator[asyncio.Event]:
     # As a dependency, this can still refuse with a status: the stream has not begun.
     with api.notifier.watching(notifier.job_events(job.id)) as changed:
@@ -92,7 +85,7 @@ async def stream_events(
         """The job, and the number and the text of the events that are next."""
         nonlocal last_event_id
         with api.database.read() as session:
-            job = jobs.find(session, id)
+            job = JobRow.find(session, id)
             rows = events.after(session, job, last_event_id, _EVENTS_PER_READ) if job else []
         last_event_id = rows[-1][0] if rows else last_event_id
         text = "".join(f"event: {kind}\ndata: {data}\nid: {at}\n\n" for at, kind, data in rows)
@@ -114,7 +107,7 @@ async def stream_events(
                 progress = job.progress
                 data = f"data: {json.dumps(progress)}\n" if progress else ""
                 yield f"event: progress\n{data}\n"
-            while not await _is_set_within(changed, _PING_SECONDS):
+            while not await notifier.is_set_within(changed, _PING_SECONDS):
                 yield ": ping\n\n"
 
     return _EventStream(follow(), headers=_UNBUFFERED)
@@ -129,7 +122,7 @@ async def get_logs(
 
     def find() -> JobRow | None:
         with api.database.read() as session:
-            return jobs.find(session, job.id)
+            return JobRow.find(session, job.id)
 
     async def follow(changed: asyncio.Event) -> AsyncIterator[bytes]:
         now = await threads.LOGS.run(find)
@@ -140,7 +133,7 @@ async def get_logs(
             if now.state in ENDED:
                 return
             # Ranks write straight to storage, so nothing announces a new line.
-            if await _is_set_within(changed, _LOG_POLL_SECONDS):
+            if await notifier.is_set_within(changed, _LOG_POLL_SECONDS):
                 changed.clear()
                 now = await threads.LOGS.run(find)
 

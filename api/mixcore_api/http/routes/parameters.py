@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from mixcore.errors import suggest
 from mixcore_api import limits
+from mixcore_api.db.notifier import is_set_within
 from mixcore_api.db.paging import PageRange
 from mixcore_api.errors import Invalid
 from mixcore_api.service import Service
@@ -111,8 +112,7 @@ class LongPoll:
                 left = deadline - time.monotonic()
                 if settled(answer) or left <= 0 or await self._abandoned():
                     return answer
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), min(left, _HANGUP_CHECK_SECONDS))
+                await is_set_within(changed, min(left, _HANGUP_CHECK_SECONDS))
 
     async def _abandoned(self) -> bool:
         return self.api.notifier.closed or await self.request.is_disconnected()

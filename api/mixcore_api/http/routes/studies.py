@@ -61,11 +61,10 @@ def submit_study(
 ) -> Study:
     """Queue every arm for every seed. The same `Idempotency-Key` and spec give the same study."""
     with api.database.write() as tx:
-        study = views.view(
-            tx, api.registry, lifecycle.submit(tx, api.registry, spec, idempotency_key)
-        )
-    response.headers["Location"] = f"{router.prefix}/{study.id}"
-    return study
+        study = lifecycle.submit(tx, api.registry, spec, idempotency_key)
+        view = views.view(tx, api.registry, study)
+    response.headers["Location"] = f"{router.prefix}/{view.id}"
+    return view
 
 
 @router.post("/estimate")
@@ -79,9 +78,8 @@ def estimate_study(api: Api, spec: Spec) -> StudyPlan:
 def list_studies(api: Api, window: Paging, id_prefix: IdPrefix = "") -> Page[Study]:
     """Newest first."""
     with api.database.read() as session:
-        rows, cursor = window.read(
-            session, select(StudyRow).where(StudyRow.id_starts(id_prefix)), StudyRow.number
-        )
+        matching = select(StudyRow).where(StudyRow.id_starts(id_prefix))
+        rows, cursor = window.read(session, matching, StudyRow.number)
         return Page(items=[views.view(session, api.registry, row) for row in rows], next=cursor)
 
 
