@@ -20,7 +20,7 @@ def test_a_database_of_the_first_release_keeps_its_datasets_and_jobs(api):
     api.stop()
     (file := api.settings.home / "mixcore.db").unlink()
     config, engine = Config(), create_engine(f"sqlite:///{file}")
-    config.set_main_option("script_location", "mixcore_api:migrations")
+    config.set_main_option("script_location", "mixcore_api.db:migrations")
     with engine.begin() as connection:
         config.attributes["connection"] = connection
         command.upgrade(config, "0001")
