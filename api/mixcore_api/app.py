@@ -25,7 +25,7 @@ from mixcore_api.http.routes import (
     outputs,
     studies,
 )
-from mixcore_api.http.routes.parameters import changes_in_turn, refuse_ignored
+from mixcore_api.http.routes.parameters import refuse_ignored, serialize_writes
 from mixcore_api.http.sessions import Sessions
 from mixcore_api.service import Service
 
@@ -65,8 +65,8 @@ def create_app(service: Service) -> FastAPI:
         dependencies=[Depends(token), Depends(refuse_ignored)], responses={"4XX": refusal}
     )
     for routes in (jobs, outputs, inference, studies, datasets, cluster, dashboard):
-        turns = [changes_in_turn()] if routes is studies else []
-        users.include_router(routes.router, dependencies=turns)
+        extra = [serialize_writes()] if routes is studies else []
+        users.include_router(routes.router, dependencies=extra)
     app.include_router(users)
     app.include_router(health.router)
     app.include_router(dashboard.public)

@@ -1,4 +1,4 @@
-"""The ways that the API says no. Each message is a sentence for the user."""
+"""The API's errors, each with its HTTP status. Each message is a sentence for the user."""
 
 from mixcore.errors import MixcoreError
 

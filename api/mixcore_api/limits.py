@@ -1,4 +1,4 @@
-"""How much the API takes. Each limit is well above real use."""
+"""The API's limits on sizes, times and open requests. Each is well above real use."""
 
 BODY_BYTES = 1_000_000
 WORKER_BODY_BYTES = 64_000_000
@@ -8,9 +8,9 @@ FORM_HEADER_BYTES = 4096
 RESERVED_DISK_BYTES = 250_000_000
 """What an upload must leave free, so that running jobs can still checkpoint."""
 SILENCE_SECONDS = 300
-"""For a client that has stopped sending its request, or reading its answer."""
+"""The timeout for a client that has stopped sending its request, or reading its answer."""
 PREVIEW_WAIT_SECONDS = 45
-"""For the import of a preview's dataset."""
+"""How long a preview waits for the import of its dataset."""
 QUEUED_JOBS = 10_000
 WAIT_SECONDS = 600
 PAGE_ITEMS = 1000

@@ -19,7 +19,7 @@ app = typer.Typer(
 
 
 def output_path(text: str) -> Path:
-    """A Path forgets the slash that marks a folder, so the folder is made now."""
+    """Parse --output. A Path drops the slash that marks a folder, so the folder is made now."""
     if text.endswith("/"):
         Path(text).mkdir(parents=True, exist_ok=True)
     return Path(text)
@@ -270,14 +270,14 @@ def serve(host: Host = None, port: Port = None, cpu_devices: CpuDevices = None) 
 def api(host: Host = None, port: Port = None) -> None:
     """Run the API alone."""
     _configure(host=host, port=port)
-    _become("mixcore_api")
+    _exec_module("mixcore_api")
 
 
 @app.command()
 def worker(cpu_devices: CpuDevices = None) -> None:
     """Run one worker, for the API at MIXCORE_URL."""
     _configure(cpu_devices=cpu_devices)
-    _become("mixcore_worker")
+    _exec_module("mixcore_worker")
 
 
 @app.command()
@@ -349,5 +349,5 @@ def _configure(**options: object) -> None:
     load_settings()
 
 
-def _become(module: str) -> None:
+def _exec_module(module: str) -> None:
     os.execv(sys.executable, [sys.executable, "-P", "-m", module])

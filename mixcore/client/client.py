@@ -13,7 +13,7 @@ import httpx
 from pydantic import BaseModel
 
 from mixcore.client import streams
-from mixcore.client.connection import LONG_POLL_SECONDS, Connection
+from mixcore.client.connection import LONG_POLL_SECONDS, ApiConnection
 from mixcore.client.upload import file_stream, tar_stream
 from mixcore.errors import DataError, InvalidInput, ServiceError
 from mixcore.runtime.settings import load_settings
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from mixcore.data.inputs import Inputs
 
 SLOW_SECONDS = 900
-"""For an answer that has to be computed first, such as an export."""
+"""The timeout for an answer that has to be computed first, such as an export."""
 PREDICT_FILES, PREDICT_BYTES = 128, 32_000_000
 """A request for predictions is sent once it holds this much."""
 PREDICT_SCORES = 100_000
@@ -43,7 +43,8 @@ class _Link(Record):
 
 
 class Client:
-    """
+    """A client of a running service.
+
         with Client() as client:
             job = client.wait(client.submit(dataset="digits", mix_method="mixup").id)
 
@@ -52,7 +53,7 @@ class Client:
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         settings = load_settings()
-        self._connection = Connection(url or settings.url, token or settings.users_secret())
+        self._connection = ApiConnection(url or settings.url, token or settings.users_secret())
         self._call, self._send = self._connection.call, self._connection.send
         self.url, self.http = self._connection.url, self._connection.http
 
@@ -71,7 +72,7 @@ class Client:
         return self._call(Job, "GET", _job(id), params={"wait": wait})
 
     def jobs(self, **filters: str) -> Iterator[Job]:
-        """Newest first."""
+        """The jobs that match `filters`, newest first."""
         return self._connection.items(Page[Job], "/v1/jobs", filters)
 
     def wait(self, id: str, timeout: float = math.inf) -> Job:
@@ -149,9 +150,9 @@ class Client:
         self, spec: JobSpec | dict[str, Any] | None = None, /, step: int = 0, **fields: Any
     ) -> Preview:
         """The batch that a job with `spec` and `fields` would train on at `step`."""
-        path, body = f"/v1/preview?step={quote(str(step))}", _spec(spec, fields)
-        accept = {"Accept": "application/json"}
-        return self._call(Preview, "POST", path, json=body, headers=accept, timeout=SLOW_SECONDS)
+        request: dict[str, Any] = {"params": {"step": step}, "json": _spec(spec, fields)}
+        request["headers"] = {"Accept": "application/json"}
+        return self._call(Preview, "POST", "/v1/preview", timeout=SLOW_SECONDS, **request)
 
     def study(self, spec: StudySpec | dict[str, Any] | None = None, /, **fields: Any) -> Study:
         """Start a study, as in `study(dataset="digits", epochs=3, seeds=2)`.
@@ -171,7 +172,7 @@ class Client:
         return self._call(Study, "GET", _study(id), params={"wait": wait})
 
     def studies(self, **filters: str) -> Iterator[Study]:
-        """Newest first."""
+        """The studies that match `filters`, newest first."""
         return self._connection.items(Page[Study], "/v1/studies", filters)
 
     def wait_study(self, id: str, timeout: float = math.inf) -> Study:
@@ -250,7 +251,7 @@ class Client:
         self._send("DELETE", _dataset(name), params={"id": id})
 
     def models(self) -> list[ModelInfo]:
-        """Empty until a first worker has started."""
+        """The models that workers can build. Empty until a first worker has started."""
         return self._call(Page[ModelInfo], "GET", "/v1/models").items
 
     def sign_in_link(self) -> str:

@@ -15,10 +15,10 @@ RETRY_SECONDS = (0.1, 0.5, 1, 2, 4)
 LONG_POLL_SECONDS = 30
 _PROXY_FAULTS = (502, 503, 504)
 
-Answer = TypeVar("Answer", bound=BaseModel)
+T = TypeVar("T", bound=BaseModel)
 
 
-class Connection:
+class ApiConnection:
     def __init__(self, url: str, token: str) -> None:
         try:
             address = httpx.URL(url)
@@ -35,14 +35,14 @@ class Connection:
         )
 
     def answers(self, path: str) -> bool:
-        """Tried once, and with no token, since another program may have the port."""
+        """Whether a health check passes. One try, with no token: another program may listen."""
         request = self.http.build_request("GET", path, timeout=5)
         del request.headers["Authorization"]
         with suppress(httpx.HTTPError, ValueError):
             return bool(self.http.send(request).json() == {"status": "ok"})
         return False
 
-    def call(self, answer: type[Answer], method: str, path: str, **request: Any) -> Answer:
+    def call(self, answer: type[T], method: str, path: str, **request: Any) -> T:
         try:
             return answer.model_validate_json(self.send(method, path, **request).content)
         except ValidationError as error:
@@ -50,9 +50,7 @@ class Connection:
                 f"The answer from {self.url} is not one that this release of mixcore reads."
             ) from error
 
-    def items(
-        self, answer: type[Page[Answer]], path: str, filters: dict[str, str]
-    ) -> Iterator[Answer]:
+    def items(self, answer: type[Page[T]], path: str, filters: dict[str, str]) -> Iterator[T]:
         page = self.call(answer, "GET", path, params=filters)
         yield from page.items
         while page.next:

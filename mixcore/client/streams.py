@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 from httpx_sse import EventSource
 
-from mixcore.client.connection import RETRY_SECONDS, Connection
+from mixcore.client.connection import RETRY_SECONDS, ApiConnection
 from mixcore.errors import ServiceError
 from mixcore.schemas.responses import ENDED, Job, Record
 
@@ -21,8 +21,8 @@ class Event(Record):
     """Pass it as `after` to go on from here. `progress` has none."""
 
 
-def events(connection: Connection, job: str, after: int) -> Iterator[Event]:
-    """`job` is the job's path."""
+def events(connection: ApiConnection, job: str, after: int) -> Iterator[Event]:
+    """The events of the job at the path `job`, reconnecting until it has ended."""
     progress, delays = None, list(RETRY_SECONDS)
     while True:
         # An API that shuts down closes the stream too, so a closed stream alone proves nothing.
@@ -47,7 +47,7 @@ def events(connection: Connection, job: str, after: int) -> Iterator[Event]:
         time.sleep(delays.pop(0) if delays else RETRY_SECONDS[-1])
 
 
-def log(connection: Connection, job: str) -> Iterator[str]:
+def log(connection: ApiConnection, job: str) -> Iterator[str]:
     # Ranks take turns in it, so a second stream would differ from the first and cannot resume it.
     timeout = httpx.Timeout(connection.http.timeout.connect, read=None)
     response = connection.send("GET", f"{job}/logs?follow=true", stream=True, timeout=timeout)
@@ -58,5 +58,5 @@ def log(connection: Connection, job: str) -> Iterator[str]:
     raise ServiceError(f"The log broke off before the job ended. Is {connection.url} still up?")
 
 
-def _has_ended(connection: Connection, job: str) -> bool:
+def _has_ended(connection: ApiConnection, job: str) -> bool:
     return connection.call(Job, "GET", job).state in ENDED

@@ -17,7 +17,7 @@ def file_stream(path: Path) -> Generator[bytes]:
 
 
 def tar_stream(folder: Path, without: Collection[Path] = ()) -> Generator[bytes]:
-    """`tarfile` only writes to a file, and so would need a thread or a copy of the folder."""
+    """A tar of `folder` in chunks. `tarfile` writes only to files, so needs a thread or a copy."""
     pending = bytearray()
     for piece in _tar_pieces(folder, without):
         pending += piece

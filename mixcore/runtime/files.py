@@ -33,10 +33,10 @@ def files_in(folder: Path) -> Iterator[Path]:
 
 
 def utf8(name: str | os.PathLike[str]) -> str:
-    """A file's name need not be UTF-8, but a label and JSON have to be."""
+    """A file's name as valid UTF-8, which labels and JSON need and a name need not be."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def is_yolo_index(path: Path) -> bool:
-    """A YOLO dataset is known by its `data.yaml`, which stands for the folder around it."""
+    """Whether `path` may be a YOLO dataset's `data.yaml`, which stands for its folder."""
     return path.suffix.lower() in (".yaml", ".yml") and path.is_file()

@@ -12,18 +12,18 @@ from mixcore.runtime.parent_watch import watch_parent
 from mixcore.runtime.resources import cores
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 def map_chunks(
-    work: Callable[[list[Item]], Result], items: Iterable[Item], chunk_size: int
-) -> Generator[tuple[list[Item], Result], None, None]:
+    work: Callable[[list[Item]], T], items: Iterable[Item], chunk_size: int
+) -> Generator[tuple[list[Item], T], None, None]:
     """Each chunk of `items` with its result, in order, computed on every core.
 
     Unlike `Executor.map`, this reads only a few chunks ahead, so memory stays bounded.
     """
     stream, workers = iter(items), cores()
-    pending: deque[tuple[list[Item], Future[Result]]] = deque()
+    pending: deque[tuple[list[Item], Future[T]]] = deque()
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start) as pool:
         while True:
             while len(pending) < 2 * workers + 1 and (chunk := list(islice(stream, chunk_size))):

@@ -12,7 +12,7 @@ PARENT_HOLDS_STDIN = "MIXCORE_PARENT_HOLDS_STDIN"
 
 
 def watch_parent(end: Callable[[], None] = lambda: os.kill(os.getpid(), signal.SIGTERM)) -> None:
-    """This does nothing in a process that a user started."""
+    """Call `end` when the parent process ends. It does nothing in one that a user started."""
 
     def watch() -> None:
         wait([parent.sentinel if parent else 0])

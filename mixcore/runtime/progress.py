@@ -1,4 +1,4 @@
-"""How long work, such as an import or the building of a cache, tells of its progress."""
+"""Progress callbacks for long work, such as an import or the building of a cache."""
 
 import time
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from mixcore.schemas.responses import ImportProgress
 
 REPORT_SECONDS = 0.5
-"""Each report costs the API a commit."""
+"""The least time between reports, each of which costs the API a commit."""
 
 OnProgress = Callable[[str, int, int | None], None]
 """Takes a stage, how much of it is done, and how much there is."""

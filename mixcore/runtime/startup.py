@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """For imports, a quarter of whose time goes to searching objects that all stay alive."""
+    """Pause the garbage collector for imports, a quarter of whose time it would take in vain."""
     gc.disable()
     try:
         yield

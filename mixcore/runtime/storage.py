@@ -27,7 +27,7 @@ CACHE_NAME = re.compile(r"(photos|pixels|waves)(-\d+)+\.bin")
 
 @dataclass(frozen=True)
 class Storage:
-    """Each attempt writes only in a folder of its own, so a stale one can damage nothing."""
+    """Paths in storage. Each attempt writes in its own folder, so a stale one damages nothing."""
 
     root: Path
 
@@ -42,7 +42,7 @@ class Storage:
         return self.attempt(id, attempt) / f"unsent-{worker}.json"
 
     def proof(self, worker: str) -> Path:
-        """A worker's id is new at each start, so no copy of the storage folder has this file."""
+        """The file that shows a worker shares this folder. Its id is new, so no copy has it."""
         return self.root / f".worker-{worker}"
 
     def log(self, id: str, attempt: int, rank: int) -> Path:
@@ -100,7 +100,7 @@ def share_of_disk(file: os.stat_result) -> int:
 
 
 def cache_lock(cache: Path) -> Path:
-    """Held by whoever is building `cache`."""
+    """The lock file that the builder of `cache` holds."""
     return cache.with_suffix(".lock")
 
 

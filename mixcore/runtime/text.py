@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 
 
 def csv_cell(text: str) -> str:
-    """A spreadsheet would run a name that starts like a formula."""
+    """Escape text that starts like a formula, which a spreadsheet would run."""
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 

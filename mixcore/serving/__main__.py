@@ -1,4 +1,4 @@
-"""`python -m mixcore.serving SOCKET [IDLE_SECONDS]`: a helper process of the API."""
+"""`python -m mixcore.serving SOCKET [IDLE_SECONDS]`: an inference process of the API."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""What the API, which has no torch, asks of its helper processes."""
+"""The calls that the API, which has no torch, makes to its inference processes."""
 
 import math
 import os

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from mixcore import Client, MixcoreError
-from mixcore.cli.local_service.session import Session
+from mixcore.cli.local_service.session import CliSession
 from support.cluster import TOKEN
 
 
@@ -100,7 +100,7 @@ def test_an_id_is_found_without_listing_the_others(service):
 
     with Client(service.url, TOKEN) as client:
         client.http.event_hooks["response"] = [note]
-        session = Session(client)
+        session = CliSession(client)
         assert session.find(study.id).id == session.study(study.id[:5]).id == study.id
         assert session.job(job.id[:6].upper()).id == job.id
         for unknown in ("0" * 16, job.id + "0"):

@@ -11,7 +11,7 @@ from mixcore.schemas.job import JobSpec
 from mixcore.schemas.messages import Assignment, Ended, Training
 from mixcore.training.ranks import Ranks
 from mixcore_worker.attempt import Attempt
-from mixcore_worker.entry_points import _take_place, explain
+from mixcore_worker.entry_points import _join_ranks, explain
 from mixcore_worker.usage import MemoryKills
 
 
@@ -83,4 +83,4 @@ def test_a_users_choice_of_interface_for_nccl_is_kept(tmp_path, monkeypatch, giv
     monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
     monkeypatch.setattr(Ranks, "join", lambda *_: os.environ["NCCL_SOCKET_IFNAME"])
     work = Training.model_construct(world_size=2, devices=[0, 1])
-    assert _take_place(work, Settings(home=tmp_path), tmp_path, 0, torch.device("cuda:0")) == used
+    assert _join_ranks(work, Settings(home=tmp_path), tmp_path, 0, torch.device("cuda:0")) == used

@@ -1,4 +1,4 @@
-"""The worker's conversation with the API: claims and heartbeats."""
+"""The worker's client of the API: claims and heartbeats."""
 
 import logging
 import threading
@@ -19,11 +19,11 @@ from mixcore_worker.supervisor import Supervisor
 
 HEARTBEAT_SECONDS = 0.5
 REPORTS_IN_A_HEARTBEAT = 500
-ALONE_SECONDS = 600
+OFFLINE_SECONDS = 600
 """Training goes on without the API for this long, then checkpoints and frees its devices."""
-FAREWELL_SECONDS = 5
-ABOUT_THE_MESSAGE = (400, 404, 409, 413, 422, 500)
-"""Answers that the same message would get again. Other errors are about the API or the network."""
+FINISH_SECONDS = 5
+REJECTION_STATUSES = (400, 404, 409, 413, 422, 500)
+"""Statuses that the same message would get again. Other errors are about the API or the network."""
 
 log = logging.getLogger(__name__)
 
@@ -50,11 +50,11 @@ class ApiClient:
         self._claimed: set[tuple[str, int]] = set()
         self._claiming = threading.Lock()
         self._unclaimed: dict[tuple[str, int], float] = {}
-        self._introduced = False
-        self._alone_since: float | None = None
+        self._registered = False
+        self._offline_since: float | None = None
         self._refused = False
         self._done = False
-        self._thread = threading.Thread(target=self._keep_beating, name="heartbeat", daemon=True)
+        self._thread = threading.Thread(target=self._heartbeat_loop, name="heartbeat", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -62,8 +62,8 @@ class ApiClient:
     def finish(self) -> None:
         """Send the last reports."""
         self._done = True
-        self.supervisor.news.set()
-        self._thread.join(FAREWELL_SECONDS)
+        self.supervisor.heartbeat_due.set()
+        self._thread.join(FINISH_SECONDS)
         if self._refused:
             raise ServiceError(
                 "The API refused this worker's token. Set MIXCORE_WORKER_TOKEN to what "
@@ -71,7 +71,7 @@ class ApiClient:
             )
 
     def claim(self, id: str, attempt: int, overdue: bool = False) -> None:
-        """Messages come again until a heartbeat shows the claim, so a failure can be dropped.
+        """Claim a lease. A failure is dropped: messages repeat until a heartbeat shows the claim.
 
         A message can also outlive its lease. An `overdue` claim is for a lease that the API has
         just listed, so if that is rejected, the work is at fault.
@@ -94,36 +94,36 @@ class ApiClient:
                     log.warning("The broker did not announce %s. Check MIXCORE_BROKER_URL.", id)
             self._claimed.add((id, attempt))
 
-    def _keep_beating(self) -> None:
+    def _heartbeat_loop(self) -> None:
         while not self._refused:
-            self.supervisor.news.clear()
+            self.supervisor.heartbeat_due.clear()
             done = self._done
             try:
-                self._beat()
+                self._heartbeat()
             except (httpx.HTTPError, ValueError) as error:
-                self._miss(error)
+                self._on_failure(error)
                 continue
             if done and not self.supervisor.attempts():
                 return
-            self._alone_since = None
-            self.supervisor.news.wait(HEARTBEAT_SECONDS)
+            self._offline_since = None
+            self.supervisor.heartbeat_due.wait(HEARTBEAT_SECONDS)
 
-    def _miss(self, error: Exception) -> None:
-        """Leave if the API refuses this worker. Otherwise, get by without it."""
+    def _on_failure(self, error: Exception) -> None:
+        """Handle a failed heartbeat: leave if the token is refused, or else work on offline."""
         if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
             self._refused = True
             self.supervisor.leave()
             return
-        if self._alone_since is None:
+        if self._offline_since is None:
             log.warning("Waiting for the API at %s: %s", self.http.base_url, error)
-            self._alone_since, self._introduced = time.monotonic(), False
+            self._offline_since, self._registered = time.monotonic(), False
         for attempt in self.supervisor.attempts():
             attempt.leave_unsent(self.machine.info.id)
-        if time.monotonic() - self._alone_since > ALONE_SECONDS:
+        if time.monotonic() - self._offline_since > OFFLINE_SECONDS:
             self.supervisor.pause_all()
         time.sleep(HEARTBEAT_SECONDS)
 
-    def _beat(self) -> None:
+    def _heartbeat(self) -> None:
         self.machine.take_free_gpus()
         try:
             self._exchange(dict.fromkeys(self.supervisor.attempts(), REPORTS_IN_A_HEARTBEAT))
@@ -157,11 +157,11 @@ class ApiClient:
         """One heartbeat. It lists every attempt, with up to so many `reports` of each."""
         attempts = self.supervisor.attempts()
         # After a silence, the API may be another one, with another storage folder.
-        proving = not self._introduced or self._refusal is not None
+        proving = not self._registered or self._refusal is not None
         heartbeat = Heartbeat(
             worker=self.machine.info.model_copy(update={"leaving": self.supervisor.leaving}),
             holdings=[attempt.holding(reports.get(attempt, 0)) for attempt in attempts],
-            models=None if self._introduced else self.machine.models,
+            models=None if self._registered else self.machine.models,
             proving=proving,
         )
         with self._proof_in_place() if proving else nullcontext():
@@ -191,11 +191,11 @@ class ApiClient:
         if answer.refusal and answer.refusal != self._refusal:
             log.error("%s This worker's storage folder is %s.", answer.refusal, self._proof.parent)
         # The API takes no catalogue from a worker that it refuses, so one more heartbeat has it.
-        self._introduced = bool(answer.refusal) or not self._refusal
+        self._registered = bool(answer.refusal) or not self._refusal
         self._refusal = answer.refusal
         if answer.shares_storage != self.machine.info.shares_storage:
             self.machine.info.shares_storage = answer.shares_storage
-            self.supervisor.news.set()
+            self.supervisor.heartbeat_due.set()
 
     def _claim_overdue(self, unclaimed: list[Claim]) -> None:
         now, keys = time.monotonic(), [(claim.id, claim.attempt) for claim in unclaimed]
@@ -206,7 +206,7 @@ class ApiClient:
 
     def _post(self, call: str, body: BaseModel) -> bytes:
         response = self.http.post(f"/internal/{call}", content=body.model_dump_json())
-        if response.status_code in ABOUT_THE_MESSAGE:
+        if response.status_code in REJECTION_STATUSES:
             raise Rejected(f"{response.status_code}. {_detail(response)[:500]}")
         return response.raise_for_status().content
 

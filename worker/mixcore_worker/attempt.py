@@ -21,7 +21,7 @@ from mixcore_worker.forkserver import start_child
 from mixcore_worker.usage import MemoryKills, is_runnable
 
 BUSY_SHARE = 0.05
-"""Of a core. Threads that wait for the GIL of a deadlocked process use less."""
+"""The share of a core that counts as computing. Threads that wait on a deadlocked GIL use less."""
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Child:
         assert self.process.pid is not None
         return self.process.pid
 
-    def note_life(self) -> None:
+    def mark_alive(self) -> None:
         self._alive_at, self._cpu_seconds = time.monotonic(), cpu_seconds(self.pid)
 
     def has_stalled(self, seconds: float) -> bool:
@@ -55,11 +55,11 @@ class Child:
             return False
         computed = cpu_seconds(self.pid) - self._cpu_seconds > BUSY_SHARE * silence
         if busy := computed or is_runnable(self.pid):
-            self.note_life()
+            self.mark_alive()
         return not busy
 
     def kill(self) -> None:
-        """With its process group, which holds any decoders that it started."""
+        """Kill it with its process group, which holds any decoders that it started."""
         self.process.kill()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
@@ -70,11 +70,11 @@ class Attempt:
         self,
         assignment: messages.Assignment | messages.Claim,
         settings: Settings,
-        on_news: Callable[[], None],
+        on_report: Callable[[], None],
         kills: MemoryKills,
     ) -> None:
-        """One that has only a claim cannot start, and exists to report why."""
-        self.assignment, self.settings, self.on_news = assignment, settings, on_news
+        """Given a claim in place of an assignment, it cannot start, and only reports why."""
+        self.assignment, self.settings, self.on_report = assignment, settings, on_report
         self.work = assignment.work if isinstance(assignment, messages.Assignment) else None
         self.devices = self.work.devices if isinstance(self.work, messages.Training) else []
         self._kills = kills
@@ -179,7 +179,7 @@ class Attempt:
             self._acknowledged += count
 
     def fail_in_place_of_reports(self, error: str) -> None:
-        """The API refuses the next report. It takes this one instead, and then orders a stop."""
+        """Replace the reports, which the API refuses, with a failure. It then orders a stop."""
         log.error("%s: %s", self, error)
         with self._lock:
             self._reports = [Ended(outcome="failed", error=error)]
@@ -193,7 +193,7 @@ class Attempt:
     def _listen(self, child: Child) -> Ended | None:
         reports = child.channel.receive()
         if reports is not None:
-            child.note_life()
+            child.mark_alive()
         for report in reports or ():
             if isinstance(report, Ended):
                 return report
@@ -203,7 +203,9 @@ class Attempt:
             if child.process.exitcode == -signal.SIGKILL and self._kills.take():
                 error = f"{child.name} was killed by the kernel, which had run out of memory."
                 return Ended(outcome="out_of_memory", error=error)
-            return Ended(outcome="fault", error=f"{child.name} {_death(child.process.exitcode)}.")
+            return Ended(
+                outcome="fault", error=f"{child.name} {_describe_exit(child.process.exitcode)}."
+            )
         if child.has_stalled(self.settings.stall_seconds):
             return Ended(outcome="fault", error=f"{child.name} stopped responding.")
         return None
@@ -213,7 +215,7 @@ class Attempt:
             self._reports.append(report)
         # Rows can wait for the next heartbeat, which saves the API a commit for each.
         if report.kind not in ("step", "epoch"):
-            self.on_news()
+            self.on_report()
 
     def _send_control(self, control: ChildControl) -> None:
         if control != self._control:
@@ -222,7 +224,7 @@ class Attempt:
                 child.channel.send(control)
 
 
-def _death(code: int | None) -> str:
+def _describe_exit(code: int | None) -> str:
     if code == -signal.SIGKILL:
         return "was killed (SIGKILL)"
     if code == -signal.SIGBUS:

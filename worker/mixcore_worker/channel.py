@@ -40,7 +40,7 @@ class SupervisorChannel:
         self.connection = connection
         self.closed = False
         self.progress_due = math.inf
-        """When the child counts as hung, by its last pulse."""
+        """When the child counts as hung, by its last heartbeat."""
         self._unfinished = bytearray()
 
     def send(self, control: ChildControl) -> None:
@@ -81,7 +81,7 @@ class ChildChannel:
         threading.Thread(target=self._listen, name="channel", daemon=True).start()
 
     def report(self, report: Report) -> None:
-        """One that could never reach the API ends the attempt instead, and says why."""
+        """Send a report. One that could never reach the API ends the attempt, and says why."""
         try:
             line = report.model_dump_json().encode()
         except ValueError as error:
@@ -93,11 +93,11 @@ class ChildChannel:
         return self._write(line)
 
     def expect_progress(self, seconds: float) -> None:
-        """Be killed as hung, unless this is called again in time."""
+        """Set a deadline: the child is killed as hung, unless this is called again in time."""
         self._progress_due = time.monotonic() + seconds
         if seconds != self._allowed:
             self._allowed = seconds
-            self._heartbeat()  # What comes next may hold the GIL, and so hold up the next pulse.
+            self._heartbeat()  # What comes next may hold the GIL, and so delay the next heartbeat.
 
     def _fail(self, error: str) -> None:
         self.report(Ended(outcome="failed", error=error))

@@ -11,8 +11,8 @@ from kombu.entity import Queue
 from mixcore.runtime.settings import Settings
 from mixcore.schemas.messages import TASK, queue_of
 
-ALONE = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-"""The API knows the workers. Celery's own search for them costs a second at each connection."""
+NO_DISCOVERY = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+"""Celery's search for other workers costs a second at each connection, and the API knows them."""
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,9 @@ def start_consumer(settings: Settings, worker: str, claim: Callable[[str, int], 
     def consume() -> None:
         while True:
             try:
-                app.WorkController(pool_cls="solo", concurrency=1, hostname=worker, **ALONE).start()
+                app.WorkController(
+                    pool_cls="solo", concurrency=1, hostname=worker, **NO_DISCOVERY
+                ).start()
             except (Exception, SystemExit) as error:
                 log.warning("The broker connection broke (%r). Connecting again.", error)
             time.sleep(0.5)

@@ -39,7 +39,7 @@ HANG_STALLS = 10
 LONG_WAITS = 12
 """A step that may compile gets this many times as long."""
 GPU_THREADS = 2
-"""More gain a GPU's rank nothing, and they spin against those of other workers on the host."""
+"""The most threads for a GPU's rank. More gain nothing, and spin against other workers' threads."""
 PEER_SECONDS = 2
 """A rank that loses a peer waits this long, so that the peer's own error is reported first."""
 
@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 
 
 def find_gpus() -> tuple[list[Gpu], str | None]:
-    """Those that torch can use, and why it cannot use another."""
+    """The GPUs that torch can use, and why it cannot use another."""
     gpus, trouble = [], None
     # The count comes from the driver, and includes GPUs that this build of torch cannot use.
     for index in range(torch.cuda.device_count()):
@@ -147,7 +147,7 @@ def run_rank(
     start_logging(f"job {assignment.id} rank {rank}")
     apply_control()
     channel.expect_progress(hang_seconds)  # NCCL can hang as it connects.
-    ranks = _take_place(work, settings, folder / "rendezvous", rank, torch.device(device))
+    ranks = _join_ranks(work, settings, folder / "rendezvous", rank, torch.device(device))
     channel.expect_progress(math.inf)  # Downloading weights can take any time.
     ranks = replace(
         ranks,
@@ -168,8 +168,8 @@ def run_rank(
     return Ended(outcome="succeeded" if result else "interrupted", result=result)
 
 
-def _take_place(
-    work: messages.Training, settings: Settings, meeting: Path, rank: int, device: torch.device
+def _join_ranks(
+    work: messages.Training, settings: Settings, rendezvous: Path, rank: int, device: torch.device
 ) -> Ranks:
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -183,7 +183,7 @@ def _take_place(
             raise dist.DistError(f"No route to {settings.url}: {error}") from error
         # NCCL takes a name as a prefix, unless it follows an equals sign.
         os.environ[variable] = f"={interface}" if library == "NCCL" else interface
-    return Ranks.join(meeting, device, rank, work.world_size)
+    return Ranks.join(rendezvous, device, rank, work.world_size)
 
 
 def explain(error: Exception) -> tuple[messages.Outcome, str]:

@@ -1,4 +1,4 @@
-"""Where the worker's children come from: a process that has already imported torch and timm."""
+"""The forkserver that starts the worker's children, with torch and timm already imported."""
 
 import multiprocessing.forkserver
 import os

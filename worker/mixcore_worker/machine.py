@@ -1,4 +1,4 @@
-"""What this worker has to offer."""
+"""This worker's devices, models and network interface."""
 
 import logging
 import secrets
@@ -94,7 +94,7 @@ def inspect_machine(settings: Settings) -> Machine:
 
 
 def network_interface(settings: Settings, spans_workers: bool) -> str:
-    """Ranks talk over loopback. Across workers, they take the interface that leads to the API.
+    """The interface for ranks: loopback, or across workers the one that leads to the API.
 
     On the API's own machine that can be loopback, so there they take that of the default route.
     """

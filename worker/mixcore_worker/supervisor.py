@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 class Supervisor:
     def __init__(self, settings: Settings, machine: Machine) -> None:
         self.settings, self.machine = settings, machine
-        self.news = threading.Event()
+        self.heartbeat_due = threading.Event()
         """Set when the API should hear from this worker at once."""
         self._attempts: list[Attempt] = []
         # A rank that has just ended, or a burst of requests, looks like another program once.
@@ -39,7 +39,7 @@ class Supervisor:
         return self._deadline is not None
 
     def attempts(self) -> list[Attempt]:
-        """Those that are running, or have reports that the API has not acknowledged."""
+        """The attempts that are running, or have reports that the API has not acknowledged."""
         return [attempt for attempt in self._attempts if not attempt.settled]
 
     def accept(self, assignment: Assignment) -> None:
@@ -64,10 +64,10 @@ class Supervisor:
     def leave(self) -> None:
         """Have every job checkpoint and go back to the queue. A second call does not wait."""
         self._deadline = time.monotonic() + (0 if self.leaving else LEAVING_SECONDS)
-        self._call_soon(self.news.set)
+        self._call_soon(self.heartbeat_due.set)
 
     def run(self) -> None:
-        """Returns once the worker is leaving and nothing runs."""
+        """Supervise the attempts, until the worker is leaving and nothing runs."""
         while (running := self._running()) or not self.leaving:
             channels = [channel for attempt in running for channel in attempt.channels()]
             if self._wakeup_reader in wait([self._wakeup_reader, *channels], timeout=0.5):
@@ -92,7 +92,7 @@ class Supervisor:
         attempt.start([self.machine.devices[index] for index in attempt.devices], self._threads())
 
     def _add(self, assignment: Assignment | Claim) -> Attempt:
-        attempt = Attempt(assignment, self.settings, self.news.set, self._kills)
+        attempt = Attempt(assignment, self.settings, self.heartbeat_due.set, self._kills)
         # The API has given these devices away, so whatever is still on them has lost its lease.
         for other in self._running():
             if set(other.devices) & set(attempt.devices):

@@ -12,7 +12,7 @@ import psutil
 from mixcore.runtime.resources import cgroup_files
 
 WINDOW_SECONDS = 0.4
-"""The kernel counts in hundredths of a second, so a shorter measurement is mostly noise."""
+"""The sampling interval. The kernel counts in hundredths of a second, so less is mostly noise."""
 KILL_SECONDS = 30
 """How long a process can take to go, once the kernel has chosen it."""
 
@@ -25,7 +25,7 @@ def is_runnable(pid: int) -> bool:
 
 
 class MemoryKills:
-    """The kernel's recent kills for memory. It sends a plain SIGKILL, but it counts them."""
+    """The kernel's recent out-of-memory kills. It sends a plain SIGKILL, but it counts them."""
 
     def __init__(self, counters: Sequence[Path] | None = None) -> None:
         """The first of `counters` that has a count is used."""
@@ -35,7 +35,7 @@ class MemoryKills:
         self._unexplained: deque[float] = deque()
 
     def watch(self) -> None:
-        """Called often, so that an old kill is not taken for a new one."""
+        """Read the count now and then, so that an old kill is not taken for a new one."""
         if time.monotonic() - self._read_at >= WINDOW_SECONDS:
             self._update()
 

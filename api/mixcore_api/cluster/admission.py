@@ -5,7 +5,7 @@ from mixcore.schemas.messages import RELEASE, Heartbeat, WorkerInfo
 
 
 def check_storage(files: Storage, heartbeat: Heartbeat) -> WorkerInfo:
-    """The worker, with the outcome of its proof if it has made one."""
+    """The heartbeat's worker, with `shares_storage` set if it asked for that to be checked."""
     worker = heartbeat.worker
     if not heartbeat.proving:
         return worker
@@ -17,7 +17,7 @@ def is_admitted(worker: WorkerInfo) -> bool:
 
 
 def refusal(worker: WorkerInfo) -> str | None:
-    """Why `worker` gets no work. None if it does, or if its first proof is under way."""
+    """Why `worker` gets no work. None if it does, or if its storage is yet to be checked."""
     refused = f"Worker {worker.id} on {worker.host} gets no work"
     if worker.release != RELEASE:
         theirs = f"mixcore {worker.release}" if worker.release else "an earlier mixcore"

@@ -1,4 +1,4 @@
-"""The workers and their leases, seen together."""
+"""The cluster's devices: which are free, which job holds each, and why a job waits."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from mixcore_api.cluster.worker_registry import WorkerRegistry
 from mixcore_api.db.tables import DatasetRow, JobRow, LeaseRow
 
 REFUSALS_SHOWN = 3
-"""In a queued job's `waiting_for`."""
+"""The most refused workers that a queued job's `waiting_for` names."""
 
 
 def workers(session: Session, registry: WorkerRegistry) -> list[Worker]:
@@ -35,7 +35,7 @@ def workers(session: Session, registry: WorkerRegistry) -> list[Worker]:
 
 
 def nodes(session: Session, registry: WorkerRegistry) -> list[Node]:
-    """A worker that is briefly silent has nothing free, but still counts towards what could fit."""
+    """The workers as placement sees them. A briefly silent one counts, with nothing free."""
     holders, found = _holders(session), []
     available = {worker.id for worker in registry.available()}
     for worker in (worker for worker in registry.present() if not worker.leaving):
@@ -49,7 +49,7 @@ def nodes(session: Session, registry: WorkerRegistry) -> list[Node]:
 
 
 def request(job: JobRow, nodes: Sequence[Node]) -> DeviceRequest:
-    """What `job` asks of this cluster."""
+    """The devices that `job` needs, with `auto` resolved for this cluster."""
     chooses = job.spec["devices"] == "auto" and job.device_kind != "cpu"
     devices = placement.quickest(job.estimates or (), nodes) if chooses else job.devices
     return DeviceRequest(job.id, devices, job.overtaken, job.device_kind)

@@ -54,7 +54,7 @@ def largest_machine(nodes: Sequence[Node], kind: DeviceKind) -> int:
 def kind_for(
     devices: int, nodes: Sequence[Node], only: DeviceKind | None = None
 ) -> DeviceKind | None:
-    """Where a job belongs. Waiting for a busy GPU ends sooner than starting on a CPU."""
+    """The kind of device for a job. Waiting for a busy GPU ends sooner than starting on a CPU."""
     sizes = {kind: capacity([node for node in nodes if node.kind == kind]) for kind in KINDS}
     return next((it for it in KINDS if sizes[it] >= devices and only in (None, it)), None)
 

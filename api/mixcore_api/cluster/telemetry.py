@@ -1,4 +1,4 @@
-"""What Prometheus sees. Counters start at zero with the process; gauges are read at each scrape."""
+"""Prometheus metrics. Counters start at zero with the process; gauges are read at each scrape."""
 
 import collections
 

@@ -12,13 +12,13 @@ log = logging.getLogger(__name__)
 
 RESPONSIVE_SECONDS = 3.0
 """A worker that is silent for longer keeps its leases, but may be dead, so it gets no new ones."""
-ROLL_CALL_SECONDS = 1.5
+DISCOVERY_SECONDS = 1.5
 
 LeaseKey = tuple[str, int, str]
 
 
 class WorkerRegistry:
-    """Silence is measured on a clock that runs only while the API does.
+    """The live workers. Their silence is measured on a clock that runs only while the API does.
 
     The clock starts at zero, and stops when `tick` is overdue. So neither a restart nor a stall of
     the API costs a worker its leases.
@@ -30,17 +30,17 @@ class WorkerRegistry:
         self.tick_seconds = min(0.5, lease_seconds / 8)
         self._clock = clock
         self._ticked_at = clock()
-        self._listened = 0.0
+        self._uptime = 0.0
         self._workers: dict[str, WorkerInfo] = {}
         self._heard_at: dict[str, float] = {}
         self._offered_at: dict[LeaseKey, float] = {}
         self._lock = threading.RLock()
 
-    def hear(self, worker: WorkerInfo) -> bool:
+    def record_heartbeat(self, worker: WorkerInfo) -> bool:
         """Note a heartbeat. True if it changes where work can go."""
         with self._lock:
             known = self._workers.get(worker.id)
-            news = worker != known or self._silence(worker.id) > RESPONSIVE_SECONDS
+            changed = worker != known or self._silence(worker.id) > RESPONSIVE_SECONDS
             self._workers[worker.id], self._heard_at[worker.id] = worker, self._now()
         refusal = admission.refusal(worker)
         if refusal and not (known and admission.refusal(known) == refusal):
@@ -48,11 +48,11 @@ class WorkerRegistry:
         elif admission.is_admitted(worker) and not (known and admission.is_admitted(known)):
             devices = f"{len(worker.devices)} {worker.kind}"
             log.info("Worker %s on %s is up, with %s devices", worker.id, worker.host, devices)
-        return news
+        return changed
 
     def tick(self) -> None:
         with self._lock:
-            self._listened, self._ticked_at = self._now(), self._clock()
+            self._uptime, self._ticked_at = self._now(), self._clock()
             for id in list(filter(self.is_gone, self._workers)):
                 log.info("Worker %s is gone", id)
                 del self._workers[id], self._heard_at[id]
@@ -88,11 +88,11 @@ class WorkerRegistry:
 
     def has_heard_all(self) -> bool:
         """Whether the API has been up long enough for every worker to have sent a heartbeat."""
-        return self._now() >= ROLL_CALL_SECONDS
+        return self._now() >= DISCOVERY_SECONDS
 
     def _silence(self, id: str) -> float:
         with self._lock:
             return self._now() - self._heard_at.get(id, 0.0)
 
     def _now(self) -> float:
-        return self._listened + min(self._clock() - self._ticked_at, 2 * self.tick_seconds)
+        return self._uptime + min(self._clock() - self._ticked_at, 2 * self.tick_seconds)

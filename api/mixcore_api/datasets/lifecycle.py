@@ -25,7 +25,7 @@ from mixcore_api.errors import Conflict, Invalid, NotFound
 log = logging.getLogger(__name__)
 
 IMPORTED = "imported"
-"""The key of the change that an import is ready."""
+"""The notifier's key that is announced when an import becomes ready."""
 _BUILT_IN = f"The built-in datasets are {', '.join(BUILTIN_DATASETS)}."
 
 
@@ -49,7 +49,7 @@ def create(
     columns: Columns | None = None,
     upload: str | None = None,
 ) -> DatasetRow:
-    """`upload` is the id under which the file was received. The import takes it as its own."""
+    """Queue an import. `upload` is the id of a received file, and becomes the import's id."""
     dataset = DatasetRow(
         id=upload or new_id(),
         name=name,
@@ -151,7 +151,7 @@ def choose(session: Session, spec: JobSpec) -> DatasetRow | None:
 
 
 def task_of(session: Session, spec: JobSpec) -> str | None:
-    """None until the import is done, unless the dataset is a built-in one."""
+    """The task of `spec`'s dataset. None until it is imported, unless it is built in."""
     dataset = choose(session, spec)
     if dataset and (dataset.path or dataset.uploaded or dataset.contents):
         return dataset.contents.get("task")
@@ -184,7 +184,7 @@ def fail(tx: Transaction, dataset: DatasetRow, error: str) -> None:
 
 
 def delete(tx: Transaction, name: str, id: str | None = None) -> None:
-    """Every import under `name`, or the one with this `id`."""
+    """Delete every import under `name`, or the one with this `id`."""
     found = get(tx, name, id)
     for dataset in [found] if id else tx.scalars(_imports(name)).all():
         if job := tx.scalar(users(dataset).limit(1)):

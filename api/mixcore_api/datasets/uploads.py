@@ -15,7 +15,7 @@ _WRITE_BYTES = 1 << 20
 
 
 def file_of(files: Storage, id: str) -> Path:
-    """Outside the folders of the import's attempts, each of which needs it."""
+    """Where an upload is kept: outside the folders of the import's attempts, which all need it."""
     return _root(files) / id / "upload"
 
 

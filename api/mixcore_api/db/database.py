@@ -60,12 +60,12 @@ class Database:
         event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
 
     def read(self) -> Session:
-        """A snapshot, which waits for no writer."""
+        """A session that reads a snapshot, and waits for no writer."""
         return Session(self.engine)
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        """Commits on leaving. One that changed nothing does not touch the disk."""
+        """A transaction that commits on leaving. One that changed nothing touches no disk."""
         with self._writing, Transaction(self.engine, self.files, self._notifier) as tx, tx.begin():
             yield tx
         tx.run_effects()

@@ -1,4 +1,4 @@
-"""Pages by key, newest first, so that a late page costs no more than the first."""
+"""Keyset pagination, newest first, so that a late page costs no more than the first."""
 
 from dataclasses import dataclass
 from typing import TypeVar

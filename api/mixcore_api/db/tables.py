@@ -1,4 +1,4 @@
-"""What is stored. A change here needs a migration in `migrations/versions`."""
+"""The database's tables. A change here needs a migration in `migrations/versions`."""
 
 import secrets
 from datetime import UTC, datetime
@@ -22,7 +22,7 @@ def new_id() -> str:
 
 
 class UtcDateTime(sa.TypeDecorator[datetime]):
-    """SQLite keeps no time zone."""
+    """A datetime that is read back as UTC, since SQLite keeps no time zone."""
 
     impl = sa.DateTime
     cache_ok = True
@@ -44,12 +44,12 @@ class Base(DeclarativeBase):
 
 
 class Listed(Base):
-    """Something that users make, and list by age."""
+    """The base of jobs, imports and studies: rows with a public id, listed by age."""
 
     __abstract__ = True
 
     number: Mapped[int] = mapped_column(primary_key=True)
-    """Orders by age."""
+    """Rises with each new row, so it orders them by age."""
     id: Mapped[str] = mapped_column(unique=True, default=new_id)
     error: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
@@ -60,12 +60,12 @@ class Listed(Base):
 
     @classmethod
     def id_starts(cls, prefix: str) -> sa.ColumnElement[bool]:
-        """As a range, which unlike LIKE is read from the index."""
+        """A filter on the id's prefix. It is a range, which unlike LIKE can use the index."""
         return cls.id.between(prefix, f"{prefix}g") if prefix else sa.true()
 
 
 class Work(Listed):
-    """Something that workers make attempts at."""
+    """The base of jobs and imports, which workers run in numbered attempts."""
 
     __abstract__ = True
 
@@ -85,7 +85,7 @@ class JobRow(Work):
     """The fields that were posted."""
     warnings: Mapped[list[str]] = mapped_column(default=list)
     release: Mapped[str | None]
-    """The one that ran all its steps. None if several did, or one that kept no record of it."""
+    """The mixcore release that ran all its steps. None if several did, or it is not recorded."""
     checkpoints: Mapped[list[str]] = mapped_column(default=list)
     """Newest first, relative to the storage folder."""
     resumed_from_step: Mapped[int | None]
@@ -96,12 +96,12 @@ class JobRow(Work):
     finished_at: Mapped[datetime | None]
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     fingerprint: Mapped[str]
-    """Of the spec as it was posted."""
-    identity: Mapped[str | None] = mapped_column(index=True)
+    """A hash of the spec as it was posted."""
+    run_key: Mapped[str | None] = mapped_column("identity", index=True)
     """The same for jobs that, on the same data and hardware, are the same run."""
     for_study: Mapped[bool] = mapped_column(default=False)
     device_kind: Mapped[DeviceKind | None]
-    """The only kind that it may run on."""
+    """The only kind of device that it may run on."""
     preparations: Mapped[int] = mapped_column(default=0)
     preparing: Mapped[dict[str, Any] | None]
     estimates: Mapped[list[float] | None]
@@ -113,7 +113,7 @@ class JobRow(Work):
     init_from: Mapped[str | None]
     priority: Mapped[int]
     devices: Mapped[int]
-    """The fewest that the job can start on."""
+    """The fewest devices that the job can start on."""
 
     @validates("spec")
     def _copy_devices(self, _: str, spec: dict[str, Any]) -> dict[str, Any]:
@@ -214,8 +214,8 @@ class RunRow(Base):
     error: Mapped[str | None]
     score: Mapped[float | None]
     seconds: Mapped[float | None]
-    evidence: Mapped[str | None] = mapped_column(deferred=True)
-    """An `RunResult` as JSON. It is large, so it is dropped after the last analysis."""
+    result_json: Mapped[str | None] = mapped_column("evidence", deferred=True)
+    """A `RunResult` as JSON. It is large, so it is dropped after the last analysis."""
 
 
 class LeaseRow(Base):

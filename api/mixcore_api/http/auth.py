@@ -18,15 +18,15 @@ USERS_HINT = (
     "prints it on the API's machine, and under Compose, `docker compose exec api mixcore token`."
 )
 PUBLIC = ("/", "/healthz", "/readyz", "/docs", "/openapi.json", "/session")
-_FOR_THE_TOKEN_ALONE = ("/internal/", "/v1/sign-in-links")
-"""A session that could make links could outlive its own end."""
+_TOKEN_ONLY = ("/internal/", "/v1/sign-in-links")
+"""Paths that take no session. One that could make sign-in links could renew itself for ever."""
 _TICKETED = re.compile(r"(?:(?P<query>.*)&)?ticket=(?P<ticket>[0-9a-f]+)")
 _UNLABELLED = ("", "application/x-www-form-urlencoded", "text/plain")
 """What curl, fetch and others call a body when they are not told that it is JSON."""
 
 
 class Authentication:
-    """Every path needs the users' token or a session, unless it is public or the workers' own."""
+    """Middleware: a path needs the users' token or a session, unless public or for workers."""
 
     def __init__(self, app: ASGIApp, service: Service, sessions: Sessions) -> None:
         self._app, self._service, self._sessions = app, service, sessions
@@ -62,7 +62,7 @@ class Authentication:
         """Whether a session's cookie comes with its key or a ticket. No route sees the ticket."""
         # A proxy's own Basic authorization may come along with the cookie.
         has_token = headers.get("authorization", "").lower().startswith("bearer")
-        if has_token or scope["path"].startswith(_FOR_THE_TOKEN_ALONE):
+        if has_token or scope["path"].startswith(_TOKEN_ONLY):
             return False
         ticketed = _TICKETED.fullmatch(scope["query_string"].decode("latin-1"))
         if ticketed and scope["method"] == "GET":
@@ -80,7 +80,7 @@ class Authentication:
 
 
 def _private(app: ASGIApp) -> ASGIApp:
-    """A shared cache keeps no answer to a token, but would keep one to a cookie."""
+    """Mark responses `no-store`: a shared cache skips those to a token, but not to a cookie."""
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         async def marked(message: Message) -> None:

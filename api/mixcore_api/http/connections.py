@@ -10,7 +10,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from mixcore_api import limits
 
 ACCEPTED_AT_ONCE = 8
-"""In one turn of the event loop. They take descriptors some turns before they are counted."""
+"""Connections accepted per turn of the event loop. Each holds a descriptor before it is counted."""
 BACKLOG = 2048
 
 
@@ -46,7 +46,7 @@ def drop_silent_peers(listener: socket.socket) -> None:
 
 
 def claim_descriptors() -> None:
-    """Some systems start a process with 256, and allow it more."""
+    """Raise the limit on open files, which some systems start at 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < limits.DESCRIPTORS:
         allowed = limits.DESCRIPTORS if hard < 0 else min(hard, limits.DESCRIPTORS)

@@ -1,4 +1,4 @@
-"""Every error leaves as an RFC 9457 problem document."""
+"""Turns every error into an RFC 9457 problem document."""
 
 import errno
 import logging
@@ -93,7 +93,7 @@ async def _answer(request: Request, error: Exception) -> Response:
 
 
 def _is_about_storage(request: Request, error: Invalid) -> bool:
-    """The library blames the path that it was given, but here the server chose that path."""
+    """Whether `error` blames a stored file, whose path the server chose and not the user."""
     stored = request.app.state.service.settings.files.folder("")
     return error.field != "path" and str(stored) in str(error)
 

@@ -17,7 +17,7 @@ _ALWAYS_ADMITTED = ("/internal/", "/healthz", "/readyz")
 
 
 class RequestLimits:
-    """Each request holds a place among all requests, and one among those of its kind."""
+    """Middleware that counts open requests, in all and by kind, and refuses those over a limit."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -27,19 +27,19 @@ class RequestLimits:
         if scope["type"] != "http" or scope["path"].startswith(_ALWAYS_ADMITTED):
             await self._app(scope, receive, send)
             return
-        with ExitStack() as places:
+        with ExitStack() as slots:
             try:
                 for kind in _kinds(scope):
-                    places.enter_context(self._place(kind))
+                    slots.enter_context(self._slot(kind))
             except Busy as error:
                 await busy(error)(scope, receive, send)
                 return
             if scope["method"] == "GET" and scope["path"].startswith("/v1/"):
-                send = self._metered(scope, receive, send, places)
-            await self._app(scope, _impatient(receive), send)
+                send = self._metered(scope, receive, send, slots)
+            await self._app(scope, _with_timeout(receive), send)
 
     @contextmanager
-    def _place(self, kind: str) -> Iterator[None]:
+    def _slot(self, kind: str) -> Iterator[None]:
         if self._open[kind] >= limits.OPEN[kind]:
             raise Busy(
                 f"{limits.OPEN[kind]} {kind} are open already. Try again when one has ended."
@@ -50,8 +50,8 @@ class RequestLimits:
         finally:
             self._open[kind] -= 1
 
-    def _metered(self, scope: Scope, receive: Receive, send: Send, places: ExitStack) -> Send:
-        """A large answer holds a file, or memory, for as long as its reader takes."""
+    def _metered(self, scope: Scope, receive: Receive, send: Send, slots: ExitStack) -> Send:
+        """Count a large response as a download: it holds a file or memory until it is read."""
         large = refused = False
 
         async def metered(message: Message) -> None:
@@ -60,7 +60,7 @@ class RequestLimits:
                 headers = Headers(raw=message.get("headers", []))
                 if large := int(headers.get("content-length", 0)) > limits.LARGE_BYTES:
                     try:
-                        places.enter_context(self._place("downloads"))
+                        slots.enter_context(self._slot("downloads"))
                     except Busy as error:
                         refused = True
                         await busy(error)(scope, receive, send)
@@ -89,11 +89,11 @@ def _kinds(scope: Scope) -> list[str]:
     return ["requests"]
 
 
-def _impatient(receive: Receive) -> Receive:
-    """A sender that loses its network never closes the connection."""
+def _with_timeout(receive: Receive) -> Receive:
+    """Time out a stalled body. A sender that loses its network never closes the connection."""
     whole = False
 
-    async def impatient() -> Message:
+    async def timed() -> Message:
         nonlocal whole
         try:
             async with asyncio.timeout(None if whole else limits.SILENCE_SECONDS):
@@ -104,4 +104,4 @@ def _impatient(receive: Receive) -> Receive:
         whole = not message.get("more_body")
         return message
 
-    return impatient
+    return timed

@@ -21,10 +21,10 @@ from mixcore.runtime.storage import write_file
 
 LINK_SECONDS = 10 * 60
 FIRST_LINK_SECONDS = 24 * 3600
-"""For the link in the log, which may be read long after the start."""
+"""The lifetime of the link in the log, which may be read long after the start."""
 SESSION_SECONDS = 30 * 24 * 3600
 KEPT = 1000
-"""Codes, and sessions. Past this, the oldest goes."""
+"""The most codes, and the most sessions. Past this, the oldest goes."""
 _COOKIE_PREFIX = "mixcore-"
 _KEY_HEADER = "Mixcore-Session-Key"
 
@@ -37,7 +37,7 @@ _STORED = TypeAdapter(dict[str, BrowserSession])
 
 
 class Sessions:
-    """Only digests are kept. The token is their key, so changing it signs everyone out."""
+    """Sign-in codes and sessions, as digests keyed by the token: changing it signs all out."""
 
     def __init__(self, file: Path, token: str, public_url: str | None = None) -> None:
         self._file, self._token, self._public_url = file, token, public_url
@@ -77,7 +77,7 @@ class Sessions:
         return next((id for id in self._named(headers) if _same(key, self._key(id))), None)
 
     def ticket(self, id: str, url: str) -> str:
-        """What lets that session's cookie read `url`, a path with its query."""
+        """A signature that lets that session's cookie read `url`, a path with its query."""
         path, _, query = url.partition("?")
         return self._ticket(id, unquote(path), query)
 
@@ -117,6 +117,6 @@ def _same(given: str, expected: str) -> bool:
 
 
 def cookie_name(origin: str) -> str:
-    """All ports of a host share their cookies, so two services there need two names."""
+    """The session cookie's name. It has the port, since all ports of a host share cookies."""
     scheme, *_, port = origin.split(":")
     return _COOKIE_PREFIX + (port if port.isdecimal() else scheme)

@@ -1,4 +1,4 @@
-"""Threads that are set aside, so that one kind of work never queues behind another."""
+"""Separate thread pools, so that one kind of work never queues behind another."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -6,20 +6,20 @@ from typing import TypeVar
 from anyio import CapacityLimiter, to_thread
 from anyio.lowlevel import RunVar
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 FOR_REQUESTS = 8
 """The size of the framework's own pool. Each busy thread slows a heartbeat, through the GIL."""
 
 
 class Pool:
-    """Callers wait their turn on the event loop, so few of them wake in any one of its rounds."""
+    """A bounded pool. Callers queue on the event loop, so few of them wake in any one round."""
 
     def __init__(self, size: int) -> None:
         self._size = size
         self._limiter: RunVar[CapacityLimiter] = RunVar("limiter")
 
-    async def run(self, work: Callable[[], Result]) -> Result:
+    async def run(self, work: Callable[[], T]) -> T:
         if (limiter := self._limiter.get(None)) is None:
             self._limiter.set(limiter := CapacityLimiter(self._size))
         return await to_thread.run_sync(work, limiter=limiter)

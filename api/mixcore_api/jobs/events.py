@@ -27,7 +27,7 @@ def after(session: Session, job: JobRow, last_id: int, limit: int) -> list[tuple
     """The id, kind and data of the next events. The data stays the JSON that it is stored as."""
     columns = select(EventRow.id, EventRow.kind, cast(EventRow.data, Text))
     newer = columns.where(EventRow.job == job.number, EventRow.id > last_id)
-    return list(session.execute(newer.order_by(EventRow.id).limit(limit)).tuples())
+    return list(session.execute(newer.order_by(EventRow.id).limit(limit)))
 
 
 def metrics(session: Session, job: JobRow) -> Metrics:

@@ -45,7 +45,7 @@ def submit(tx: Transaction, spec: JobSpec, key: str | None = None) -> JobRow:
         priority=spec.priority,
         idempotency_key=key or None,
         fingerprint=fingerprint,
-        identity=run_key(spec, dataset.contents.get("task")),
+        run_key=run_key(spec, dataset.contents.get("task")),
     )
     tx.add(job)
     tx.flush()
@@ -64,8 +64,8 @@ def check(session: Session, spec: JobSpec) -> None:
         if job is None or job.state != "succeeded":
             what = f"is {job.state}" if job else "does not exist"
             raise Invalid("init_from", f"Job {spec.init_from} {what}. Name one that has succeeded.")
-        theirs = DatasetRow.find(session, job.dataset_id)
-        parent = Parent.of(job.spec, theirs.contents.get("task") if theirs else None)
+        tchildren = DatasetRow.find(session, job.dataset_id)
+        parent = Parent.of(job.spec, tchildren.contents.get("task") if tchildren else None)
     for error in field_errors(spec, datasets.task_of(session, spec), parent):
         raise Invalid(*error)
 
@@ -125,7 +125,7 @@ def cancel(tx: Transaction, job: JobRow) -> None:
 
 
 def pause(tx: Transaction, job: JobRow) -> None:
-    """A job that workers have taken up runs on until they have saved a checkpoint."""
+    """Pause a job. One that workers have claimed runs on until they have saved a checkpoint."""
     if job.state == "running" and any(lease.held for lease in leases.on(tx, job)):
         job.pausing = True
     else:
@@ -150,9 +150,9 @@ def resume(tx: Transaction, job: JobRow, devices: int | None) -> None:
 
 
 def delete(tx: Transaction, job: JobRow) -> None:
-    heirs = select(JobRow.id).where(JobRow.state.in_(UNFINISHED), JobRow.init_from == job.id)
-    if job.state == "succeeded" and (heir := tx.scalar(heirs.limit(1))):
-        raise Conflict(f"Job {heir} starts from this job's model. Cancel it, or let it finish.")
+    children = select(JobRow.id).where(JobRow.state.in_(UNFINISHED), JobRow.init_from == job.id)
+    if job.state == "succeeded" and (child := tx.scalar(children.limit(1))):
+        raise Conflict(f"Job {child} starts from this job's model. Cancel it, or let it finish.")
     leases.release(tx, job)
     tx.delete(job)
     tx.announce(notifier.job_state(job.id), notifier.job_events(job.id))

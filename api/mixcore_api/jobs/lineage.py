@@ -1,6 +1,6 @@
-"""What a job from before release 0.4.0 trained on is known only from its import and its parent.
+"""Records what jobs from before release 0.4.0 trained on, which only import and parent tell.
 
-So it is written beside the job's model before either of those is deleted.
+It is written beside the job's model before either of those is deleted.
 """
 
 from contextlib import suppress
@@ -22,7 +22,7 @@ class OldJobs:
             self._jobs = session.execute(old.order_by(JobRow.number)).all()
 
     def record_lineage(self, dataset: str | None = None) -> None:
-        """For those on `dataset` or, without one, for those that have a parent."""
+        """Record it for the jobs on `dataset` or, without one, for those that have a parent."""
         for job in self._jobs:
             if job.dataset == dataset if dataset else job.init_from:
                 from mixcore.training import lineage  # It brings Pillow, which few APIs need.

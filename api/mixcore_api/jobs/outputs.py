@@ -52,7 +52,7 @@ class LogReader:
                         yield self._header(source) + chunk
 
     def _next_lines(self, path: Path, source: tuple[int, int], final: bool) -> bytes:
-        """Opens the file each time, so that a slow client keeps no descriptor."""
+        """The next chunk of a log. It reopens the file, so a slow client keeps no descriptor."""
         offset = self._offsets.get(source, 0)
         with path.open("rb") as log:
             log.seek(offset)

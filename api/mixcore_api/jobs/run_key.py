@@ -1,4 +1,4 @@
-"""Which specs ask for the same run, however they are written."""
+"""The run key: a hash that is equal for specs of the same run, however they are written."""
 
 import json
 from hashlib import sha256

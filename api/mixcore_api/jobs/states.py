@@ -1,4 +1,4 @@
-"""The life of a job: one table of legal moves, and the one function that makes them."""
+"""A job's state machine: one table of legal moves, and the one function that makes them."""
 
 import logging
 from typing import Literal

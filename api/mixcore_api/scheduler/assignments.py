@@ -18,7 +18,7 @@ from mixcore_api.jobs import lifecycle as jobs
 
 EARLIER_IMPORTS = 100
 _RELATIVE = Storage(Path())
-"""Each machine may mount the storage folder somewhere else."""
+"""Gives paths relative to the storage folder, which each machine may mount somewhere else."""
 
 
 def assign(session: Session, settings: Settings, claim: Claim) -> Assignment:

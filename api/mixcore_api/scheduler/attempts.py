@@ -1,4 +1,4 @@
-"""What follows from the reports of an attempt, and from the way that it ends."""
+"""Applies an attempt's reports to its job or import, and retries or fails it when it ends."""
 
 import logging
 from typing import Any

@@ -142,7 +142,7 @@ def _prepare(tx: Transaction, registry: WorkerRegistry, jobs: list[JobRow]) -> s
 
 
 def _can_run(tx: Transaction, job: JobRow) -> bool:
-    """A job that cannot is failed."""
+    """Whether this release can read the job's stored spec. If not, the job is failed."""
     try:
         assignments.stored_spec(job)
     except ValidationError as error:

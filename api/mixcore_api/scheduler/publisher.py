@@ -13,12 +13,12 @@ RESEND_SECONDS = 1.0
 
 
 class Publisher:
-    """Runs on a thread of its own and holds no lock, so a frozen broker stalls nothing else."""
+    """Sends from its own thread and holds no lock, so a frozen broker stalls nothing else."""
 
     def __init__(
         self, database: Database, registry: WorkerRegistry, config: dict[str, Any]
     ) -> None:
-        self._database, self._roster, self._config = database, registry, config
+        self._database, self._registry, self._config = database, registry, config
         self._sent_at: dict[tuple[str, int, str], float] = {}
         self._addressed: set[str] = set()
 
@@ -34,7 +34,7 @@ class Publisher:
                 self._sent_at[id, attempt, worker] = time.monotonic()
 
         # A worker's id dies with it, so nobody would ever read what is left in its queue.
-        for worker in list(filter(self._roster.is_gone, self._addressed)):
+        for worker in list(filter(self._registry.is_gone, self._addressed)):
             self._addressed.remove(worker)
             with celery.pool.acquire(block=True) as connection:
                 connection.default_channel.queue_purge(queue_of(worker))

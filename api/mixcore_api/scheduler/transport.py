@@ -9,7 +9,7 @@ from typing import Any
 from kombu.transport import filesystem
 
 
-class Channel(filesystem.Channel):
+class AtomicChannel(filesystem.Channel):
     def _put(self, queue: str, payload: Any, **options: Any) -> None:  # type: ignore[override]
         # kombu writes in place, and a reader that meets the empty file drops its connection.
         partial = Path(self.data_folder_out, f"{time.monotonic_ns()}_{uuid.uuid4()}")
@@ -18,4 +18,4 @@ class Channel(filesystem.Channel):
 
 
 class Transport(filesystem.Transport):
-    Channel = Channel
+    Channel = AtomicChannel

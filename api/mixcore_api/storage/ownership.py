@@ -92,7 +92,7 @@ def _check_owner(recorded: Owner, ours: Owner) -> None:
 
 
 def _holds_anothers_work(storage: Path, home: Path) -> bool:
-    """Judge a folder that records no owner, as those of earlier releases do not, by what it has."""
+    """Whether a folder with no recorded owner, as from earlier releases, has another's files."""
     stored = {
         folder.name for kind in ("objects", "uploads") for folder in storage.glob(f"{kind}/*")
     }

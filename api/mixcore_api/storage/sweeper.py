@@ -36,7 +36,7 @@ class Sweeper:
     def recover(self) -> None:
         """At the start, delete what an API that was killed had left, or was still receiving."""
         with self._database.read() as session:
-            states = dict(session.execute(select(DatasetRow.id, DatasetRow.state)).tuples().all())
+            states = dict(session.execute(select(DatasetRow.id, DatasetRow.state)).all())
         for upload in self._files.root.glob("uploads/*"):
             if states.get(upload.name) != "importing":
                 remove_folder(upload)

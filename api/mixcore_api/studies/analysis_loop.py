@@ -28,7 +28,7 @@ def analyse_changed(database: Database) -> None:
 
 
 def analyse(database: Database, id: str) -> None:
-    """An error in the study fails it. One of the database is raised, and may pass."""
+    """Analyse one study. An error in it fails it; a database error is raised, and may pass."""
     with _analysing:
         try:
             _read_results(database, StudyRow.id == id)
@@ -43,11 +43,11 @@ def analyse(database: Database, id: str) -> None:
 
 
 @contextmanager
-def once_read(database: Database, job: str) -> Iterator[Transaction]:
+def write_after_results_read(database: Database, job: str) -> Iterator[Transaction]:
     """A transaction in which `job` can be deleted, since every study has copied its result."""
     while True:
         with database.write() as tx:
-            runs.follow(tx)
+            runs.sync_states(tx)
             if not tx.scalar(select(RunRow.job).where(RunRow.job == job, runs.UNREAD)):
                 yield tx
                 return
@@ -56,7 +56,7 @@ def once_read(database: Database, job: str) -> Iterator[Transaction]:
 
 def _read_results(database: Database, which: ColumnElement[bool]) -> None:
     with database.write() as tx:
-        runs.follow(tx)
+        runs.sync_states(tx)
     with database.read() as session:
         outcomes = runs.unread_outcomes(session, tx.files, which)
     if outcomes:
@@ -65,21 +65,23 @@ def _read_results(database: Database, which: ColumnElement[bool]) -> None:
 
 
 def _analyse(database: Database, id: str) -> bool:
-    """Returns whether runs were set aside instead, so that the rest are still to be analysed."""
+    """Store a new analysis. True if stale runs were dropped instead, so another is needed."""
     from mixcore_api.studies.analysis import Analysis  # It brings numpy and scipy.
 
     with database.read() as session:
         seen = StudyRow.find(session, id)
         if seen is None or not seen.unanalysed:
             return False
-        own = select(RunRow).where(RunRow.study == seen.number).options(undefer(RunRow.evidence))
+        own = select(RunRow).where(RunRow.study == seen.number).options(undefer(RunRow.result_json))
         rows = session.scalars(own.order_by(RunRow.seed)).all()
     if any(run.state == "succeeded" and run.score is None for run in rows):
         return False  # It has only just ended, and has asked for another analysis.
-    known = [(run, RunResult.model_validate_json(run.evidence)) for run in rows if run.evidence]
+    known = [
+        (run, RunResult.model_validate_json(run.result_json)) for run in rows if run.result_json
+    ]
     if stale := [run for run, it in known if it.release != RELEASE]:
         with database.write() as tx:
-            _set_aside(tx, id, stale)
+            _repeat_stale(tx, id, stale)
         return True
     found = Analysis(seen, rows, known)
     conclusion, details = found.conclusion(), found.details()
@@ -93,14 +95,14 @@ def _analyse(database: Database, id: str) -> bool:
         study.details = [detail.model_dump() for detail in details]
         tx.announce(notifier.study_state(id))
         if found.over:
-            tx.execute(update(RunRow).where(RunRow.study == study.number).values(evidence=None))
+            tx.execute(update(RunRow).where(RunRow.study == study.number).values(result_json=None))
             if study.state not in ENDED:
                 lifecycle.end(tx, study, "failed" if found.error else "succeeded", found.error)
     return False
 
 
-def _set_aside(tx: Transaction, id: str, stale: Sequence[RunRow]) -> None:
-    """Another release may have other defaults or arithmetic, so its runs are not compared."""
+def _repeat_stale(tx: Transaction, id: str, stale: Sequence[RunRow]) -> None:
+    """Repeat the runs of another release, whose defaults or arithmetic may differ."""
     if study := StudyRow.find(tx, id):
         for run in stale:
             own = tx.get_one(RunRow, (run.study, run.seed, run.arm))

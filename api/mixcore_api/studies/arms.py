@@ -1,4 +1,4 @@
-"""From what a user asked for to the arms, and to the spec of each arm's jobs."""
+"""Plans a study's arms from its spec, and builds the spec of each arm's jobs."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,22 +20,22 @@ SHARED = (
     *("dataset", "dataset_id", "val_fraction", "test_fraction", "label_noise", "train_limit"),
     *("seed", "epochs", "devices", "keep", "probes", "attack_epsilon", "tags", "priority"),
 )
-"""Runs that differ in these cannot be paired, or are not queued and measured alike.
+"""The fields that all arms share, so that runs are paired, and queued and measured alike.
 
 Many defaults follow `epochs`, so an arm that changed it would change the network too.
 """
 
 SMALL_SAMPLES, SMALL_ARMS = 5000, 2
-"""Each arm widens every interval, which a small dataset cannot afford."""
+"""Below so many samples, a study gets only so many default arms: each widens every interval."""
 
 
 def stored(spec: StudySpec) -> dict[str, Any]:
-    """Only what was posted: a base that names no method differs from one that names the default."""
+    """A spec as it is stored: only what was posted, since no method differs from the default."""
     given = spec.model_dump(mode="json", exclude_unset=True)
     return given | {"seeds": spec.seeds, "margin": spec.margin}
 
 
-def follow_the_data(spec: StudySpec, planned: Sequence[PlannedArm]) -> bool:
+def depend_on_dataset(spec: StudySpec, planned: Sequence[PlannedArm]) -> bool:
     """Whether the dataset decides the arms, the method of one, or that two of them are the same."""
     base = stored(spec)["base"]
     asked = (arm for _, arm in _asked(spec, ({"mix_method": "auto"},)))
@@ -142,7 +142,7 @@ def paired(base: Mapping[str, Any], settings: ArmSettings, offset: int = 0) -> J
 
 
 def devices(base: Mapping[str, Any]) -> int:
-    """`auto` could differ between arms, and runs side by side use the devices better anyway."""
+    """The devices for each run. `auto` is 1: it could vary by arm, and parallel runs do better."""
     return 1 if base.get("devices", "auto") == "auto" else int(base["devices"])
 
 
@@ -158,7 +158,7 @@ def _asked(spec: StudySpec, usual: tuple[ArmSettings, ...]) -> Iterator[tuple[st
 
 
 def _with_mixing(base: Mapping[str, Any], arm: ArmSettings, usual: str) -> ArmSettings:
-    """An arm mixes only if it or the base says something of mixing."""
+    """`arm` with its mixing filled in. It mixes only if it or the base sets a mixing field."""
     inherited = {name: base[name] for name in MIXING if name in base}
     if "mix_method" in base and arm.get("mix_method", base["mix_method"]) != base["mix_method"]:
         # These were chosen for the base's method, and one alpha does not suit another.
@@ -187,7 +187,7 @@ def _checked(session: Session, base: Mapping[str, Any], settings: ArmSettings) -
 
 
 def _essential(settings: ArmSettings, job: JobSpec, task: str | None) -> ArmSettings:
-    """Without what has no effect, such as the alpha that a grid gives to Cutout."""
+    """`settings` without what has no effect, such as the alpha that a grid gives to Cutout."""
     idle = {"name", *SHARED}
     if not any(possible := mixings(job, task)):
         idle |= set(MIXING)

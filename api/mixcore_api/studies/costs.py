@@ -1,4 +1,4 @@
-"""How long a study's remaining jobs will take, from the best evidence that there is so far."""
+"""How long a study's remaining jobs will take, from the timings known so far."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -40,14 +40,14 @@ def submit(
     )
     tx.add(study)
     tx.flush()
-    if dataset.state == "ready" or not arms.follow_the_data(spec, planned):
+    if dataset.state == "ready" or not arms.depend_on_dataset(spec, planned):
         _launch(tx, registry, study, dataset, planned)
-        runs.follow(tx)
+        runs.sync_states(tx)
     return study
 
 
 def advance(tx: Transaction, registry: WorkerRegistry) -> None:
-    """Queue the jobs that studies lack, and follow all runs. This reads no file.
+    """Queue the jobs that studies lack, and update all runs' states. This reads no file.
 
     An error in one study fails that study alone.
     """
@@ -64,7 +64,7 @@ def advance(tx: Transaction, registry: WorkerRegistry) -> None:
             raise
         except Exception as error:
             fail(tx, study, error)
-    runs.follow(tx)
+    runs.sync_states(tx)
 
 
 def get(session: Session, id: str) -> StudyRow:
@@ -76,13 +76,13 @@ def get(session: Session, id: str) -> StudyRow:
 def cancel(tx: Transaction, study: StudyRow) -> None:
     if study.state in ENDED:
         raise Conflict(f"Cannot cancel study {study.id}: its state is {study.state}.")
-    runs.follow(tx)
+    runs.sync_states(tx)
     _stop(tx, study, "cancelled")
-    runs.touch(tx, study)
+    runs.mark_changed(tx, study)
 
 
 def delete(tx: Transaction, study: StudyRow) -> None:
-    """Its jobs go too, but for a user's own, and those that a study or a job still needs."""
+    """Delete a study and its jobs, but for a user's own, and those that others still need."""
     _stop_jobs(tx, study)
     for job in _jobs_unshared(tx, study, live_only=False):
         with suppress(Conflict):
@@ -126,7 +126,7 @@ def _advance(tx: Transaction, registry: WorkerRegistry, study: StudyRow) -> None
         raise Invalid("dataset", datasets.failure(dataset))
     if study.arms:
         _queue(tx, study, dataset, arms.with_controls(study.spec["base"], arms.of(study)))
-        runs.touch(tx, study)
+        runs.mark_changed(tx, study)
     elif dataset.state == "ready":
         planned = arms.plan(tx, StudySpec.model_validate(study.spec), dataset.contents)
         _launch(tx, registry, study, dataset, planned)

@@ -121,7 +121,7 @@ def _lines(text: str, width: int, most: int = 2) -> list[str]:
 
 
 def _printable(value: object) -> object:
-    """XML cannot hold control characters, even escaped."""
+    """A value for a template, less control characters, which XML cannot hold even escaped."""
     if type(value) is str:
         return "".join(it if it.isprintable() or it == "\n" else " " for it in value)
     return round(value, 2) if isinstance(value, float) else value

@@ -22,7 +22,7 @@ class RunResult(Record):
     precision: str
     warnings: list[str] = []
     release: str | None = None
-    """The one that ran all the job's steps, if that is known."""
+    """The mixcore release that ran all the job's steps, if that is known."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class RunOutcome:
     error: str | None = None
     score: float | None = None
     seconds: float | None = None
-    evidence: str = ""
+    result_json: str = ""
 
 
 def read(session: Session, files: Storage, job: JobRow | None) -> RunOutcome:

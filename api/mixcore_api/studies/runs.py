@@ -25,12 +25,12 @@ NO_JOB = ""
 """The `job` of a run that is waiting to be given one."""
 UNREAD = (RunRow.state == "succeeded") & RunRow.score.is_(None)
 
-Place = tuple[int, int, int]
+RunId = tuple[int, int, int]
 """A run's key: its study, seed and arm."""
 
 
 def of(session: Session, study: StudyRow) -> Sequence[RunRow]:
-    """Seed by seed."""
+    """A study's runs, by seed and then by arm."""
     own = select(RunRow).where(RunRow.study == study.number)
     return session.scalars(own.order_by(RunRow.seed, RunRow.arm)).all()
 
@@ -38,13 +38,13 @@ def of(session: Session, study: StudyRow) -> Sequence[RunRow]:
 def reusable(
     session: Session, spec: JobSpec, dataset: DatasetRow, kind: DeviceKind | None
 ) -> JobRow | None:
-    """The same run on the same kind of device: finished, or else under way for another study."""
+    """A job for the same run and kind of device: finished, or under way for another study."""
     if kind is None:
         return None
     # A job that was submitted during its import was hashed without the task.
-    identities = {run_key(spec, task) for task in (dataset.contents.get("task"), None)}
+    keys = {run_key(spec, task) for task in (dataset.contents.get("task"), None)}
     alike = select(JobRow).where(
-        JobRow.identity.in_(identities), JobRow.dataset_id.in_(_same_data(session, dataset))
+        JobRow.run_key.in_(keys), JobRow.dataset_id.in_(_same_data(session, dataset))
     )
     found = session.scalars(alike.order_by(JobRow.number)).all()
     for job in found:
@@ -70,15 +70,15 @@ def pin_devices(tx: Transaction, nodes: Sequence[Node]) -> None:
             tx.execute(update(JobRow).where(own).values(device_kind=kind))
 
 
-def follow(tx: Transaction) -> None:
-    """Give the runs of unfinished studies the states of their jobs. The analyst reads results."""
+def sync_states(tx: Transaction) -> None:
+    """Copy the jobs' states to the runs of unfinished studies. `analysis_loop` reads results."""
     deleted = JobRow.id.is_(None) & RunRow.state.in_(UNFINISHED) & (RunRow.job != NO_JOB)
     behind = (
         select(StudyRow, RunRow, JobRow)
         .join(RunRow, RunRow.study == StudyRow.number)
         .outerjoin(JobRow, JobRow.id == RunRow.job)
         # A failed job may yet be resumed. One that succeeded is read once, whatever came of that.
-        .where(LIVE, RunRow.evidence.is_(None), deleted | (JobRow.state != RunRow.state))
+        .where(LIVE, RunRow.result_json.is_(None), deleted | (JobRow.state != RunRow.state))
     )
     for study, run, job in tx.execute(behind).all():
         had_ended = run.state in ENDED
@@ -89,12 +89,12 @@ def follow(tx: Transaction) -> None:
         if run.state != "queued":
             study.state = "running"
         if had_ended or run.state in ENDED:
-            touch(tx, study)
+            mark_changed(tx, study)
 
 
 def unread_outcomes(
     session: Session, files: Storage, which: ColumnElement[bool]
-) -> dict[Place, RunOutcome]:
+) -> dict[RunId, RunOutcome]:
     """Read from storage the results of those runs that have newly succeeded."""
     unread = (
         select(RunRow, JobRow)
@@ -108,23 +108,24 @@ def unread_outcomes(
     }
 
 
-def store(tx: Transaction, outcomes: Mapping[Place, RunOutcome]) -> None:
-    for place, outcome in outcomes.items():
-        run = tx.get(RunRow, place)
+def store(tx: Transaction, outcomes: Mapping[RunId, RunOutcome]) -> None:
+    for id, outcome in outcomes.items():
+        run = tx.get(RunRow, id)
         if run is None or run.state != "succeeded" or run.score is not None:
             continue  # It was deleted or stored meanwhile.
-        run.score, run.seconds, run.evidence = outcome.score, outcome.seconds, outcome.evidence
+        run.score, run.seconds = outcome.score, outcome.seconds
+        run.result_json = outcome.result_json
         if outcome.error:
             run.state, run.error = "failed", outcome.error
             # Without its result, the job can stand for no other run.
-            tx.execute(update(JobRow).where(JobRow.id == run.job).values(identity=None))
+            tx.execute(update(JobRow).where(JobRow.id == run.job).values(run_key=None))
             if run.reused:
                 repeat(tx, tx.get_one(StudyRow, run.study), run, outcome.error)
 
 
 def repeat(tx: Transaction, study: StudyRow, run: RunRow, reason: str) -> None:
     """Drop a run's result. It gets a new job, unless the study has been cancelled."""
-    run.score = run.seconds = run.evidence = None
+    run.score = run.seconds = run.result_json = None
     if study.state in ENDED:
         run.state, run.error = "cancelled", reason
     else:
@@ -133,7 +134,7 @@ def repeat(tx: Transaction, study: StudyRow, run: RunRow, reason: str) -> None:
         tx.announce(notifier.WORK)
 
 
-def touch(tx: Transaction, study: StudyRow) -> None:
+def mark_changed(tx: Transaction, study: StudyRow) -> None:
     study.unanalysed += 1
     tx.announce(notifier.STUDIES)
 
@@ -142,9 +143,9 @@ def _same_data(session: Session, dataset: DatasetRow) -> list[str]:
     if not (fingerprint := dataset.contents.get("fingerprint")):
         return [dataset.id]
     same = select(DatasetRow).where(DatasetRow.contents["fingerprint"].as_string() == fingerprint)
-    return [it.id for it in session.scalars(same) if _manner(it) == _manner(dataset)]
+    return [it.id for it in session.scalars(same) if _reuse_key(it) == _reuse_key(dataset)]
 
 
-def _manner(dataset: DatasetRow) -> tuple[bool, str | None]:
-    """A built-in dataset may be flipped by default, and every random draw goes by row."""
+def _reuse_key(dataset: DatasetRow) -> tuple[bool, str | None]:
+    """What must match besides content: built-in data may be flipped, and draws go by row."""
     return not (dataset.path or dataset.uploaded), dataset.contents.get("row_order")

@@ -1,4 +1,4 @@
-"""A study as users see it. Nothing here reads a tally or does any statistics."""
+"""A study as users see it. Nothing here reads sample scores or does any statistics."""
 
 from collections import defaultdict
 
@@ -24,7 +24,7 @@ def view(session: Session, registry: WorkerRegistry, study: StudyRow) -> schemas
         basis = "The arms are not chosen yet."
         estimate = schemas.Estimate(jobs=0, reused=0, remaining=0, basis=basis)
     conclusion = schemas.Conclusion(**study.conclusion or {"summary": ""})
-    conclusion.summary = conclusion.summary or _standing(study, rows)
+    conclusion.summary = conclusion.summary or _interim_summary(study, rows)
     if study.state in ENDED and conclusion.next_spec and (labels := _uncontrolled(study)):
         conclusion.notes.append(wording.uncontrolled(labels))
     return schemas.Study(
@@ -65,7 +65,7 @@ def preview(
                 row.seconds = run_results.seconds(job)
             rows.append(row)
     estimate = costs.estimate(session, base, planned, rows, kind, nodes)
-    if not (dataset and dataset.state == "ready") and arms.follow_the_data(spec, planned):
+    if not (dataset and dataset.state == "ready") and arms.depend_on_dataset(spec, planned):
         estimate.basis += " The arms may change once the dataset is imported."
     return schemas.StudyPlan(arms=planned, estimate=estimate)
 
@@ -104,7 +104,7 @@ def _uncontrolled(study: StudyRow) -> list[str]:
     ]
 
 
-def _standing(study: StudyRow, rows: list[RunRow]) -> str:
+def _interim_summary(study: StudyRow, rows: list[RunRow]) -> str:
     """The summary of a study that has no result."""
     if study.state == "failed":
         return "The study failed before any arm could be compared with the baseline."

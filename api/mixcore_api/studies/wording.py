@@ -31,7 +31,7 @@ def sentence(text: str) -> str:
 
 
 def summary(study: StudyRow, findings: Sequence[Finding], found: Conclusion, chosen: int) -> str:
-    """`chosen` is the arm to train next."""
+    """A study's conclusion in a sentence or two. `chosen` is the arm to train next."""
     score, planned = title(f"val_{found.score}"), arms.of(study)
     if winner := found.winner:
         said = _won(planned, winner, findings[winner.arm], score, chosen)
@@ -134,7 +134,7 @@ def _cause(arm: PlannedArm) -> str:
 
 
 def _baseline(planned: Sequence[PlannedArm]) -> str:
-    """How to train it, said so that no other unmixed arm could be meant."""
+    """The words for training the baseline, such that no other unmixed arm could be meant."""
     alone = all(arms.mixes(arm.settings) for arm in planned[1:])
     return "without mixing" if alone else "with the base's settings and no mixing"
 

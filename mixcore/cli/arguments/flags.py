@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from pydantic.fields import FieldInfo
 
 Given = dict[str, Any]
-"""By the field's path, as in `augment.flip`. Values stay text, for the spec to convert."""
+"""The flags given, by field path, as in `augment.flip`. Values stay text for the spec to parse."""
 
 _METAVARS = {list: "A,B", float: "NUMBER", int: "N"}
 
 
 class SpecCommand(TyperCommand):
-    """Its flags are made only when it is run, so that other commands' help needs no pydantic."""
+    """A command with a flag per spec field, made lazily so that other help needs no pydantic."""
 
     def get_params(self, ctx: Any) -> list[Any]:
         own = super().get_params(ctx)
@@ -84,7 +84,7 @@ def _parameter(path: str, field: "FieldInfo") -> inspect.Parameter:
         metavar=None if switch else "|".join(shapes + choices) or "TEXT",
         show_default=False,
         expose_value=False,
-        callback=_keeper(path, kinds),
+        callback=_recorder(path, kinds),
     )
     kind = bool | None if switch else list[str] | None
     return inspect.Parameter(
@@ -105,7 +105,7 @@ def _kinds(annotation: Any) -> Iterator[Any]:
             yield from _kinds(part)
 
 
-def _keeper(path: str, kinds: set[Any]) -> Callable[..., None]:
+def _recorder(path: str, kinds: set[Any]) -> Callable[..., None]:
     def keep(context: typer.Context, value: Any) -> None:
         if isinstance(value, bool):
             given(context)[path] = value

@@ -16,7 +16,7 @@ _KEPT_TAGS = ("null", "merge")
 
 
 class _Loader(yaml.SafeLoader):  # type: ignore[misc]
-    """Leaves values as text, for each field to convert.
+    """A YAML loader that leaves values as text, for each field to convert.
 
     YAML's own guesses make text of `1e-3`, false of `no`, 8 of `010` and a date of a name.
     """
@@ -36,7 +36,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("(true|false)
 
 
 def read_spec(file: Path) -> dict[str, Any]:
-    """`-` is standard input."""
+    """The fields in a YAML or JSON file. `-` is standard input."""
     data = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
     is_json = file.suffix.lower() == ".json"
     try:

@@ -16,12 +16,12 @@ from mixcore.schemas.job import DatasetName, Input, JobSpec
 from mixcore.schemas.study import MAX_JOBS, StudySpec, split_study_fields
 from mixcore.schemas.validation import explain, summary
 
-Spec = TypeVar("Spec", bound=Input)
+T = TypeVar("T", bound=Input)
 Fields = dict[str, Any]
 
 
 class _Job(JobSpec):
-    """The start of an id will do here, and is looked up once there is a service."""
+    """A JobSpec whose `init_from` may be an id's prefix, looked up once there is a service."""
 
     init_from: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{1,16}$")] | None = None
 
@@ -106,7 +106,7 @@ def _dataset_name(data: str) -> str:
 
 
 def _arm(text: str) -> Fields:
-    """From `mixup,alpha=0.4`."""
+    """Parse an --arm, such as `mixup,alpha=0.4`."""
     arm: Fields = {}
     for item in re.split(r"[,\s]+", text.strip()):
         name, value = _setting(item if "=" in item else f"mix_method={item}")
@@ -139,13 +139,13 @@ def _typed_arm(arm: Fields, place: int, base: JobSpec) -> Fields:
 
 
 def _namer(flags: Given, file: Path | None) -> Callable[[str], str]:
-    """Calls a field what its user called it."""
+    """A function that names a field in an error as the user gave it: by flag, or in the file."""
     return lambda name: (
         flag(name) if name in flags else f"{name} in {file}" if name and file else name
     )
 
 
-def _checked(kind: type[Spec], fields: Fields, namer: Callable[[str], str]) -> Spec:
+def _checked(kind: type[T], fields: Fields, namer: Callable[[str], str]) -> T:
     try:
         return kind.model_validate(fields)
     except ValidationError as error:

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from mixcore.cli.commands.progress import follow_job
 from mixcore.cli.display.jobs import warnings
 from mixcore.cli.local_service.processes import private_service
-from mixcore.cli.local_service.session import Session
+from mixcore.cli.local_service.session import CliSession
 from mixcore.errors import TrainingError
 
 SPEC = {"dataset": "digits", "mix_method": "cutmix", "devices": 2}
@@ -20,7 +20,7 @@ def run_demo() -> None:
         private_service(Path(home), cpu_devices=2) as client,
     ):
         print(f"POST /v1/jobs {json.dumps(SPEC)}")
-        job = follow_job(Session(client), client.submit(SPEC).id)
+        job = follow_job(CliSession(client), client.submit(SPEC).id)
     if not job.result:
         raise TrainingError(job.error or f"The job was {job.state}.")
     print(

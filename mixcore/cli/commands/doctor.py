@@ -148,7 +148,7 @@ def run_doctor(as_json: bool) -> None:
 
 
 def _try_writing(folder: Path) -> int:
-    """The bytes that are free there. A folder that is yet to be made is not made."""
+    """Check that `folder` is writable, without making it, and return its free bytes."""
     folder = next(it for it in (folder, *folder.parents) if it.exists())
     try:
         with TemporaryFile(dir=folder, buffering=0) as file:

@@ -13,7 +13,7 @@ from mixcore.cli.display.datasets import findings, outline, splits
 from mixcore.cli.display.jobs import headline, methods, warnings
 from mixcore.cli.display.output import note, say, say_json, say_table
 from mixcore.cli.display.studies import say_study
-from mixcore.cli.local_service.session import Session, connect, lasting_service
+from mixcore.cli.local_service.session import CliSession, connect, lasting_service
 from mixcore.errors import InvalidInput
 from mixcore.schemas.dataset import Dataset
 from mixcore.schemas.responses import ENDED, Job
@@ -135,7 +135,7 @@ def run_dashboard(as_json: bool) -> None:
     say_json({"url": url}) if as_json else say(url)
 
 
-def _delete_work(session: Session, start: str) -> tuple[str, str]:
+def _delete_work(session: CliSession, start: str) -> tuple[str, str]:
     # A name such as "cafe" is also the start of an id.
     if any(it.name == start for it in session.client.datasets()):
         raise InvalidInput(f"{start!r} is a dataset's name. To delete it, put --dataset before it.")

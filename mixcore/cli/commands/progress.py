@@ -2,7 +2,7 @@
 
 from mixcore.cli.display.output import duration
 from mixcore.cli.display.progress_bar import Bar
-from mixcore.cli.local_service.session import Session
+from mixcore.cli.local_service.session import CliSession
 from mixcore.schemas.dataset import Dataset
 from mixcore.schemas.responses import ENDED, Job
 from mixcore.schemas.study import Study
@@ -10,7 +10,7 @@ from mixcore.schemas.study import Study
 POLL_SECONDS = 0.25
 
 
-def follow_import(session: Session, dataset: Dataset) -> Dataset:
+def follow_import(session: CliSession, dataset: Dataset) -> Dataset:
     with Bar() as bar:
         while dataset.state == "importing":
             if at := dataset.progress:
@@ -22,7 +22,7 @@ def follow_import(session: Session, dataset: Dataset) -> Dataset:
     return dataset
 
 
-def follow_job(session: Session, id: str) -> Job:
+def follow_job(session: CliSession, id: str) -> Job:
     """The job, once it has ended or been paused."""
     with Bar() as bar:
         while (job := session.client.job(id, POLL_SECONDS)).state not in (*ENDED, "paused"):
@@ -38,7 +38,7 @@ def follow_job(session: Session, id: str) -> Job:
     return job
 
 
-def follow_study(session: Session, id: str) -> Study:
+def follow_study(session: CliSession, id: str) -> Study:
     """The study, once it has ended or has only paused runs left."""
     with Bar() as bar:
         while (study := session.client.get_study(id, 4 * POLL_SECONDS)).state not in ENDED:

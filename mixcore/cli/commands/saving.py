@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from mixcore.cli.local_service.session import Session
+from mixcore.cli.local_service.session import CliSession
 from mixcore.errors import InvalidInput
 from mixcore.runtime.storage import MODEL_FILE
 from mixcore.schemas.responses import Job
@@ -15,7 +15,7 @@ REPORT_FILE = "report.html"
 
 
 def check_output(output: Path | None) -> None:
-    """Before the work, so that a long run does not end with nowhere to put its result."""
+    """Refuse an unusable --output before the work, so that a long run is not wasted."""
     if output and os.path.lexists(output) and not output.is_dir():
         raise InvalidInput(f"{output} exists. Choose another --output, or remove it.")
     place = (output or Path()).absolute()
@@ -24,8 +24,8 @@ def check_output(output: Path | None) -> None:
         raise InvalidInput(f"Nothing can be saved in {folder}. Choose another --output.")
 
 
-def save(session: Session, source: Job | Study, output: Path | None, file: str = "") -> Path:
-    """Save one of its files, by default its model or its report."""
+def save(session: CliSession, source: Job | Study, output: Path | None, file: str = "") -> Path:
+    """Save one file of a job or a study, by default its model or its report."""
     if isinstance(source, Job):
         usual, dataset = MODEL_FILE, source.spec["dataset"]
     else:

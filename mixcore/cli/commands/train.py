@@ -1,4 +1,4 @@
-"""`mixcore train`, `study`, `watch` and `resume`: the commands that see work through."""
+"""`mixcore train`, `study`, `watch` and `resume`: the commands that follow work to its end."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -11,11 +11,11 @@ import typer
 from mixcore.cli.arguments.specs import Fields, JobRequest
 from mixcore.cli.commands.progress import POLL_SECONDS, follow_job, follow_study
 from mixcore.cli.commands.saving import check_output, save
-from mixcore.cli.commands.upload import bring
+from mixcore.cli.commands.upload import ensure_dataset
 from mixcore.cli.display.jobs import say_trained
 from mixcore.cli.display.output import Exit, note, say, say_json
 from mixcore.cli.display.studies import say_study
-from mixcore.cli.local_service.session import Session, connect, lasting_service
+from mixcore.cli.local_service.session import CliSession, connect, lasting_service
 from mixcore.errors import InvalidInput, ServiceError, suggest
 from mixcore.runtime.text import count
 from mixcore.schemas.job import JobSpec
@@ -34,42 +34,42 @@ class OutputOptions:
     detach: bool = False
 
 
-def run_train(request: JobRequest, outcome: OutputOptions) -> None:
-    with _session(outcome) as session:
+def run_train(request: JobRequest, options: OutputOptions) -> None:
+    with _session(options) as session:
         _check_models(session, [request.job])
         earlier = _init_from(session, request.job)
         job = session.client.submit(_with_data(session, request) | earlier)
-        _see_through(session, job, outcome)
+        _follow_and_save(session, job, options)
 
 
-def run_study(request: JobRequest, fields: Fields, outcome: OutputOptions) -> None:
-    with _session(outcome) as session:
+def run_study(request: JobRequest, fields: Fields, options: OutputOptions) -> None:
+    with _session(options) as session:
         _check_models(session, [request.job, *fields["arms"]])
         earlier = _init_from(session, request.job)
         arms = [arm | _init_from(session, arm) for arm in fields["arms"]]
         study = session.client.study(fields, base=_with_data(session, request) | earlier, arms=arms)
         _warn_of_few_samples(session, study.spec["base"])
-        _see_through(session, study, outcome)
+        _follow_and_save(session, study, options)
 
 
-def run_watch(id: str, outcome: OutputOptions) -> None:
-    with _session(outcome) as session:
-        _see_through(session, session.find(id), outcome)
+def run_watch(id: str, options: OutputOptions) -> None:
+    with _session(options) as session:
+        _follow_and_save(session, session.find(id), options)
 
 
-def run_resume(id: str, devices: int | None, outcome: OutputOptions) -> None:
-    check_output(outcome.output)
+def run_resume(id: str, devices: int | None, options: OutputOptions) -> None:
+    check_output(options.output)
     with connect(worker=True) as session:
         found = session.find(id)
         # A command that was killed leaves its job queued, and starting the service resumes that.
         under_way = isinstance(found, Job) and found.state in ("queued", "running")
         if not (session.private and under_way):
             found = resume(session, found, devices)
-        detach = not session.private and not outcome.output
-        _see_through(session, found, OutputOptions(outcome.output, outcome.as_json, detach))
+        detach = not session.private and not options.output
+        _follow_and_save(session, found, OutputOptions(options.output, options.as_json, detach))
 
 
-def resume(session: Session, found: Job | Study, devices: int | None = None) -> Job | Study:
+def resume(session: CliSession, found: Job | Study, devices: int | None = None) -> Job | Study:
     if isinstance(found, Job):
         return session.client.resume(found.id, devices)
     if devices:
@@ -79,8 +79,8 @@ def resume(session: Session, found: Job | Study, devices: int | None = None) -> 
     return session.client.get_study(found.id)
 
 
-def pause(session: Session, found: Job | Study) -> Job | Study:
-    """Returns once the checkpoints are saved."""
+def pause(session: CliSession, found: Job | Study) -> Job | Study:
+    """Pause a job or a study's jobs, and wait until their checkpoints are saved."""
     if isinstance(found, Job):
         session.client.pause(found.id)
     else:
@@ -93,7 +93,7 @@ def pause(session: Session, found: Job | Study) -> Job | Study:
     return _latest(session, found)
 
 
-def _warn_of_few_samples(session: Session, job: Fields) -> None:
+def _warn_of_few_samples(session: CliSession, job: Fields) -> None:
     with suppress(ServiceError, LookupError):  # A built-in dataset may not be imported yet.
         splits = session.client.dataset(job["dataset"]).splits
         share = JobSpec.model_validate(job).val_fraction
@@ -101,42 +101,42 @@ def _warn_of_few_samples(session: Session, job: Fields) -> None:
             note(f"About {held} validation samples can show only a very large effect.")
 
 
-def _session(outcome: OutputOptions) -> AbstractContextManager[Session]:
-    if outcome.detach and outcome.output:
+def _session(options: OutputOptions) -> AbstractContextManager[CliSession]:
+    if options.detach and options.output:
         raise InvalidInput("--detach saves nothing. Give -o to `mixcore watch ID` later.")
-    if outcome.detach:
+    if options.detach:
         return lasting_service("--detach")
-    check_output(outcome.output)
+    check_output(options.output)
     return connect(worker=True)
 
 
-def _check_models(session: Session, specs: Iterable[Fields]) -> None:
-    """Only workers know the names. The service checks them too, but after the upload."""
+def _check_models(session: CliSession, specs: Iterable[Fields]) -> None:
+    """Refuse a model that no worker knows. The service does too, but only after the upload."""
     if wanted := {spec.get("model", "auto").partition(".")[0] for spec in specs} - {"auto"}:
         known = {model.name for model in session.client.models()}
         for name in wanted - known if known else ():
             raise InvalidInput(f"Unknown model {name!r}.{suggest(name, known)}")
 
 
-def _init_from(session: Session, spec: Fields) -> Fields:
-    """That field with the whole id, if `spec` has it."""
+def _init_from(session: CliSession, spec: Fields) -> Fields:
+    """`init_from` with its prefix expanded to the whole id, if `spec` has that field."""
     return {"init_from": session.job(start).id} if (start := spec.get("init_from")) else {}
 
 
-def _with_data(session: Session, request: JobRequest) -> Fields:
+def _with_data(session: CliSession, request: JobRequest) -> Fields:
     if not request.path:
         return request.job
     try:
-        dataset = bring(session, request.path, request.columns)
+        dataset = ensure_dataset(session, request.path, request.columns)
     except KeyboardInterrupt:
         note("Stopped before any training. To go on, run the same command again.")
         raise
     return request.job | {"dataset": dataset.name, "dataset_id": dataset.id}
 
 
-def _see_through(session: Session, found: Job | Study, outcome: OutputOptions) -> None:
-    if outcome.detach:
-        say_json(found) if outcome.as_json else say(found.id)
+def _follow_and_save(session: CliSession, found: Job | Study, options: OutputOptions) -> None:
+    if options.detach:
+        say_json(found) if options.as_json else say(found.id)
         note(f"To follow it and save its result: mixcore watch {found.id}")
         return
     with _interruptible(session, found):
@@ -147,8 +147,8 @@ def _see_through(session: Session, found: Job | Study, outcome: OutputOptions) -
             runs, reused = count(found.estimate.jobs, "run"), found.estimate.reused
             note(f"Study {found.id}" + (f": {runs}, {reused} reused" if found.arms else ""))
             found = follow_study(session, found.id)
-    saved = save(session, found, outcome.output) if found.state == "succeeded" else None
-    if outcome.as_json:
+    saved = save(session, found, options.output) if found.state == "succeeded" else None
+    if options.as_json:
         say_json(found.model_dump() | {"saved_as": saved})
     elif saved:
         say_trained(found, saved) if isinstance(found, Job) else say_study(found, saved)
@@ -163,7 +163,7 @@ def _see_through(session: Session, found: Job | Study, outcome: OutputOptions) -
 
 
 @contextmanager
-def _interruptible(session: Session, found: Job | Study) -> Iterator[None]:
+def _interruptible(session: CliSession, found: Job | Study) -> Iterator[None]:
     try:
         yield
     except ServiceError as error:
@@ -182,11 +182,11 @@ def _interruptible(session: Session, found: Job | Study) -> Iterator[None]:
         raise
 
 
-def _latest(session: Session, found: Job | Study) -> Job | Study:
+def _latest(session: CliSession, found: Job | Study) -> Job | Study:
     return (session.client.job if isinstance(found, Job) else session.client.get_study)(found.id)
 
 
-def _jobs(session: Session, found: Job | Study, state: str) -> list[str]:
+def _jobs(session: CliSession, found: Job | Study, state: str) -> list[str]:
     now = _latest(session, found)
     if isinstance(now, Job):
         return [now.id] if now.state == state else []

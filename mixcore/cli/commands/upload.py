@@ -14,7 +14,7 @@ from mixcore.cli.commands.progress import follow_import
 from mixcore.cli.display.datasets import findings, outline
 from mixcore.cli.display.output import note
 from mixcore.cli.display.progress_bar import Bar
-from mixcore.cli.local_service.session import Session
+from mixcore.cli.local_service.session import CliSession
 from mixcore.errors import DataError, ServiceError
 from mixcore.runtime.files import files_in, is_yolo_index
 from mixcore.runtime.settings import load_settings
@@ -25,7 +25,7 @@ from mixcore.schemas.job import BUILTIN_DATASETS
 LABEL_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 
 
-def bring(session: Session, path: Path, columns: dict[str, Any]) -> Dataset:
+def ensure_dataset(session: CliSession, path: Path, columns: dict[str, Any]) -> Dataset:
     path = path.parent if is_yolo_index(path) else path
     title, path = Path(os.path.abspath(path)), path.resolve()  # noqa: PTH100  A link keeps its name.
     key = hashlib.sha256(os.fsencode(path)).hexdigest()
@@ -56,7 +56,7 @@ def bring(session: Session, path: Path, columns: dict[str, Any]) -> Dataset:
     return dataset
 
 
-def _start(session: Session, name: str, path: Path, columns: dict[str, Any]) -> Dataset:
+def _start(session: CliSession, name: str, path: Path, columns: dict[str, Any]) -> Dataset:
     if session.private:
         return session.client.import_dataset(name, path, wait=False, **columns)
     others = set()
@@ -82,7 +82,7 @@ def _is_label_file(path: Path) -> bool:
 
 
 def _labelled_by(path: Path, dataset: Dataset) -> bool:
-    """Among the files that were sent with it, the import may prefer class folders or boxes."""
+    """Whether the import used this label file. It may prefer class folders or boxes beside it."""
     return path.suffix.lower() == ".json" or bool(dataset.report and dataset.report.label_files)
 
 
@@ -92,7 +92,7 @@ def _name(path: Path) -> str:
     return re.sub(r"[^\w.-]+", "-", name).strip(".-")[:80] or "data"
 
 
-def _newest(session: Session, name: str) -> Dataset | None:
+def _newest(session: CliSession, name: str) -> Dataset | None:
     try:
         return session.client.dataset(name)
     except ServiceError as error:
@@ -102,7 +102,7 @@ def _newest(session: Session, name: str) -> Dataset | None:
 
 
 def stamp(path: Path) -> str:
-    """Differs once a file in `path` is added, removed, renamed or written, without reading any."""
+    """A hash that changes once a file is added, removed, renamed or written. It reads none."""
     digest = hashlib.sha256()
     for file in files_in(path) if path.is_dir() else [path]:
         with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""A job's scores in words, with the reasons to doubt them."""
+"""A job's scores and warnings, in words."""
 
 import shlex
 from collections.abc import Mapping

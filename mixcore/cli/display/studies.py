@@ -10,7 +10,7 @@ from mixcore.schemas.measures import scores, title
 from mixcore.schemas.study import CONFIDENCE, Arm, Study
 
 STUDY_WARNINGS = 5
-"""So many are printed, the commonest first."""
+"""The most warnings that are printed, the commonest first."""
 
 
 def say_study(study: Study, report: Path | None = None) -> None:

@@ -33,10 +33,10 @@ Found = TypeVar("Found", bound=Job | Study | Dataset)
 
 
 @dataclass(frozen=True)
-class Session:
+class CliSession:
     client: Client
     token: str | None = None
-    """Of a private service."""
+    """Set only for a private service."""
     owned: LocalService | None = None
 
     @property
@@ -90,27 +90,27 @@ def _only(start: str, known: Iterable[Found]) -> Found | None:
 
 
 @contextmanager
-def connect(worker: bool = False) -> Iterator[Session]:
-    """Without `worker`, a private service is the API alone, so that looking trains nothing."""
+def connect(worker: bool = False) -> Iterator[CliSession]:
+    """The running service, or a private one. That trains nothing unless it has a `worker`."""
     settings = load_settings()
     with Client() as client:
         if is_running(client, settings):
-            yield Session(client)
+            yield CliSession(client)
             return
     with _private(settings, worker) as session:
         yield session
 
 
 @contextmanager
-def lasting_service(purpose: str) -> Iterator[Session]:
-    """For what a private service, which ends with its command, cannot do."""
+def lasting_service(purpose: str) -> Iterator[CliSession]:
+    """The running service, for what a private one, which ends with its command, cannot do."""
     with Client() as client:
         if not is_running(client, load_settings()):
             raise ServiceError(
                 f"{purpose} needs a running service, and none answers at {client.url}. "
                 "Start one with `mixcore serve`."
             )
-        yield Session(client)
+        yield CliSession(client)
 
 
 def is_running(client: Client, settings: Settings) -> bool:
@@ -125,7 +125,7 @@ def is_running(client: Client, settings: Settings) -> bool:
 
 
 @contextmanager
-def _private(settings: Settings, worker: bool) -> Iterator[Session]:
+def _private(settings: Settings, worker: bool) -> Iterator[CliSession]:
     home = settings.home
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (home / "private.lock").open("a") as owner, (home / "guests.lock").open("a") as guests:
@@ -134,7 +134,7 @@ def _private(settings: Settings, worker: bool) -> Iterator[Session]:
             if address := _address(home, worker):
                 with Client(address["url"], address["token"]) as client:
                     if client.is_up():  # The file of an owner that was killed may still be there.
-                        yield Session(client, address["token"])
+                        yield CliSession(client, address["token"])
                         return
             fcntl.flock(guests, fcntl.LOCK_UN)
             time.sleep(0.1)
@@ -148,7 +148,7 @@ def _private(settings: Settings, worker: bool) -> Iterator[Session]:
 
 
 @contextmanager
-def _own(settings: Settings, worker: bool) -> Iterator[Session]:
+def _own(settings: Settings, worker: bool) -> Iterator[CliSession]:
     home = settings.home
     with (home / "api.lock").open("a") as lock:
         if not _take(lock):
@@ -169,7 +169,7 @@ def _own(settings: Settings, worker: bool) -> Iterator[Session]:
         stack.callback((home / ADDRESS_FILE).unlink, missing_ok=True)
         address = {"url": url, "token": token, "worker": worker}
         write_file(home / ADDRESS_FILE, json.dumps(address).encode(), mode=0o600)
-        yield Session(client, token, service)
+        yield CliSession(client, token, service)
 
 
 def _has_worker(client: Client) -> bool:

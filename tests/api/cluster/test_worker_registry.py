@@ -19,7 +19,7 @@ class Clock:
 
 def test_a_silent_worker_first_gets_no_work_and_then_is_gone():
     clock = Clock()
-    clock.registry.hear(WORKER)
+    clock.registry.record_heartbeat(WORKER)
     clock.run(19)
     assert (clock.registry.present(), clock.registry.available()) == ([WORKER], [])
     clock.run(2)
@@ -37,7 +37,7 @@ def test_a_worker_from_before_a_restart_gets_a_whole_lease_to_be_heard():
 
 def test_a_stall_of_the_api_is_not_held_against_workers():
     clock = Clock()
-    clock.registry.hear(WORKER)
+    clock.registry.record_heartbeat(WORKER)
     clock.now += 600
     clock.run(1)
     assert clock.registry.available() == [WORKER]

@@ -1,4 +1,4 @@
-"""A run's identity against the recipes that train it."""
+"""A run's key against the recipes that train it."""
 
 from itertools import combinations, product
 

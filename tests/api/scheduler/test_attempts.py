@@ -13,7 +13,7 @@ def steps(api, id):
 
 def silence(api, worker):
     """Let a lease's worth of time pass without a heartbeat."""
-    api.service.registry._listened += api.settings.lease_seconds + 1
+    api.service.registry._uptime += api.settings.lease_seconds + 1
     api.dispatch()
     assert api.service.registry.is_gone(worker.info["id"])
 
@@ -102,7 +102,7 @@ def test_a_lease_that_a_live_worker_never_claims_expires(api, worker):
     for attempt in range(1, MAX_FAULTS + 2):
         assert api.job(id)["attempt"] == attempt
         for _ in range(2):
-            api.service.registry._listened += api.service.registry.claim_seconds / 2 + 0.1
+            api.service.registry._uptime += api.service.registry.claim_seconds / 2 + 0.1
             assert taken.send() == "continue"
         api.dispatch()
     assert "did not claim the work in 30 s" in api.job(id)["error"]

@@ -13,7 +13,7 @@ DECODING = {"stage": "decoding", "done": 5, "total": 9}
 
 @pytest.fixture
 def gpus(api, monkeypatch):
-    monkeypatch.setattr(worker_registry, "ROLL_CALL_SECONDS", 0)
+    monkeypatch.setattr(worker_registry, "DISCOVERY_SECONDS", 0)
     worker = api.worker("g", 4, "cuda")
     worker.take(api.start_import()).end()
     return worker
@@ -48,7 +48,7 @@ def test_auto_waits_for_its_count_whatever_is_free(api, gpus):
 
 
 def test_no_job_gets_gpus_before_every_worker_has_been_heard(api, gpus, monkeypatch):
-    monkeypatch.setattr(worker_registry, "ROLL_CALL_SECONDS", 1000)
+    monkeypatch.setattr(worker_registry, "DISCOVERY_SECONDS", 1000)
     assert api.state(prepared(api, gpus, [2, 1])) == "queued"
 
 

@@ -593,7 +593,7 @@ def test_a_study_that_cannot_be_analysed_fails_and_stops_its_jobs(api, worker):
     work(api, worker, jobs=2)
     get(api, broken)
     with api.service.database.write() as tx:
-        tx.scalar(select(RunRow).where(RunRow.arm == 1, RunRow.score > 0)).evidence = "{"
+        tx.scalar(select(RunRow).where(RunRow.arm == 1, RunRow.score > 0)).result_json = "{"
     work(api, worker, jobs=1)
     study = get(api, broken)
     assert (study["state"], api.state(jobs_of(study)[-1])) == ("failed", "cancelled")

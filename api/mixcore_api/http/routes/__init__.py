@@ -1,1 +1,1 @@
-"""The HTTP interface. Routes parse and answer; the modules above them decide."""
+"""The routes. They parse requests and shape responses, and leave decisions to lower layers."""

@@ -1,4 +1,4 @@
-"""What there is to train with."""
+"""Listing workers, models and mixing methods, and the metrics for Prometheus."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Predictions and previews. A helper process answers them, so they wait for no worker."""
+"""Predictions and previews. The inference process answers them, so they wait for no worker."""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -18,7 +18,7 @@ async def receive_heartbeat(api: Api, heartbeat: Heartbeat) -> Orders:
             return heartbeats.receive(tx, heartbeat)
 
     # The worker is alive even if its reports must wait for the lock, or cannot be stored.
-    if api.registry.hear(heartbeat.worker):
+    if api.registry.record_heartbeat(heartbeat.worker):
         api.notifier.announce(notifier.WORK)
     return await threads.WORKERS.run(store)
 

@@ -104,7 +104,7 @@ def resume_job(api: Api, id: str, body: Resumption | None = None) -> Job:
 def delete_job(api: Api, id: str) -> None:
     """Stop the job if it is running, and delete it with its files."""
     api.old_jobs.record_lineage()
-    with analysis_loop.once_read(api.database, id) as tx:
+    with analysis_loop.write_after_results_read(api.database, id) as tx:
         jobs.delete(tx, jobs.get(tx, id))
     api.model_of.cache_clear()
 

@@ -45,7 +45,7 @@ class Artifacts(Page[Artifact]):
 
 
 class _EventStream(StreamingResponse):
-    """The framework's own sends one event at a time, at a cost that a long history multiplies."""
+    """Server-sent events in batches. FastAPI's own go one by one, too slow for a long history."""
 
     media_type = "text/event-stream"
 

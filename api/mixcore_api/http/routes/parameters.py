@@ -20,7 +20,7 @@ from mixcore_api.db.paging import PageRange
 from mixcore_api.errors import Invalid
 from mixcore_api.service import Service
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 _HANGUP_CHECK_SECONDS = 5
 
@@ -78,7 +78,7 @@ def _takes_list(kind: Any) -> bool:
     return get_origin(kind) is list or any(map(_takes_list, get_args(kind)))
 
 
-def changes_in_turn() -> params.Depends:
+def serialize_writes() -> params.Depends:
     """Lets one request at a time change something, for routes whose transactions are long.
 
     Otherwise they would all queue for the database, and a heartbeat behind them.
@@ -98,9 +98,7 @@ class LongPoll:
     api: Service
     seconds: float
 
-    async def until(
-        self, key: str, read: Callable[[], Answer], settled: Callable[[Answer], bool]
-    ) -> Answer:
+    async def until(self, key: str, read: Callable[[], T], settled: Callable[[T], bool]) -> T:
         """What `read` gives once it has settled, or once the time is up."""
         if not self.seconds:
             return await run_in_threadpool(read)

@@ -33,7 +33,7 @@ EXAMPLES = {
 }
 INERT = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
 
-Spec = Annotated[StudySpec, Body(openapi_examples=EXAMPLES)]
+StudyBody = Annotated[StudySpec, Body(openapi_examples=EXAMPLES)]
 
 
 class CsvResponse(Response):
@@ -49,13 +49,13 @@ def _report(api: Api, id: str) -> StudyReport:
         return views.report(session, api.registry, lifecycle.get(session, id))
 
 
-Report = Annotated[StudyReport, Depends(_report)]
+StoredReport = Annotated[StudyReport, Depends(_report)]
 
 
 @router.post("", status_code=201)
 def submit_study(
     api: Api,
-    spec: Spec,
+    spec: StudyBody,
     response: Response,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> Study:
@@ -68,7 +68,7 @@ def submit_study(
 
 
 @router.post("/estimate")
-def estimate_study(api: Api, spec: Spec) -> StudyPlan:
+def estimate_study(api: Api, spec: StudyBody) -> StudyPlan:
     """The arms and the cost of a study. Nothing is started."""
     with api.database.read() as session:
         return views.preview(session, api.registry, spec)
@@ -111,26 +111,26 @@ def delete_study(api: Api, id: str) -> None:
 
 @router.get("/{id}/report")
 @router.get("/{id}/report.json", include_in_schema=False)
-def get_study_report(report: Report) -> StudyReport:
+def get_study_report(report: StoredReport) -> StudyReport:
     """The study, with each arm's curves and classes."""
     return report
 
 
 @router.get("/{id}/report.csv", response_class=CsvResponse)
-def get_study_csv(report: Report) -> Response:
+def get_study_csv(report: StoredReport) -> Response:
     """A row for each arm."""
     saved_as = {"Content-Disposition": f'attachment; filename="study-{report.id}.csv"'}
     return CsvResponse(reports.table(report), headers=saved_as)
 
 
 @router.get("/{id}/report.html", response_class=HTMLResponse)
-def get_study_page(report: Report) -> Response:
+def get_study_page(report: StoredReport) -> Response:
     """One page that needs no script and no other file."""
     return HTMLResponse(reports.page(report), headers=INERT)
 
 
 @router.get("/{id}/forest.svg", response_class=SvgResponse)
-def get_study_forest(report: Report) -> Response:
+def get_study_forest(report: StoredReport) -> Response:
     """Each arm's difference from its control, with its interval."""
     return SvgResponse(reports.forest(report), headers=INERT)
 
