@@ -25,7 +25,7 @@ from mixcore_api.http.routes import (
     outputs,
     studies,
 )
-from mixcore_api.http.routes.parameters import changes_in_turn, refuse_ignored
+from mixcore_api.http.routes.parameters import refuse_ignored, serialize_writes
 from mixcore_api.http.sessions import Sessions
 from mixcore_api.service import Service
 
@@ -34,7 +34,6 @@ def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         to_thread.current_default_thread_limiter().total_tokens = threads.FOR_REQUESTS
-        inference.clear_scratch(service)
         with service.running():
             yield
 
@@ -53,13 +52,7 @@ def create_app(service: Service) -> FastAPI:
         settings.home / "sessions.json", service.users_secret, settings.public_url
     )
     app.add_middleware(RequestLimits)  # Inside the next, so a refused token takes no place.
-    app.add_middleware(
-        Authentication,
-        users_secret=service.users_secret,
-        workers_secret=service.workers_secret,
-        sessions=app.state.sessions,
-        upload_limit=settings.upload_limit,
-    )
+    app.add_middleware(Authentication, service=service, sessions=app.state.sessions)
     problems.install(app)
 
     # `Authentication` checks the token. This only gives /docs its Authorize button.
@@ -72,8 +65,8 @@ def create_app(service: Service) -> FastAPI:
         dependencies=[Depends(token), Depends(refuse_ignored)], responses={"4XX": refusal}
     )
     for routes in (jobs, outputs, inference, studies, datasets, cluster, dashboard):
-        turns = [changes_in_turn()] if routes is studies else []
-        users.include_router(routes.router, dependencies=turns)
+        extra = [serialize_writes()] if routes is studies else []
+        users.include_router(routes.router, dependencies=extra)
     app.include_router(users)
     app.include_router(health.router)
     app.include_router(dashboard.public)

@@ -1,4 +1,4 @@
-"""`python -m mixcore.serving SOCKET [IDLE_SECONDS]`: a helper process of the API."""
+"""`python -m mixcore.serving SOCKET [IDLE_SECONDS]`: an inference process of the API."""
 
 import logging
 import os
@@ -9,14 +9,13 @@ from multiprocessing.connection import Connection
 from mixcore.errors import MixcoreError
 from mixcore.runtime.logs import start_logging
 from mixcore.runtime.parent_watch import watch_parent
-from mixcore.runtime.startup import uncollected
-from mixcore.serving import handlers
+from mixcore.runtime.startup import keep_freed_memory, uncollected
 
 
 def serve(connection: Connection, idle_seconds: float | None) -> None:
     """Answer each call with its result, or with the error in its place."""
     with uncollected():
-        from mixcore.runtime.startup import keep_freed_memory
+        from mixcore.serving import handlers
 
     keep_freed_memory()
     while connection.poll(idle_seconds):

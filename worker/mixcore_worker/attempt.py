@@ -14,22 +14,14 @@ from multiprocessing.process import BaseProcess
 from mixcore.runtime.free_cores import cpu_seconds
 from mixcore.runtime.settings import Settings
 from mixcore.runtime.storage import write_file
-from mixcore.schemas.messages import (
-    Assignment,
-    Claim,
-    Ended,
-    Holding,
-    Import,
-    Preparation,
-    Report,
-    Training,
-)
+from mixcore.schemas import messages
+from mixcore.schemas.messages import Ended
 from mixcore_worker.channel import ChildControl, SupervisorChannel
 from mixcore_worker.forkserver import start_child
 from mixcore_worker.usage import MemoryKills, is_runnable
 
 BUSY_SHARE = 0.05
-"""Of a core. Threads that wait for the GIL of a deadlocked process use less."""
+"""The share of a core that counts as computing. Threads that wait on a deadlocked GIL use less."""
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +40,7 @@ class Child:
         assert self.process.pid is not None
         return self.process.pid
 
-    def note_life(self) -> None:
+    def mark_alive(self) -> None:
         self._alive_at, self._cpu_seconds = time.monotonic(), cpu_seconds(self.pid)
 
     def has_stalled(self, seconds: float) -> bool:
@@ -63,11 +55,11 @@ class Child:
             return False
         computed = cpu_seconds(self.pid) - self._cpu_seconds > BUSY_SHARE * silence
         if busy := computed or is_runnable(self.pid):
-            self.note_life()
+            self.mark_alive()
         return not busy
 
     def kill(self) -> None:
-        """With its process group, which holds any decoders that it started."""
+        """Kill it with its process group, which holds any decoders that it started."""
         self.process.kill()
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
@@ -76,15 +68,15 @@ class Child:
 class Attempt:
     def __init__(
         self,
-        assignment: Assignment | Claim,
+        assignment: messages.Assignment | messages.Claim,
         settings: Settings,
-        on_news: Callable[[], None],
+        on_report: Callable[[], None],
         kills: MemoryKills,
     ) -> None:
-        """One that has only a claim cannot start, and exists to report why."""
-        self.assignment, self.settings, self.on_news = assignment, settings, on_news
-        self.work = assignment.work if isinstance(assignment, Assignment) else None
-        self.devices = self.work.devices if isinstance(self.work, Training) else []
+        """Given a claim in place of an assignment, it cannot start, and only reports why."""
+        self.assignment, self.settings, self.on_report = assignment, settings, on_report
+        self.work = assignment.work if isinstance(assignment, messages.Assignment) else None
+        self.devices = self.work.devices if isinstance(self.work, messages.Training) else []
         self._kills = kills
         self.ended = False
         self.revoked = False
@@ -92,13 +84,14 @@ class Attempt:
         self._children: list[Child] = []
         self._control = ChildControl(threads=1)
         self._lock = threading.Lock()
-        self._reports: list[Report] = []
+        self._reports: list[messages.Report] = []
         self._acknowledged = 0
         self._left = 0
         """How many reports there had been when the unsent ones were last written."""
 
     def __str__(self) -> str:
-        kind = "Import" if isinstance(self.work, Import) else "Job" if self.work else "Work"
+        importing = isinstance(self.work, messages.Import)
+        kind = "Import" if importing else "Job" if self.work else "Work"
         stage = "preparation" if self.assignment.attempt < 0 else "attempt"
         return f"{kind} {self.assignment.id}, {stage} {abs(self.assignment.attempt)}"
 
@@ -111,10 +104,10 @@ class Attempt:
         self._control = ChildControl(threads=threads)
         work = self.work
         try:
-            if isinstance(work, Training):
+            if isinstance(work, messages.Training):
                 for rank, device in enumerate(devices, work.first_rank):
                     self._launch(f"Rank {rank}", "run_rank", rank, device)
-            elif isinstance(work, Preparation):
+            elif isinstance(work, messages.Preparation):
                 self._launch("The process that prepares the data", "run_preparation")
             else:
                 self._launch("The importer", "run_import")
@@ -126,7 +119,7 @@ class Attempt:
 
     def flexible_ranks(self) -> list[int]:
         """The processes of a job that has left the number of its threads to the worker."""
-        flexible = isinstance(self.work, Training) and not self.work.spec.threads
+        flexible = isinstance(self.work, messages.Training) and not self.work.spec.threads
         return [child.pid for child in self._children if flexible]
 
     def poll(self, threads: int, spare: int | None = None) -> None:
@@ -160,9 +153,9 @@ class Attempt:
         self._report(ending)
         self.ended = True
 
-    def holding(self, limit: int | None = None) -> Holding:
+    def holding(self, limit: int | None = None) -> messages.Holding:
         with self._lock:
-            return Holding(
+            return messages.Holding(
                 id=self.assignment.id,
                 attempt=self.assignment.attempt,
                 acknowledged=self._acknowledged,
@@ -186,7 +179,7 @@ class Attempt:
             self._acknowledged += count
 
     def fail_in_place_of_reports(self, error: str) -> None:
-        """The API refuses the next report. It takes this one instead, and then orders a stop."""
+        """Replace the reports, which the API refuses, with a failure. It then orders a stop."""
         log.error("%s: %s", self, error)
         with self._lock:
             self._reports = [Ended(outcome="failed", error=error)]
@@ -200,7 +193,7 @@ class Attempt:
     def _listen(self, child: Child) -> Ended | None:
         reports = child.channel.receive()
         if reports is not None:
-            child.note_life()
+            child.mark_alive()
         for report in reports or ():
             if isinstance(report, Ended):
                 return report
@@ -210,17 +203,19 @@ class Attempt:
             if child.process.exitcode == -signal.SIGKILL and self._kills.take():
                 error = f"{child.name} was killed by the kernel, which had run out of memory."
                 return Ended(outcome="out_of_memory", error=error)
-            return Ended(outcome="fault", error=f"{child.name} {_death(child.process.exitcode)}.")
+            return Ended(
+                outcome="fault", error=f"{child.name} {_describe_exit(child.process.exitcode)}."
+            )
         if child.has_stalled(self.settings.stall_seconds):
             return Ended(outcome="fault", error=f"{child.name} stopped responding.")
         return None
 
-    def _report(self, report: Report) -> None:
+    def _report(self, report: messages.Report) -> None:
         with self._lock:
             self._reports.append(report)
         # Rows can wait for the next heartbeat, which saves the API a commit for each.
         if report.kind not in ("step", "epoch"):
-            self.on_news()
+            self.on_report()
 
     def _send_control(self, control: ChildControl) -> None:
         if control != self._control:
@@ -229,7 +224,7 @@ class Attempt:
                 child.channel.send(control)
 
 
-def _death(code: int | None) -> str:
+def _describe_exit(code: int | None) -> str:
     if code == -signal.SIGKILL:
         return "was killed (SIGKILL)"
     if code == -signal.SIGBUS:

@@ -22,7 +22,7 @@ from mixcore_api.db.notifier import Notifier
 
 log = logging.getLogger(__name__)
 
-Arguments = ParamSpec("Arguments")
+P = ParamSpec("P")
 
 
 class Transaction(Session):
@@ -34,9 +34,7 @@ class Transaction(Session):
         self._notifier = notifier
         self._effects: list[Callable[[], object]] = []
 
-    def after_commit(
-        self, effect: Callable[Arguments, object], *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> None:
+    def after_commit(self, effect: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
         self._effects.append(partial(effect, *args, **kwargs))
 
     def announce(self, *keys: str) -> None:
@@ -62,12 +60,12 @@ class Database:
         event.listen(self.engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
 
     def read(self) -> Session:
-        """A snapshot, which waits for no writer."""
+        """A session that reads a snapshot, and waits for no writer."""
         return Session(self.engine)
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        """Commits on leaving. One that changed nothing does not touch the disk."""
+        """A transaction that commits on leaving. One that changed nothing touches no disk."""
         with self._writing, Transaction(self.engine, self.files, self._notifier) as tx, tx.begin():
             yield tx
         tx.run_effects()

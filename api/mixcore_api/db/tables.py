@@ -1,21 +1,11 @@
-"""What is stored. A change here needs a migration in `migrations/versions`."""
+"""The database's tables. A change here needs a migration in `migrations/versions`."""
 
 import secrets
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from sqlalchemy import (
-    JSON,
-    ColumnElement,
-    DateTime,
-    Dialect,
-    ForeignKey,
-    Index,
-    String,
-    TypeDecorator,
-    true,
-)
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, validates
+import sqlalchemy as sa
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, validates
 
 from mixcore.schemas.responses import DatasetState, DeviceKind, JobState
 from mixcore.schemas.study import StudyState
@@ -31,47 +21,51 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
-class UtcDateTime(TypeDecorator[datetime]):
-    """SQLite keeps no time zone."""
+class UtcDateTime(sa.TypeDecorator[datetime]):
+    """A datetime that is read back as UTC, since SQLite keeps no time zone."""
 
-    impl = DateTime
+    impl = sa.DateTime
     cache_ok = True
 
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and value.replace(tzinfo=UTC)
 
 
 class Base(DeclarativeBase):
     type_annotation_map = {
         datetime: UtcDateTime,
-        dict[str, Any]: JSON,
-        list[dict[str, Any]]: JSON,
-        list[str]: JSON,
-        list[int]: JSON,
-        list[float]: JSON,
-        Literal: String,
+        dict[str, Any]: sa.JSON,
+        list[dict[str, Any]]: sa.JSON,
+        list[str]: sa.JSON,
+        list[int]: sa.JSON,
+        list[float]: sa.JSON,
+        Literal: sa.String,
     }
 
 
 class Listed(Base):
-    """Something that users make, and list by age."""
+    """The base of jobs, imports and studies: rows with a public id, listed by age."""
 
     __abstract__ = True
 
     number: Mapped[int] = mapped_column(primary_key=True)
-    """Orders by age."""
+    """Rises with each new row, so it orders them by age."""
     id: Mapped[str] = mapped_column(unique=True, default=new_id)
     error: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     @classmethod
-    def id_starts(cls, prefix: str) -> ColumnElement[bool]:
-        """As a range, which unlike LIKE is read from the index."""
-        return cls.id.between(prefix, f"{prefix}g") if prefix else true()
+    def find(cls, session: Session, id: str) -> Self | None:
+        return session.scalar(sa.select(cls).where(cls.id == id))
+
+    @classmethod
+    def id_starts(cls, prefix: str) -> sa.ColumnElement[bool]:
+        """A filter on the id's prefix. It is a range, which unlike LIKE can use the index."""
+        return cls.id.between(prefix, f"{prefix}g") if prefix else sa.true()
 
 
 class Work(Listed):
-    """Something that workers make attempts at."""
+    """The base of jobs and imports, which workers run in numbered attempts."""
 
     __abstract__ = True
 
@@ -91,7 +85,7 @@ class JobRow(Work):
     """The fields that were posted."""
     warnings: Mapped[list[str]] = mapped_column(default=list)
     release: Mapped[str | None]
-    """The one that ran all its steps. None if several did, or one that kept no record of it."""
+    """The mixcore release that ran all its steps. None if several did, or it is not recorded."""
     checkpoints: Mapped[list[str]] = mapped_column(default=list)
     """Newest first, relative to the storage folder."""
     resumed_from_step: Mapped[int | None]
@@ -102,12 +96,12 @@ class JobRow(Work):
     finished_at: Mapped[datetime | None]
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     fingerprint: Mapped[str]
-    """Of the spec as it was posted."""
-    identity: Mapped[str | None] = mapped_column(index=True)
+    """A hash of the spec as it was posted."""
+    run_key: Mapped[str | None] = mapped_column("identity", index=True)
     """The same for jobs that, on the same data and hardware, are the same run."""
     for_study: Mapped[bool] = mapped_column(default=False)
     device_kind: Mapped[DeviceKind | None]
-    """The only kind that it may run on."""
+    """The only kind of device that it may run on."""
     preparations: Mapped[int] = mapped_column(default=0)
     preparing: Mapped[dict[str, Any] | None]
     estimates: Mapped[list[float] | None]
@@ -119,7 +113,7 @@ class JobRow(Work):
     init_from: Mapped[str | None]
     priority: Mapped[int]
     devices: Mapped[int]
-    """The fewest that the job can start on."""
+    """The fewest devices that the job can start on."""
 
     @validates("spec")
     def _copy_devices(self, _: str, spec: dict[str, Any]) -> dict[str, Any]:
@@ -131,7 +125,7 @@ class JobRow(Work):
 
 
 # The dispatcher reads the queue in this order, and skips what cannot run without fetching its row.
-Index(
+sa.Index(
     "ix_jobs_queue",
     JobRow.state,
     JobRow.priority.desc(),
@@ -146,7 +140,7 @@ class TagRow(Base):
 
     tag: Mapped[str] = mapped_column(primary_key=True)
     job: Mapped[int] = mapped_column(
-        ForeignKey(JobRow.number, ondelete="CASCADE"), primary_key=True, index=True
+        sa.ForeignKey(JobRow.number, ondelete="CASCADE"), primary_key=True, index=True
     )
 
 
@@ -158,7 +152,7 @@ class EventRow(Base):
     __table_args__ = ({"sqlite_autoincrement": True},)
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    job: Mapped[int] = mapped_column(ForeignKey(JobRow.number, ondelete="CASCADE"), index=True)
+    job: Mapped[int] = mapped_column(sa.ForeignKey(JobRow.number, ondelete="CASCADE"), index=True)
     kind: Mapped[str]
     step: Mapped[int | None]
     """Set for metrics only."""
@@ -210,7 +204,7 @@ class RunRow(Base):
     __tablename__ = "runs"
 
     study: Mapped[int] = mapped_column(
-        ForeignKey(StudyRow.number, ondelete="CASCADE"), primary_key=True
+        sa.ForeignKey(StudyRow.number, ondelete="CASCADE"), primary_key=True
     )
     seed: Mapped[int] = mapped_column(primary_key=True)
     arm: Mapped[int] = mapped_column(primary_key=True)
@@ -220,8 +214,8 @@ class RunRow(Base):
     error: Mapped[str | None]
     score: Mapped[float | None]
     seconds: Mapped[float | None]
-    evidence: Mapped[str | None] = mapped_column(deferred=True)
-    """An `RunResult` as JSON. It is large, so it is dropped after the last analysis."""
+    result_json: Mapped[str | None] = mapped_column("evidence", deferred=True)
+    """A `RunResult` as JSON. It is large, so it is dropped after the last analysis."""
 
 
 class LeaseRow(Base):

@@ -5,15 +5,7 @@ from collections.abc import Sequence
 
 from mixcore.runtime.text import count
 from mixcore.schemas.measures import title
-from mixcore.schemas.study import (
-    CONFIDENCE,
-    MAX_SEEDS,
-    Conclusion,
-    Finding,
-    Interval,
-    PlannedArm,
-    Winner,
-)
+from mixcore.schemas.study import CONFIDENCE, MAX_SEEDS, Conclusion, Finding, PlannedArm, Winner
 from mixcore_api.db.tables import RunRow, StudyRow
 from mixcore_api.studies import arms
 
@@ -30,7 +22,7 @@ def points(value: float) -> str:
     return f"{100 * value:+.{2 if 0 < abs(value) < 0.001 else 1}f}"
 
 
-def span(interval: Interval) -> str:
+def span(interval: Sequence[float]) -> str:
     return " to ".join(map(points, interval))
 
 
@@ -39,7 +31,7 @@ def sentence(text: str) -> str:
 
 
 def summary(study: StudyRow, findings: Sequence[Finding], found: Conclusion, chosen: int) -> str:
-    """`chosen` is the arm to train next."""
+    """A study's conclusion in a sentence or two. `chosen` is the arm to train next."""
     score, planned = title(f"val_{found.score}"), arms.of(study)
     if winner := found.winner:
         said = _won(planned, winner, findings[winner.arm], score, chosen)
@@ -99,10 +91,8 @@ def _won(
     planned: Sequence[PlannedArm], winner: Winner, finding: Finding, score: str, chosen: int
 ) -> str:
     assert finding.delta is not None and finding.interval
-    arm, test = (
-        planned[winner.arm],
-        _TESTS[winner.test].format(delta=points(winner.test_delta or 0)),
-    )
+    arm = planned[winner.arm]
+    test = _TESTS[winner.test].format(delta=points(winner.test_delta or 0))
     over = f" over {planned[arm.control].label}" if arm.control else ""
     if chosen == winner.arm:
         then = "with it"
@@ -144,7 +134,7 @@ def _cause(arm: PlannedArm) -> str:
 
 
 def _baseline(planned: Sequence[PlannedArm]) -> str:
-    """How to train it, said so that no other unmixed arm could be meant."""
+    """The words for training the baseline, such that no other unmixed arm could be meant."""
     alone = all(arms.mixes(arm.settings) for arm in planned[1:])
     return "without mixing" if alone else "with the base's settings and no mixing"
 

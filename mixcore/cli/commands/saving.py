@@ -1,12 +1,11 @@
 """Where results are saved. A file that is there already is never replaced."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from mixcore.cli.local_service.session import Session
+from mixcore.cli.local_service.session import CliSession
 from mixcore.errors import InvalidInput
 from mixcore.runtime.storage import MODEL_FILE
 from mixcore.schemas.responses import Job
@@ -16,7 +15,7 @@ REPORT_FILE = "report.html"
 
 
 def check_output(output: Path | None) -> None:
-    """Before the work, so that a long run does not end with nowhere to put its result."""
+    """Refuse an unusable --output before the work, so that a long run is not wasted."""
     if output and os.path.lexists(output) and not output.is_dir():
         raise InvalidInput(f"{output} exists. Choose another --output, or remove it.")
     place = (output or Path()).absolute()
@@ -25,25 +24,16 @@ def check_output(output: Path | None) -> None:
         raise InvalidInput(f"Nothing can be saved in {folder}. Choose another --output.")
 
 
-def save(session: Session, source: Job | Study, output: Path | None, file: str = "") -> Path:
-    """Save one of its files, by default its model or its report."""
-    client = session.client
-    download: Callable[[str, Path, str], Path]
+def save(session: CliSession, source: Job | Study, output: Path | None, file: str = "") -> Path:
+    """Save one file of a job or a study, by default its model or its report."""
     if isinstance(source, Job):
-        usual, dataset, download = MODEL_FILE, source.spec["dataset"], client.download
+        usual, dataset = MODEL_FILE, source.spec["dataset"]
     else:
-        usual, dataset, download = (
-            REPORT_FILE,
-            source.spec["base"]["dataset"],
-            client.download_study,
-        )
+        usual, dataset = REPORT_FILE, source.spec["base"]["dataset"]
+    download = session.client.download if isinstance(source, Job) else session.client.download_study
     file = file or usual
     name = Path(f"{dataset}-{source.id[:8]}{Path(usual).suffix}" if file == usual else file).name
     wanted = output if output and not output.is_dir() else (output or Path()) / name
-    return _save_new(wanted, lambda path: download(source.id, path, file))
-
-
-def _save_new(wanted: Path, write: Callable[[Path], Path]) -> Path:
     wanted.parent.mkdir(parents=True, exist_ok=True)
     for number in count(1):
         path = wanted.with_stem(f"{wanted.stem}-{number}") if number > 1 else wanted
@@ -51,7 +41,7 @@ def _save_new(wanted: Path, write: Callable[[Path], Path]) -> Path:
             path.touch(exist_ok=False)
             break
     try:
-        return write(path)
+        return download(source.id, path, file)
     except BaseException:
         path.unlink()
         raise

@@ -13,7 +13,7 @@ DECODING = {"stage": "decoding", "done": 5, "total": 9}
 
 @pytest.fixture
 def gpus(api, monkeypatch):
-    monkeypatch.setattr(worker_registry, "ROLL_CALL_SECONDS", 0)
+    monkeypatch.setattr(worker_registry, "DISCOVERY_SECONDS", 0)
     worker = api.worker("g", 4, "cuda")
     worker.take(api.start_import()).end()
     return worker
@@ -48,7 +48,7 @@ def test_auto_waits_for_its_count_whatever_is_free(api, gpus):
 
 
 def test_no_job_gets_gpus_before_every_worker_has_been_heard(api, gpus, monkeypatch):
-    monkeypatch.setattr(worker_registry, "ROLL_CALL_SECONDS", 1000)
+    monkeypatch.setattr(worker_registry, "DISCOVERY_SECONDS", 1000)
     assert api.state(prepared(api, gpus, [2, 1])) == "queued"
 
 
@@ -96,7 +96,7 @@ def test_caches_are_evicted_oldest_first_but_never_from_under_a_job(api, worker)
     api.submit(dataset="pets")
 
     def left(limit):
-        caches.sweep(api.service.database, api.settings.files, limit)
+        caches.sweep(api.service.database, limit)
         return [file.exists() for file in files]
 
     assert [left(300), left(299), left(0)] == [
@@ -111,7 +111,7 @@ def test_a_half_made_cache_goes_once_its_builder_has(api, worker):
     (done := worker.take(api.start_import("pets", path="pets"))).end()
     with FileLock(done.folder / "photos-1024.lock"):
         (partial := done.folder / ".photos-1024.bin.0a1b2c3d.partial").touch()
-        caches.sweep(api.service.database, api.settings.files, 0)
+        caches.sweep(api.service.database, 0)
         assert partial.exists()
-    caches.sweep(api.service.database, api.settings.files, 0)
+    caches.sweep(api.service.database, 0)
     assert not partial.exists()

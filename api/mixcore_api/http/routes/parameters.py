@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
@@ -15,11 +15,12 @@ from pydantic import BaseModel
 
 from mixcore.errors import suggest
 from mixcore_api import limits
+from mixcore_api.db.notifier import is_set_within
 from mixcore_api.db.paging import PageRange
 from mixcore_api.errors import Invalid
 from mixcore_api.service import Service
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 _HANGUP_CHECK_SECONDS = 5
 
@@ -77,7 +78,7 @@ def _takes_list(kind: Any) -> bool:
     return get_origin(kind) is list or any(map(_takes_list, get_args(kind)))
 
 
-def changes_in_turn() -> params.Depends:
+def serialize_writes() -> params.Depends:
     """Lets one request at a time change something, for routes whose transactions are long.
 
     Otherwise they would all queue for the database, and a heartbeat behind them.
@@ -97,9 +98,7 @@ class LongPoll:
     api: Service
     seconds: float
 
-    async def until(
-        self, key: str, read: Callable[[], Answer], settled: Callable[[Answer], bool]
-    ) -> Answer:
+    async def until(self, key: str, read: Callable[[], T], settled: Callable[[T], bool]) -> T:
         """What `read` gives once it has settled, or once the time is up."""
         if not self.seconds:
             return await run_in_threadpool(read)
@@ -111,8 +110,7 @@ class LongPoll:
                 left = deadline - time.monotonic()
                 if settled(answer) or left <= 0 or await self._abandoned():
                     return answer
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), min(left, _HANGUP_CHECK_SECONDS))
+                await is_set_within(changed, min(left, _HANGUP_CHECK_SECONDS))
 
     async def _abandoned(self) -> bool:
         return self.api.notifier.closed or await self.request.is_disconnected()

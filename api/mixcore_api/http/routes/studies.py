@@ -33,7 +33,7 @@ EXAMPLES = {
 }
 INERT = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}
 
-Spec = Annotated[StudySpec, Body(openapi_examples=EXAMPLES)]
+StudyBody = Annotated[StudySpec, Body(openapi_examples=EXAMPLES)]
 
 
 class CsvResponse(Response):
@@ -49,27 +49,26 @@ def _report(api: Api, id: str) -> StudyReport:
         return views.report(session, api.registry, lifecycle.get(session, id))
 
 
-Report = Annotated[StudyReport, Depends(_report)]
+StoredReport = Annotated[StudyReport, Depends(_report)]
 
 
 @router.post("", status_code=201)
 def submit_study(
     api: Api,
-    spec: Spec,
+    spec: StudyBody,
     response: Response,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> Study:
     """Queue every arm for every seed. The same `Idempotency-Key` and spec give the same study."""
     with api.database.write() as tx:
-        study = views.view(
-            tx, api.registry, lifecycle.submit(tx, api.registry, spec, idempotency_key)
-        )
-    response.headers["Location"] = f"{router.prefix}/{study.id}"
-    return study
+        study = lifecycle.submit(tx, api.registry, spec, idempotency_key)
+        view = views.view(tx, api.registry, study)
+    response.headers["Location"] = f"{router.prefix}/{view.id}"
+    return view
 
 
 @router.post("/estimate")
-def estimate_study(api: Api, spec: Spec) -> StudyPlan:
+def estimate_study(api: Api, spec: StudyBody) -> StudyPlan:
     """The arms and the cost of a study. Nothing is started."""
     with api.database.read() as session:
         return views.preview(session, api.registry, spec)
@@ -79,9 +78,8 @@ def estimate_study(api: Api, spec: Spec) -> StudyPlan:
 def list_studies(api: Api, window: Paging, id_prefix: IdPrefix = "") -> Page[Study]:
     """Newest first."""
     with api.database.read() as session:
-        rows, cursor = window.read(
-            session, select(StudyRow).where(StudyRow.id_starts(id_prefix)), StudyRow.number
-        )
+        matching = select(StudyRow).where(StudyRow.id_starts(id_prefix))
+        rows, cursor = window.read(session, matching, StudyRow.number)
         return Page(items=[views.view(session, api.registry, row) for row in rows], next=cursor)
 
 
@@ -113,26 +111,26 @@ def delete_study(api: Api, id: str) -> None:
 
 @router.get("/{id}/report")
 @router.get("/{id}/report.json", include_in_schema=False)
-def get_study_report(report: Report) -> StudyReport:
+def get_study_report(report: StoredReport) -> StudyReport:
     """The study, with each arm's curves and classes."""
     return report
 
 
 @router.get("/{id}/report.csv", response_class=CsvResponse)
-def get_study_csv(report: Report) -> Response:
+def get_study_csv(report: StoredReport) -> Response:
     """A row for each arm."""
     saved_as = {"Content-Disposition": f'attachment; filename="study-{report.id}.csv"'}
     return CsvResponse(reports.table(report), headers=saved_as)
 
 
 @router.get("/{id}/report.html", response_class=HTMLResponse)
-def get_study_page(report: Report) -> Response:
+def get_study_page(report: StoredReport) -> Response:
     """One page that needs no script and no other file."""
     return HTMLResponse(reports.page(report), headers=INERT)
 
 
 @router.get("/{id}/forest.svg", response_class=SvgResponse)
-def get_study_forest(report: Report) -> Response:
+def get_study_forest(report: StoredReport) -> Response:
     """Each arm's difference from its control, with its interval."""
     return SvgResponse(reports.forest(report), headers=INERT)
 
