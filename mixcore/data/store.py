@@ -49,14 +49,6 @@ def membership(label_sets: Sequence[Sequence[int]], classes: int) -> sparse.csr_
     return sparse.csr_array(parts, (len(filled), classes + 1))
 
 
-def read_names(folder: Path, rows: Iterable[int]) -> list[str]:
-    order = [int(row) for row in rows]
-    wanted = set(order)
-    with (folder / NAMES).open("rb") as file:
-        found = {row: json.loads(line) for row, line in enumerate(file) if row in wanted}
-    return [found[row] for row in order]
-
-
 class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -86,7 +78,11 @@ class Store:
         return np.fromfile(self.folder / GROUP_KEYS, "<u8")
 
     def names(self, rows: Iterable[int]) -> list[str]:
-        return read_names(self.folder, rows)
+        order = [int(row) for row in rows]
+        wanted = set(order)
+        with (self.folder / NAMES).open("rb") as file:
+            found = {row: json.loads(line) for row, line in enumerate(file) if row in wanted}
+        return [found[row] for row in order]
 
     @cached_property
     def originals(self) -> PackedFiles:

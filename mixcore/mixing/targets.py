@@ -7,8 +7,7 @@ from torch import Tensor
 from mixcore.devices import send, upload
 from mixcore.errors import InvalidInput
 from mixcore.mixing.pairs import Indices, Pairs
-from mixcore.mixing.plan import Mix
-from mixcore.mixing.stencil import Stencil
+from mixcore.mixing.plan import Mix, Stencil
 
 
 def dense_targets(y: Tensor, num_classes: int, smoothing: float, device: torch.device) -> Tensor:

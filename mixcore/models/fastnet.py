@@ -4,6 +4,9 @@ The whitening stem, the identity initialisation and the scaled logits follow the
 (arXiv 2404.00498).
 """
 
+from dataclasses import replace
+from itertools import pairwise
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -16,6 +19,7 @@ _VARIANCE_FLOOR = 5e-4
 """Keeps whitening from amplifying directions in which the data never varies, as in grey images."""
 _SMALLEST_UNPADDED = 5
 _FINE_WIDTH = 1.5
+XL_CHANNELS = (128, 256, 512)
 
 
 class WhitenedNet(nn.Module):
@@ -100,9 +104,8 @@ class Whitening(nn.Module):
         self.weight.copy_(torch.cat([filters, -filters]).view(self.weight.shape))
 
     def forward(self, images: Tensor) -> Tensor:
-        return F.conv2d(
-            images, self.weight, stride=self.stride, padding=(self.patch - 1) // 2
-        ).relu_()
+        padding = (self.patch - 1) // 2
+        return F.conv2d(images, self.weight, stride=self.stride, padding=padding).relu_()
 
 
 class Layer(nn.Module):
@@ -142,4 +145,37 @@ FASTNET = ModelEntry(
     stages=lambda model: [it for it in model.body if not isinstance(it, nn.Identity)],
     size=SMALL_SIDE,
     calibrate=WhitenedNet.calibrate,
+)
+
+
+class FastNetXL(WhitenedNet):
+    """fastnet for a GPU: about forty times the arithmetic, for the last points of accuracy."""
+
+    def __init__(self, num_classes: int, image_size: int, dropout: float = 0.0) -> None:
+        stem = Whitening(12, 4, 2) if image_size >= 48 else Whitening(12, 2, 1)
+        stages = (_Stage(*pair) for pair in pairwise((len(stem.weight), *XL_CHANNELS)))
+        super().__init__(stem, nn.Sequential(*stages), XL_CHANNELS[-1], num_classes, dropout, 32)
+
+
+class _Stage(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.widen, self.refine = _Padded(inputs, outputs, pool=True), _Padded(outputs, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        widened: Tensor = self.widen(x)
+        refined: Tensor = self.refine(widened)
+        return widened + refined
+
+
+class _Padded(Layer):
+    def forward(self, x: Tensor) -> Tensor:
+        x = conv3x3(x, self.weight, padding=1)
+        if self.pool and min(x.shape[2:]) > 1:
+            x = F.max_pool2d(x, 2)
+        return F.gelu(self.norm(x))
+
+
+FASTNET_XL = replace(
+    FASTNET, name="fastnet_xl", build=lambda it, n, _: FastNetXL(n, it.image_size, it.dropout)
 )

@@ -12,8 +12,7 @@ from torch import nn
 from mixcore.errors import TrainingError, first_line, suggest
 from mixcore.models import hub
 from mixcore.models.entry import ModelEntry
-from mixcore.models.fastnet import FASTNET
-from mixcore.models.fastnet_xl import FASTNET_XL
+from mixcore.models.fastnet import FASTNET, FASTNET_XL
 from mixcore.models.preact_resnet import PREACT_RESNET18
 from mixcore.schemas.recipe import Recipe
 from mixcore.schemas.responses import ModelInfo

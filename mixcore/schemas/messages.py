@@ -17,16 +17,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from mixcore.schemas import responses
 from mixcore.schemas.dataset import Columns
 from mixcore.schemas.job import JobSpec
-from mixcore.schemas.responses import (
-    DeviceKind,
-    Hardware,
-    ImportProgress,
-    MetricRow,
-    ModelInfo,
-    Progress,
-)
 
 Outcome = Literal["succeeded", "failed", "interrupted", "out_of_memory", "fault"]
 
@@ -34,32 +27,32 @@ Outcome = Literal["succeeded", "failed", "interrupted", "out_of_memory", "fault"
 class Started(BaseModel):
     kind: Literal["started"] = "started"
     spec: dict[str, Any]
-    hardware: Hardware
+    hardware: responses.Hardware
     step: int
     """Where this attempt begins. Rows that earlier attempts measured past it no longer count."""
 
 
 class Progressed(BaseModel):
     kind: Literal["progressed"] = "progressed"
-    progress: Progress
+    progress: responses.Progress
 
 
 class Importing(BaseModel):
     kind: Literal["importing"] = "importing"
-    progress: ImportProgress
+    progress: responses.ImportProgress
 
 
 class Preparing(BaseModel):
     """A job is building the cache that it will read."""
 
     kind: Literal["preparing"] = "preparing"
-    progress: ImportProgress
+    progress: responses.ImportProgress
 
 
 class Measured(BaseModel):
     kind: Literal["step", "epoch"]
     step: int
-    row: MetricRow
+    row: responses.MetricRow
 
 
 class Checkpointed(BaseModel):
@@ -153,7 +146,7 @@ class Assignment(BaseModel):
 class WorkerInfo(BaseModel):
     id: str
     host: str
-    kind: DeviceKind
+    kind: responses.DeviceKind
     devices: list[str]
     note: str | None = None
     leaving: bool = False
@@ -176,7 +169,7 @@ class Holding(BaseModel):
 class Heartbeat(BaseModel):
     worker: WorkerInfo
     holdings: list[Holding]
-    models: list[ModelInfo] | None = None
+    models: list[responses.ModelInfo] | None = None
     """The catalogue, in a worker's first heartbeat."""
     proving: bool = False
     """Asks the API to look for the worker's proof in the storage folder."""

@@ -123,10 +123,9 @@ class ImageTask:
         size, side = self.recipe.image_size, self.store.manifest.side
         if size <= SMALL_SIDE and (side <= SMALL_SIDE or self._needed_side == size):
             return caches.squares(size)
-        # A detector's size is that of the longer side. A square also has to fill the shorter one.
-        return caches.photos(
-            store_side(self._needed_side / (1 if self.card.canvas else SHAPE), side)
-        )
+        # On a canvas, the size is the longer side's. A square also has to fill the shorter one.
+        needed = self._needed_side / (1 if self.card.canvas else SHAPE)
+        return caches.photos(store_side(needed, side))
 
     @cached_property
     def loader(self) -> Loader:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mixcore.data.store import Rows, Store
-from mixcore.schemas.evaluation import CalibrationBin
+from mixcore.schemas.evaluation import CalibrationBin, SplitSampleScores
 
 BINS = 15
 JACKKNIFE_PARTS = 40
@@ -47,12 +47,19 @@ def jackknife(score: Callable[[Flags], float], units: Rows) -> list[float]:
     return parts
 
 
+def map_sample_scores(
+    precisions: Callable[[Flags], Floats], by_class: Floats, store: Store, rows: Rows
+) -> SplitSampleScores:
+    """The jackknife of mAP. `precisions` gives the average precisions of the samples to keep."""
+    parts = jackknife(lambda kept: mean_of_known(precisions(kept)), units_of(store, rows))
+    return SplitSampleScores(samples=len(rows), parts=parts, classes=with_nulls(by_class))
+
+
 def calibration(confidence: Floats, right: Flags) -> list[CalibrationBin]:
     """Bins of equal width, less the empty ones."""
     places = np.minimum((confidence * BINS).astype(int), BINS - 1)
-    sums = zip(
-        *(np.bincount(places, weights) for weights in (None, confidence, right)), strict=True
-    )
+    columns = (np.bincount(places, weights) for weights in (None, confidence, right))
+    sums = zip(*columns, strict=True)
     return [CalibrationBin(samples=n, confidence=c / n, accuracy=r / n) for n, c, r in sums if n]
 
 

@@ -27,14 +27,8 @@ from mixcore.schemas.job import JobSpec
 from mixcore.schemas.methods import needs_layers
 from mixcore.schemas.recipe import Augmentation
 from mixcore.tasks.images import ImageTask
-from mixcore.training.defaults import (
-    Defaults,
-    Devices,
-    RunFacts,
-    default_model,
-    network_defaults,
-    resolve,
-)
+from mixcore.training import defaults
+from mixcore.training.defaults import Defaults, Devices, RunFacts
 from mixcore.training.ranks import Ranks
 from mixcore.training.seeds import Stream, generator
 from mixcore.training.task import Position, PreviewSample, Scores, Shard
@@ -82,9 +76,10 @@ class SupervisedTask(ImageTask):
         super().__init__(spec, store, ranks, init_from, devices)
         manifest, parent, train = store.manifest, self.parent, self.rows["train"]
         self._trained_on = np.isin(np.arange(len(store.samples)), train)
-        self.entry = entry = self.find_model(default_model(spec, manifest.side))
+        self.entry = entry = self.find_model(defaults.default_model(spec, manifest.side))
         run = RunFacts(spec, entry, len(train), manifest.side, manifest.flippable, devices, parent)
-        recipe = resolve(run, self.rules, network_defaults(run), self.own_defaults(run))
+        tables = defaults.network_defaults(run), self.own_defaults(run)
+        recipe = defaults.resolve(run, self.rules, *tables)
         self.keeps_head = bool(parent and parent.classes == manifest.classes)
         recipe.fit_head &= not self.keeps_head
         self.adopt(recipe)

@@ -10,13 +10,7 @@ from torch import Tensor
 from mixcore.data.decode import decode
 from mixcore.data.thumbnails import TILE, Tile, draw_sheet, to_bytes
 from mixcore.models.file import KEY
-from mixcore.runtime.storage import (
-    EVALUATION_FILE,
-    HELD_OUT_FILE,
-    MODEL_FILE,
-    SAMPLE_SCORES_FILE,
-    write_file,
-)
+from mixcore.runtime import storage
 from mixcore.schemas.dataset import Split
 from mixcore.schemas.evaluation import Evaluation, Mistake, SampleScores, SplitReport
 from mixcore.training import lineage
@@ -30,20 +24,24 @@ def write_artifacts(
 ) -> dict[Split, SplitReport]:
     folder.mkdir(exist_ok=True)
     packed = {name: tensor.contiguous() for name, tensor in weights.items()}
-    write_file(folder / MODEL_FILE, save(packed, {KEY: task.card.model_dump_json()}))
+    storage.write_file(
+        folder / storage.MODEL_FILE, save(packed, {KEY: task.card.model_dump_json()})
+    )
     reports = {split: scores.report() for split, scores in splits.items()}
-    tallies = {str(split): scores.sample_scores() for split, scores in splits.items()}
-    sample_scores = SampleScores(score=task.score.name, classes=task.card.classes, splits=tallies)
+    by_split = {str(split): scores.sample_scores() for split, scores in splits.items()}
+    sample_scores = SampleScores(score=task.score.name, classes=task.card.classes, splits=by_split)
+    evaluation = Evaluation.model_validate({"splits": reports})
+    held_out = {split: task.store.names(task.rows[split]) for split in splits}
     files = {
-        EVALUATION_FILE: Evaluation.model_validate({"splits": reports}).model_dump_json().encode(),
-        SAMPLE_SCORES_FILE: sample_scores.model_dump_json().encode(),
-        HELD_OUT_FILE: json.dumps({it: task.store.names(task.rows[it]) for it in splits}).encode(),
+        storage.EVALUATION_FILE: evaluation.model_dump_json().encode(),
+        storage.SAMPLE_SCORES_FILE: sample_scores.model_dump_json().encode(),
+        storage.HELD_OUT_FILE: json.dumps(held_out).encode(),
         lineage.TRAINED_ON_FILE: lineage.to_file(task.inherited, task.store, task.rows["train"]),
     }
     if mistakes := next((report.mistakes for report in reports.values() if report.mistakes), None):
         files[MISTAKES_FILE] = to_bytes(draw_sheet([_tile(it) for it in mistakes]), "PNG")
     for name, content in files.items():
-        write_file(folder / name, content)
+        storage.write_file(folder / name, content)
     return reports
 
 

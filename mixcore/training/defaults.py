@@ -1,5 +1,6 @@
 """The defaults of a job: tables of values, which `resolve` merges under what the spec gives."""
 
+from collections import ChainMap
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,13 +98,10 @@ def resolve(run: RunFacts, rules: TaskRules, *tables: Defaults) -> Recipe:
     last = {"model": model.name, "devices": 1, "precision": run.devices.precision}
     last |= {"pretrained": run.pretrained, "image_size": size}
     last |= {"start_size": size} if model.fixed_size else {}
-    layers = COMMON | first, *tables, spec.model_dump(exclude_none=True), last
-    values = merged(*layers) | {"augment": merged(*(it.get("augment", {}) for it in layers))}
+    layers = last, spec.model_dump(exclude_none=True), *reversed(tables), COMMON | first
+    augment = ChainMap(*(layer.get("augment", {}) for layer in layers))
+    values = dict(ChainMap({"augment": dict(augment)}, *layers))
     return Recipe.model_validate(values | rules.mixing(values))
-
-
-def merged(*tables: Defaults) -> Defaults:
-    return {name: value for table in tables for name, value in table.items()}
 
 
 def spread(recipe: Recipe, spec: JobSpec, samples: int, count: int) -> Recipe:

@@ -52,11 +52,10 @@ def measure(task: Task[Any]) -> Workload:
     # Mixed precision, as on a GPU, also keeps the count from depending on this CPU's kernels.
     with plain, torch.autocast("cpu", torch.bfloat16), FlopCounterMode(display=False) as counter:
         model(torch.zeros(1, 3, *task.sample_shape)).sum().backward()
-    norms = sum(isinstance(layer, _BatchNorm) for layer in model.modules())
+    layers = () if task.recipe.freeze_bn else model.modules()
+    norms = sum(isinstance(layer, _BatchNorm) for layer in layers)
     gradient_bytes = sum(it.nbytes for it in model.parameters() if it.requires_grad)
-    return Workload(
-        counter.get_total_flops(), gradient_bytes, 0 if task.recipe.freeze_bn else norms
-    )
+    return Workload(counter.get_total_flops(), gradient_bytes, norms)
 
 
 def seconds(workload: Workload, recipe: Recipe, samples: int) -> float:

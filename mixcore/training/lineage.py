@@ -69,10 +69,8 @@ def with_copies(seen: Hashes, model: Path, store: Store, rows: dict[Split, Rows]
         _, folder, ancestor = _origins(ancestor)
         if folder and folder != store.folder:
             hashes = (theirs := Store(folder)).samples["hash"]
-            trained = np.flatnonzero(
-                np.isin(hashes, seen) & ~np.isin(hashes, store.samples["hash"])
-            )
-            copies = copies_across(store, held_out, theirs, trained)
+            trained = np.isin(hashes, seen) & ~np.isin(hashes, store.samples["hash"])
+            copies = copies_across(store, held_out, theirs, np.flatnonzero(trained))
             seen = np.union1d(seen, store.samples["hash"][copies])
     return seen
 
@@ -94,14 +92,12 @@ def unseen_splits(store: Store, rows: dict[Split, Rows], seen: Hashes) -> dict[S
     clean = rows | {split: rows[split][~tainted[rows[split]]] for split in HELD_OUT}
     for split, other in zip(HELD_OUT, reversed(HELD_OUT), strict=True):
         if len(rows[split]) and not len(clean[split]):
-            spare = clean[other]
-            if len(spare) and ours[rows[split][0]] and ours[spare[0]]:
+            spare, from_train = clean[other], ours[rows[split][0]]
+            if len(spare) and from_train and ours[spare[0]]:
                 taken = store.hold_out("test", spare, 0.5)
                 clean |= {split: spare[taken], other: spare[~taken]}
             if not len(clean[split]):
-                advice = (
-                    f"Set {split}_fraction to 0" if ours[rows[split][0]] else "Leave that split out"
-                )
+                advice = f"Set {split}_fraction to 0" if from_train else "Leave that split out"
                 if is_untraced(seen):
                     advice += ", give new data a new name (an earlier job's import is gone)"
                 raise TrainingError(

@@ -39,9 +39,8 @@ class RunningMean:
 class MetricsLogger:
     def __init__(self, sampler: Sampler, report: Reporter, windows: dict[str, RunningMean]) -> None:
         self.sampler, self.report = sampler, report
-        self.steps, self.epoch = (
-            windows.setdefault(name, RunningMean()) for name in ("steps", "epoch")
-        )
+        self.steps = windows.setdefault("steps", RunningMean())
+        self.epoch = windows.setdefault("epoch", RunningMean())
         self._every = -(-sampler.steps // STEP_ROWS)
         self._recent: deque[tuple[float, int]] = deque(maxlen=40)
 
@@ -58,9 +57,7 @@ class MetricsLogger:
         row: MetricRow = {"epoch": self._epoch(step), "step": step}
         row |= self.epoch.close(self.sampler.batch_size) | validation
         self.report(Measured(kind="epoch", step=step, row=row))
-        log.info(
-            ", ".join(f"{name} {value:.6g}" for name, value in row.items() if value is not None)
-        )
+        log.info(", ".join(f"{name} {it:.6g}" for name, it in row.items() if it is not None))
         return row
 
     def progress(self, step: int, last: bool = False) -> None:

@@ -202,9 +202,8 @@ class TrainStep(Generic[Batch]):
                 layer.training = False
 
     def _seed_dropout(self, step: int) -> None:
-        seed = int(
-            generator(self.recipe.seed, Stream.DROPOUT, step, self.ranks.rank).integers(2**63)
-        )
+        rng = generator(self.recipe.seed, Stream.DROPOUT, step, self.ranks.rank)
+        seed = int(rng.integers(2**63))
         torch.default_generator.manual_seed(seed)
         if self.ranks.device.type == "cuda":
             torch.cuda.manual_seed(seed)

@@ -67,11 +67,7 @@ class Trainer(Generic[Batch]):
         self.report = report if ranks.is_main else lambda report: None
         self.recipe = task.recipe
         saved = load_newest(checkpoints) or {}
-        self.state = (
-            TypeAdapter(TrainerState).validate_python(saved["standing"])
-            if saved
-            else TrainerState()
-        )
+        self.state = TypeAdapter(TrainerState).validate_python(saved["standing"] if saved else {})
         if self.state.val_samples is None and len(task.inherited):
             # Those releases also scored what init_from had seen, which no honest epoch could beat.
             self.state.best, self.state.plateau.lowest = {}, None
@@ -84,19 +80,15 @@ class Trainer(Generic[Batch]):
         self.train_step = TrainStep(task, ranks, saved.get("learner"))
         self.sampler = Sampler(task.rows["train"], self.recipe)
         self.metrics = MetricsLogger(self.sampler, self.report, self.state.windows)
-        self.writer = CheckpointWriter(
-            folder, lambda path: self.report(Checkpointed(file=path.name))
-        )
+        self.writer = CheckpointWriter(folder, lambda it: self.report(Checkpointed(file=it.name)))
         self._saved_at = time.monotonic()
         self._steps_ahead, self._prefetched = 1, 0
         self._last: Scores | None = None
 
     def run(self) -> MetricRow | None:
         """The result, or None if the run was asked to stop and has written a checkpoint."""
-        state = self.state
-        log.info(
-            "Training %s from step %d of %d.", self.recipe.model, state.step, self.sampler.steps
-        )
+        state, steps = self.state, self.sampler.steps
+        log.info("Training %s from step %d of %d.", self.recipe.model, state.step, steps)
         self.metrics.progress(state.step)
         while not self._finished():
             stop, save = self._train(self._stride())
@@ -114,9 +106,8 @@ class Trainer(Generic[Batch]):
         return self._conclude()
 
     def _finished(self) -> bool:
-        return self.state.step >= self.sampler.steps or has_bottomed_out(
-            self.recipe, self.state.plateau
-        )
+        state = self.state
+        return state.step >= self.sampler.steps or has_bottomed_out(self.recipe, state.plateau)
 
     def _stride(self) -> range:
         """The steps to take before anything needs their results."""
@@ -127,9 +118,7 @@ class Trainer(Generic[Batch]):
     def _train(self, steps: range) -> tuple[bool, bool]:
         """Take `steps`, and return whether any rank wants to stop, and to save."""
         began = time.perf_counter()
-        shares = [
-            lr_share(self.recipe, step, self.sampler.steps, self.state.plateau) for step in steps
-        ]
+        shares = [lr_share(self.recipe, it, self.sampler.steps, self.state.plateau) for it in steps]
         measured = [self._step(step, share) for step, share in zip(steps, shares, strict=True)]
         self.state.step = steps.stop
         status = measured[0].new_tensor([self.should_stop(), self._checkpoint_due(), 0])
@@ -169,9 +158,8 @@ class Trainer(Generic[Batch]):
         self._check_finite("validation loss", scores.get("val_loss", 0), state.step)
         row = self.metrics.close_epoch(state.step, {"val_loss": None, metric: None} | scores)
         if state.step >= self.recipe.warmup_epochs * self.sampler.steps_per_epoch:
-            state.plateau.observe(
-                scores.get("val_loss", row["train_loss"] or 0), self.recipe.patience
-            )
+            loss = scores.get("val_loss", row["train_loss"] or 0)
+            state.plateau.observe(loss, self.recipe.patience)
 
         def merit(row: MetricRow) -> tuple[float, float]:
             sign = 1 if self.task.score.higher_is_better else -1
@@ -208,11 +196,8 @@ class Trainer(Generic[Batch]):
             "val": exact or self.train_step.evaluate("val", exact=True),
             "test": self.train_step.evaluate("test", exact=True),
         }
-        result: MetricRow = {
-            "val_loss": None,
-            f"val_{self.task.score.name}": None,
-            "val_samples": 0,
-        }
+        metric = f"val_{self.task.score.name}"
+        result: MetricRow = {"val_loss": None, metric: None, "val_samples": 0}
         known = {split: scores for split, scores in splits.items() if scores}
         for split, scores in known.items():
             self._check_finite(f"{split} loss", scores.measures["loss"], self.state.step)
@@ -224,12 +209,8 @@ class Trainer(Generic[Batch]):
             reports = write_artifacts(self.folder / ARTIFACTS, self.task, self.best_weights, known)
             self.report(Warned(warnings=[*score_warnings(reports), *self.task.warnings]))
         self.metrics.progress(self.state.step, last=True)
-        samples = len(self.task.rows["train"])
-        return result | {
-            "train_samples": samples,
-            "best_epoch": best["epoch"],
-            "steps": self.state.step,
-        }
+        result["train_samples"] = len(self.task.rows["train"])
+        return result | {"best_epoch": best["epoch"], "steps": self.state.step}
 
     def _check_finite(self, what: str, value: float, step: int) -> None:
         if not math.isfinite(value):

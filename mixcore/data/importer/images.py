@@ -60,9 +60,8 @@ class ImageFormat(SampleFormat):
         self.photos = typical_side > SMALL_SIDE
         self.size = size = min(max(typical_side, 4), SMALL_SIDE)
         """Of the squares that statistics and copies are found from."""
-        self.cache: caches.Cache = (
-            caches.photos(USUAL_SIDE) if self.photos else caches.squares(size)
-        )
+        cache = caches.photos(USUAL_SIDE) if self.photos else caches.squares(size)
+        self.cache: caches.Cache = cache
         self.chunk_size = self.cache.chunk_size
         self.open = partial(_open_photo if self.photos else _open, size)
         self.pack = partial(_pack, size)

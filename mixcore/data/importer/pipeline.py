@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mixcore.data import store
 from mixcore.data.importer.layouts.builtin import read_builtin
 from mixcore.data.importer.layouts.detect import ReadRequest, open_source
 from mixcore.data.importer.report import contact_sheet, describe
@@ -19,16 +20,6 @@ from mixcore.data.importer.sample_index import Records, SampleIndexBuilder, dige
 from mixcore.data.importer.sharing import share_files
 from mixcore.data.importer.source import Sample, Source
 from mixcore.data.media import commonest_medium
-from mixcore.data.store import (
-    GROUP_KEYS,
-    LABEL_SETS,
-    MANIFEST,
-    NAMES,
-    ORIGINALS,
-    SAMPLE,
-    SAMPLES,
-    Store,
-)
 from mixcore.runtime.parallel import map_chunks
 from mixcore.runtime.progress import OnProgress, throttled
 from mixcore.runtime.storage import CONTACT_SHEET, atomic_write, write_file
@@ -58,11 +49,10 @@ def import_dataset(
         if path is None:
             contents = _write_store(read_builtin(name, folder), folder, tell)
         else:
-            with open_source(
-                path, folder, ReadRequest(roots, columns or Columns(), tell)
-            ) as source:
+            request = ReadRequest(roots, columns or Columns(), tell)
+            with open_source(path, folder, request) as source:
                 contents = _write_store(source, folder, tell)
-        share_files(Store(folder), earlier, tell)
+        share_files(store.Store(folder), earlier, tell)
         return contents
     except BaseException:
         with suppress(OSError):
@@ -76,16 +66,16 @@ def _write_store(source: Source, folder: Path, progress: OnProgress) -> dict[str
     format = _copy_files(source, builder, folder, progress)
     index = builder.finish(format.medium, format.min_classes)
     manifest = format.manifest(index)
-    write_file(folder / SAMPLES, index.records.tobytes())
-    write_file(folder / MANIFEST, manifest.model_dump_json().encode())
+    write_file(folder / store.SAMPLES, index.records.tobytes())
+    write_file(folder / store.MANIFEST, manifest.model_dump_json().encode())
     if source.multilabel:
-        write_file(folder / LABEL_SETS, json.dumps(index.label_sets).encode())
-    store = Store(folder)
-    copy_of = format.copies(store, progress)
-    write_file(folder / GROUP_KEYS, index.group_keys(copy_of).astype("<u8").tobytes())
-    report = describe(source, index, builder.unreadable, copy_of, folder)
-    label_hashes = format.write_labels(store, report)
-    write_file(folder / CONTACT_SHEET, contact_sheet(index, partial(format.tile, store)))
+        write_file(folder / store.LABEL_SETS, json.dumps(index.label_sets).encode())
+    imported = store.Store(folder)
+    copy_of = format.copies(imported, progress)
+    write_file(folder / store.GROUP_KEYS, index.group_keys(copy_of).astype("<u8").tobytes())
+    report = describe(source, index, builder.unreadable, copy_of, imported)
+    label_hashes = format.write_labels(imported, report)
+    write_file(folder / CONTACT_SHEET, contact_sheet(index, partial(format.tile, imported)))
     sizes = np.bincount(index.records["split"]).tolist()
     return {
         "task": manifest.task,
@@ -109,9 +99,9 @@ def _copy_files(
     length = statistics.median_low([sample.size() for sample in first] or [0])
     chunk_size = min(format.chunk_size, CHUNK_BYTES // max(length, 1) + 1)
     with (
-        atomic_write(folder / ORIGINALS) as originals,
+        atomic_write(folder / store.ORIGINALS) as originals,
         format.cache.writing(folder) if format.cache else nullcontext() as cache,
-        atomic_write(folder / NAMES) as names,
+        atomic_write(folder / store.NAMES) as names,
         closing(map_chunks(read, chain(first, stream), chunk_size)) as chunks,
     ):
         for samples, chunk in chunks:
@@ -146,7 +136,7 @@ def _read_chunk(
             continue
         files.append(data)
         training.append(sample.split == "train")
-    records = np.zeros(len(files), SAMPLE)
+    records = np.zeros(len(files), store.SAMPLE)
     records["length"] = [len(data) for data in files]
     records["hash"] = [digest(data) for data in files]
     return _Chunk(errors, records, b"".join(files), pack(opened, training))

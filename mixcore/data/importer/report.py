@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from mixcore.data.decode import Pixels
 from mixcore.data.importer.sample_index import SampleIndex
 from mixcore.data.importer.source import NAMED, Source
-from mixcore.data.store import Rows, membership, read_names
+from mixcore.data.store import Rows, Store, membership
 from mixcore.data.thumbnails import draw_sheet, to_bytes
 from mixcore.schemas.dataset import SPLITS, Copy, Duplicates, DuplicateSet, ImportReport
 
@@ -20,7 +19,7 @@ SHEET_TILES, SHEET_COLUMNS = 96, 8
 
 
 def describe(
-    source: Source, index: SampleIndex, unreadable: dict[str, str], copy_of: Rows, folder: Path
+    source: Source, index: SampleIndex, unreadable: dict[str, str], copy_of: Rows, store: Store
 ) -> ImportReport:
     notes, grouped = list(source.notes), index.groups != 0
     if grouped.any():
@@ -37,7 +36,7 @@ def describe(
         missing_names=source.missing.names,
         unlabelled=source.unlabelled.count,
         unlabelled_names=source.unlabelled.names,
-        duplicates=_duplicates(index, copy_of, folder),
+        duplicates=_duplicates(index, copy_of, store),
         label_files=source.label_files,
         notes=[*notes, *_doubts(counts["train"])],
     )
@@ -54,7 +53,7 @@ def _doubts(counts: dict[str, int]) -> Iterator[str]:
         yield f"Classes with one training sample: {len(lone)}, such as {', '.join(lone[:5])}."
 
 
-def _duplicates(index: SampleIndex, copy_of: Rows, folder: Path) -> Duplicates:
+def _duplicates(index: SampleIndex, copy_of: Rows, store: Store) -> Duplicates:
     records, sizes = index.records, np.bincount(copy_of)
     crossing, conflicting, near = (_varies(copy_of, records[f]) for f in ("split", "label", "hash"))
     leaders = np.flatnonzero(sizes > 1)
@@ -62,8 +61,12 @@ def _duplicates(index: SampleIndex, copy_of: Rows, folder: Path) -> Duplicates:
     shown = leaders[np.lexsort((-sizes[leaders], -urgency))[:NAMED]].tolist()
     members = {leader: _examples(records, np.flatnonzero(copy_of == leader)) for leader in shown}
     rows = [row for each in members.values() for row in each]
-    names = dict(zip(rows, read_names(folder, rows), strict=True))
+    names = dict(zip(rows, store.names(rows), strict=True))
     files = len(np.unique(records["hash"]))
+
+    def copy(row: int) -> Copy:
+        return Copy(name=names[row], split=SPLITS[records["split"][row]], labels=index.labels(row))
+
     return Duplicates(
         exact=len(records) - files,
         near=files - int(np.count_nonzero(sizes)),
@@ -76,14 +79,7 @@ def _duplicates(index: SampleIndex, copy_of: Rows, folder: Path) -> Duplicates:
                 exact=not near[leader],
                 across_splits=bool(crossing[leader]),
                 conflicting_labels=bool(conflicting[leader]),
-                files=[
-                    Copy(
-                        name=names[row],
-                        split=SPLITS[records["split"][row]],
-                        labels=index.labels(row),
-                    )
-                    for row in members[leader]
-                ],
+                files=[copy(row) for row in members[leader]],
             )
             for leader in shown
         ],

@@ -14,8 +14,7 @@ from torch import Tensor
 
 from mixcore.devices import upload
 from mixcore.mixing.pairs import Pairs
-from mixcore.mixing.plan import Mix
-from mixcore.mixing.stencil import Stencil, overlay
+from mixcore.mixing.plan import Mix, Stencil, overlay
 from mixcore.mixing.tensors import cells, even_sample
 
 AXES = 2

@@ -15,9 +15,8 @@ from torch import Tensor
 from mixcore.devices import upload
 from mixcore.mixing.methods.cutmix import CutMix
 from mixcore.mixing.pairs import Indices, Pairs
-from mixcore.mixing.plan import Mix
+from mixcore.mixing.plan import Mix, Stencil
 from mixcore.mixing.rectangles import Rectangles
-from mixcore.mixing.stencil import Stencil
 from mixcore.mixing.tensors import even_sample
 
 AXES = 2

@@ -40,10 +40,7 @@ class Probes:
         """The probes that the recipe names."""
         if not self.task.recipe.probes or not len(self.held_out):
             return {}
-        found = {
-            "probe_samples": len(self.held_out),
-            f"probe_{self.name}": self._untouched,
-        }
+        found = {"probe_samples": len(self.held_out), f"probe_{self.name}": self._untouched}
         for probe in self.task.recipe.probes:
             found |= getattr(self, probe)()
         return found
@@ -85,10 +82,7 @@ class Probes:
     def gap(self) -> dict[str, float]:
         """The fit to the training labels, with no mixing and no augmentation."""
         fit = self._score(_sample(self.task.rows["train"]), corrupted=True)
-        return {
-            f"unmixed_train_{self.name}": fit,
-            "generalisation_gap": fit - self._untouched,
-        }
+        return {f"unmixed_train_{self.name}": fit, "generalisation_gap": fit - self._untouched}
 
     @cached_property
     def _untouched(self) -> float:

@@ -8,25 +8,11 @@ from numpy.typing import NDArray
 
 from mixcore.data.store import Rows, Store
 from mixcore.data.thumbnails import TILE, data_url, thumbnail
-from mixcore.schemas.evaluation import (
-    ClassScores,
-    Confusion,
-    Mistake,
-    SplitReport,
-    SplitSampleScores,
-)
+from mixcore.schemas import evaluation
+from mixcore.schemas.evaluation import ClassScores, Mistake, SplitReport, SplitSampleScores
 from mixcore.schemas.predictions import THRESHOLD
-from mixcore.tasks.statistics import (
-    Flags,
-    Floats,
-    Ranking,
-    calibration,
-    calibration_error,
-    jackknife,
-    mean_of_known,
-    units_of,
-    with_nulls,
-)
+from mixcore.tasks import statistics
+from mixcore.tasks.statistics import Flags, Floats
 
 MISTAKES = 32
 CONFUSIONS = 20
@@ -43,26 +29,23 @@ class SingleLabelScores:
         parts = self.labels[self.right], self.predicted, self.labels
         self.counts = [np.bincount(part, minlength=len(self.classes)) for part in parts]
         hits, guesses, totals = self.counts
-        self.bins = calibration(np.nan_to_num(self.confidence), self.right)
+        self.bins = statistics.calibration(np.nan_to_num(self.confidence), self.right)
         self.measures = {
             "loss": float(losses.mean()),
             "accuracy": float(self.right.mean()),
             "balanced_accuracy": _mean_share(hits, totals),
             "macro_f1": _mean_share(2 * hits, guesses + totals),
-            "calibration_error": calibration_error(self.bins),
+            "calibration_error": statistics.calibration_error(self.bins),
         }
 
     def sample_scores(self) -> SplitSampleScores:
-        units, accuracy = units_of(self.store, self.rows), self.measures["accuracy"]
+        units, accuracy = statistics.units_of(self.store, self.rows), self.measures["accuracy"]
         surplus = np.bincount(units, self.right - accuracy)
         return SplitSampleScores(
             samples=len(self.rows),
             parts=(accuracy + surplus * len(surplus) / len(units)).round(9).tolist(),
-            classes=[scores.recall for scores in self._classes()],
+            classes=[scores.recall for scores in _class_scores(self.classes, *self.counts)],
         )
-
-    def _classes(self) -> list[ClassScores]:
-        return _class_scores(self.classes, *self.counts)
 
     def report(self) -> SplitReport:
         names, count = self.classes, len(self.classes)
@@ -76,10 +59,10 @@ class SingleLabelScores:
         said = [(names[self.labels[i]], names[self.predicted[i]]) for i in worst]
         return SplitReport(
             samples=len(self.rows),
-            classes=self._classes(),
+            classes=_class_scores(self.classes, *self.counts),
             confusion_matrix=matrix,
             confusions=[
-                Confusion(label=names[label], predicted=names[guess], samples=samples)
+                evaluation.Confusion(label=names[label], predicted=names[guess], samples=samples)
                 for (label, guess), samples in pairs.most_common(CONFUSIONS)
             ],
             calibration=self.bins,
@@ -93,43 +76,34 @@ class MultiLabelScores:
         self.store, self.rows, self.classes = store, rows, store.manifest.classes
         self.labels, self.scores = labels > 0, np.nan_to_num(outcomes[:, 1:])
         self.predicted = self.scores >= THRESHOLD
-        self.ranking = Ranking(self.scores, self.labels)
+        self.ranking = statistics.Ranking(self.scores, self.labels)
         self.precisions = self.ranking.average_precisions(np.ones(len(rows), bool))
-        self.counts = [
-            it.sum(0) for it in (self.predicted & self.labels, self.predicted, self.labels)
-        ]
+        parts = self.predicted & self.labels, self.predicted, self.labels
+        self.counts = [part.sum(0) for part in parts]
         hits, guesses, totals = self.counts
-        rejections = len(rows) - totals - guesses + hits
-        self.bins = calibration(self.scores.ravel(), self.labels.ravel())
+        negatives = len(rows) - totals
+        rejections = negatives - guesses + hits
+        self.bins = statistics.calibration(self.scores.ravel(), self.labels.ravel())
         self.measures = {
             "loss": float(outcomes[:, 0].mean(dtype=float)),
-            "map": mean_of_known(self.precisions),
+            "map": statistics.mean_of_known(self.precisions),
             "accuracy": float((self.predicted == self.labels).all(1).mean()),
-            "balanced_accuracy": _mean_share(
-                np.r_[hits, rejections], np.r_[totals, len(rows) - totals]
-            ),
+            "balanced_accuracy": _mean_share(np.r_[hits, rejections], np.r_[totals, negatives]),
             "macro_f1": _mean_share(2 * hits, guesses + totals),
-            "calibration_error": calibration_error(self.bins),
+            "calibration_error": statistics.calibration_error(self.bins),
         }
 
     def sample_scores(self) -> SplitSampleScores:
-        def score(kept: Flags) -> float:
-            return mean_of_known(self.ranking.average_precisions(kept))
-
-        return SplitSampleScores(
-            samples=len(self.rows),
-            parts=jackknife(score, units_of(self.store, self.rows)),
-            classes=with_nulls(self.precisions),
-        )
+        precisions = self.ranking.average_precisions
+        return statistics.map_sample_scores(precisions, self.precisions, self.store, self.rows)
 
     def report(self) -> SplitReport:
         classes = _class_scores(self.classes, *self.counts)
         for scores, precision in zip(classes, self.precisions.tolist(), strict=True):
             scores.average_precision = precision if scores.samples else None
         errors = np.abs(self.scores - self.labels).max(1)
-        worst = np.argsort(-errors, kind="stable")[
-            : min(MISTAKES, (self.predicted != self.labels).any(1).sum())
-        ]
+        wrong = (self.predicted != self.labels).any(1).sum()
+        worst = np.argsort(-errors, kind="stable")[: min(MISTAKES, wrong)]
         said = [(self._spell(self.labels[i]), self._spell(self.predicted[i])) for i in worst]
         return SplitReport(
             samples=len(self.rows),
@@ -145,7 +119,7 @@ class MultiLabelScores:
 
 def _mean_share(parts: NDArray[Any], wholes: NDArray[Any]) -> float:
     """Over the classes whose whole is not 0."""
-    return mean_of_known(parts / np.where(wholes, wholes, np.nan))
+    return statistics.mean_of_known(parts / np.where(wholes, wholes, np.nan))
 
 
 def _class_scores(names: list[str], *counts: NDArray[Any]) -> list[ClassScores]:

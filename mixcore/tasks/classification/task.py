@@ -1,18 +1,61 @@
-"""Classification, as a task of the training loop."""
+"""Classification, as a task of the training loop, with one label for each sample or several."""
 
 from pathlib import Path
+from typing import Any
 
-from torch import nn
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from mixcore.data.store import Store
 from mixcore.schemas.job import JobSpec
 from mixcore.tasks.classification.head import fit_head, start_at_priors
-from mixcore.tasks.classification.objectives import MultiLabel, SingleLabel
 from mixcore.tasks.classification.probes import Probes
+from mixcore.tasks.classification.scores import MultiLabelScores, SingleLabelScores
 from mixcore.tasks.supervised import SupervisedTask
 from mixcore.training.defaults import Devices
 from mixcore.training.ranks import Ranks
 from mixcore.training.seeds import Stream, generator
+
+
+class SingleLabel:
+    metrics: tuple[str, ...] = ("accuracy",)
+    scores = staticmethod(SingleLabelScores)
+
+    def loss(self, logits: Tensor, target: Tensor, smoothing: float) -> Tensor:
+        # A prediction earns the weight that its class has in the target, before smoothing.
+        credit = target.gather(1, logits.argmax(1, keepdim=True)).mean()
+        credit = (credit - smoothing / target.shape[1]) / (1 - smoothing)
+        return torch.stack([F.cross_entropy(logits, target), credit.clamp(0, 1)])
+
+    def outcomes(self, logits: Tensor, labels: Tensor) -> Tensor:
+        losses = F.cross_entropy(logits, labels, reduction="none")
+        return torch.column_stack([losses, *logits.softmax(1).max(1)])
+
+    def corrupt(self, labels: NDArray[Any], classes: int, rng: np.random.Generator) -> NDArray[Any]:
+        return np.asarray((labels + rng.integers(1, classes, len(labels))) % classes)
+
+
+class MultiLabel:
+    """The loss is summed over the classes, so a learning rate means what it does for one label."""
+
+    metrics: tuple[str, ...] = ()
+    scores = staticmethod(MultiLabelScores)
+
+    def loss(self, logits: Tensor, target: Tensor, smoothing: float) -> Tensor:
+        return self._losses(logits, target).mean(0, keepdim=True)
+
+    def outcomes(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return torch.column_stack([self._losses(logits, labels.float()), logits.sigmoid()])
+
+    def corrupt(self, labels: NDArray[Any], classes: int, rng: np.random.Generator) -> NDArray[Any]:
+        shifts = rng.integers(1, classes, (len(labels), 1))
+        return np.take_along_axis(labels, (np.arange(classes) + shifts) % classes, 1)
+
+    def _losses(self, logits: Tensor, target: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(logits, target, reduction="none").sum(1)
 
 
 class ClassificationTask(SupervisedTask):

@@ -50,14 +50,12 @@ class Evaluator:
         result, found = Matches([], [], []), self._coco.cocoDt.anns
         for it in filter(None, self._coco.evalImgs[image :: len(self.truth)]):
             sure = {id for id in it["dtIds"] if found[id]["score"] >= min_score}
-            for id, match, ignored in zip(
-                it["dtIds"], it["dtMatches"][0], it["dtIgnore"][0], strict=True
-            ):
+            predicted = zip(it["dtIds"], it["dtMatches"][0], it["dtIgnore"][0], strict=True)
+            for id, match, ignored in predicted:
                 if id in sure and not ignored:
                     (result.right if match else result.spurious).append(found[id]["place"])
-            for id, match, crowd in zip(
-                it["gtIds"], it["gtMatches"][0], it["gtIgnore"], strict=True
-            ):
+            true = zip(it["gtIds"], it["gtMatches"][0], it["gtIgnore"], strict=True)
+            for id, match, crowd in true:
                 if match not in sure and not crowd:
                     result.missed.append(self._coco.cocoGt.anns[id]["place"])
         return result

@@ -5,10 +5,13 @@ extents.bin   each image's size and number of boxes
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import ExifTags
+
+from mixcore.data.decode import open_image
 
 BOXES, EXTENTS = "boxes.bin", "extents.bin"
 BOX = np.dtype([("corners", "<f4", 4), ("label", "<i4"), ("crowd", "?")])
@@ -19,6 +22,23 @@ EXTENT = np.dtype([("size", "<i4", 2), ("boxes", "<i4")])
 
 Boxes = NDArray[np.void]
 Corners = NDArray[np.floating[Any]]
+TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+"""For each EXIF orientation that swaps the axes, whether it then mirrors x and y."""
+
+
+class Frame(NamedTuple):
+    size: tuple[int, int]
+    """The width and height of the upright image."""
+    orientation: int
+    """The EXIF tag that makes it so."""
+
+
+def frame_of(data: bytes) -> Frame:
+    image = open_image(data)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    # Pillow gives a TIFF's size as it will be once it is turned.
+    turned = orientation in TURNS and image.format != "TIFF"
+    return Frame(image.size[::-1] if turned else image.size, orientation)
 
 
 class BoxTable:

@@ -11,7 +11,7 @@ from mixcore.data.decode import Pixels, decode
 from mixcore.data.inputs import PredictionInput, files
 from mixcore.errors import InvalidInput
 from mixcore.schemas.predictions import Prediction
-from mixcore.tasks.detection.frames import frame_of
+from mixcore.tasks.detection.boxes import frame_of
 
 GOLDEN_ANGLE = 137.5
 

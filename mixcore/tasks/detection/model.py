@@ -35,9 +35,8 @@ class Detector(nn.Module):
         self.levels = [by_stride[stride] for stride in STRIDES]
         channels = [features[level]["num_chs"] for level in self.levels]
         # The usual head, of 256 channels, would cost more than a small backbone does.
-        width, depth = (
-            (64, 2) if channels[1] <= 256 else (128, 3) if channels[1] < 1024 else (256, 4)
-        )
+        middle = channels[1]
+        width, depth = (64, 2) if middle <= 256 else (128, 3) if middle < 1024 else (256, 4)
         self.pyramid = FeaturePyramidNetwork(channels, width)
         self.head = FCOSHead(width, 1, classes, depth)
         # Distances pass a ReLU. From 0, half of them would start with no gradient.

@@ -12,8 +12,8 @@ from mixcore.inference.predictor import Array, Predictor
 from mixcore.schemas.model_card import ModelCard
 from mixcore.schemas.predictions import Box, Prediction
 from mixcore.schemas.recipe import Recipe
+from mixcore.tasks.detection.boxes import frame_of
 from mixcore.tasks.detection.canvas import Size, blank, fitted, resized
-from mixcore.tasks.detection.frames import frame_of
 from mixcore.tasks.detection.model import Detector, build_backbone, detections, scored
 
 

@@ -14,7 +14,7 @@ from mixcore.schemas.predictions import MIN_SCORE
 from mixcore.tasks.detection.average_precision import Evaluator, Matches
 from mixcore.tasks.detection.boxes import BoxTable
 from mixcore.tasks.detection.drawing import Outline, draw_tile
-from mixcore.tasks.statistics import Flags, Floats, jackknife, mean_of_known, units_of, with_nulls
+from mixcore.tasks.statistics import Floats, map_sample_scores, mean_of_known, with_nulls
 
 MISTAKES, PICTURE = 16, 256
 RIGHT, SPURIOUS, MISSED = "green", "red", "blue"
@@ -35,14 +35,8 @@ class DetectionScores:
         }
 
     def sample_scores(self) -> SplitSampleScores:
-        def score(kept: Flags) -> float:
-            return mean_of_known(self.evaluator.average_precisions(kept))
-
-        return SplitSampleScores(
-            samples=len(self.rows),
-            parts=jackknife(score, units_of(self.store, self.rows)),
-            classes=with_nulls(self.precisions.mean(0)),
-        )
+        precisions = self.evaluator.average_precisions
+        return map_sample_scores(precisions, self.precisions.mean(0), self.store, self.rows)
 
     def report(self) -> SplitReport:
         counts = np.zeros((3, len(self.classes)), int)

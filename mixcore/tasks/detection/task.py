@@ -18,21 +18,13 @@ from mixcore.errors import TrainingError
 from mixcore.models.transfer import load_except
 from mixcore.schemas.dataset import Split
 from mixcore.schemas.job import JobSpec
+from mixcore.tasks.detection import model as fcos
 from mixcore.tasks.detection.boxes import Boxes, BoxTable, areas
 from mixcore.tasks.detection.canvas import Size, blank, canvas_for, fitted
 from mixcore.tasks.detection.defaults import DetectionFacts, detection_defaults
 from mixcore.tasks.detection.drawing import Outline, colour_of, draw_tile
 from mixcore.tasks.detection.loss import NEIGHBOURS, Assigner, losses
 from mixcore.tasks.detection.mixing import View, mix_boxes, place, weighted
-from mixcore.tasks.detection.model import (
-    CLASS_LAYER,
-    MOST_BOXES,
-    Detector,
-    build_backbone,
-    check_backbone,
-    detections,
-    scored,
-)
 from mixcore.tasks.detection.scores import DetectionScores
 from mixcore.tasks.images import ImageTask
 from mixcore.training.defaults import PHOTO_MODEL, Devices, resolve
@@ -68,15 +60,15 @@ class DetectionTask(ImageTask):
 
     def build_model(self, initialise: bool) -> nn.Module:
         recipe, parent = self.recipe, self.parent
-        check_backbone(recipe.model)
+        fcos.check_backbone(recipe.model)
         weights = load_file(self.init_from) if initialise and self.init_from else {}
         whole = bool(parent and parent.task == self.card.task)
         download = initialise and recipe.pretrained
-        backbone = build_backbone(recipe.model, download, {} if whole else weights)
-        model = Detector(backbone, len(self.card.classes), self.canvas)
+        backbone = fcos.build_backbone(recipe.model, download, {} if whole else weights)
+        model = fcos.Detector(backbone, len(self.card.classes), self.canvas)
         if parent and whole and weights:
-            new = None if parent.classes == self.card.classes else model.get_submodule(CLASS_LAYER)
-            load_except(model, weights, new)
+            same = parent.classes == self.card.classes
+            load_except(model, weights, None if same else model.get_submodule(fcos.CLASS_LAYER))
         self.install(model)
         return model
 
@@ -109,9 +101,8 @@ class DetectionTask(ImageTask):
             weights = {name: it for name, it in zip(self.card.classes, totals, strict=False) if it}
             each = " and ".join(f"{weight:.2f}" for weight in np.unique(boxes["weight"]))
             heading = f"boxes at {each}" if each else "no boxes"
-            shown.append(
-                PreviewSample(draw_tile(picture, self.canvas, outlines, TILE), weights, heading)
-            )
+            tile = draw_tile(picture, self.canvas, outlines, TILE)
+            shown.append(PreviewSample(tile, weights, heading))
         return shown
 
     def loss(self, model: nn.Module, batch: DetectionBatch, part: slice) -> Tensor:
@@ -130,13 +121,13 @@ class DetectionTask(ImageTask):
             self.exact_loader.prefetch(mine[start + size : start + 2 * size])
             outputs = model(x)
             each = self._losses(outputs, upload(self.assign(scenes), x.device)).sum(1, keepdim=True)
-            for row, loss, cells in zip(part.tolist(), each, scored(outputs), strict=True):
-                found = detections(cells, self._shown(row), self.boxes.sizes[row].tolist())
-                padded = F.pad(found, (0, 0, 0, MOST_BOXES - len(found)))
+            for row, loss, cells in zip(part.tolist(), each, fcos.scored(outputs), strict=True):
+                found = fcos.detections(cells, self._shown(row), self.boxes.sizes[row].tolist())
+                padded = F.pad(found, (0, 0, 0, fcos.MOST_BOXES - len(found)))
                 outcomes.append(torch.cat([loss, padded.flatten()])[None])
         everyone = self.ranks.gather(outcomes, len(rows)).cpu().numpy()
         self.ranks.suspend_deadline()  # Matching 100,000 images' boxes takes many minutes.
-        boxes = [it[it[:, 4] > 0] for it in everyone[:, 1:].reshape(len(rows), MOST_BOXES, -1)]
+        boxes = [it[it[:, 4] > 0] for it in everyone[:, 1:].reshape(len(rows), fcos.MOST_BOXES, -1)]
         return DetectionScores(everyone[:, 0], boxes, self.store, self.boxes, rows)
 
     def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:

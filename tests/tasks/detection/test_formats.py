@@ -10,8 +10,7 @@ from mixcore.data.importer import import_dataset
 from mixcore.data.store import Store
 from mixcore.errors import DataError
 from mixcore.runtime.storage import CONTACT_SHEET
-from mixcore.tasks.detection.boxes import BoxTable
-from mixcore.tasks.detection.frames import frame_of
+from mixcore.tasks.detection.boxes import BoxTable, frame_of
 from support.images import saved, write_classes, write_files
 from support.shapes import coco, scene, voc, yolo
 

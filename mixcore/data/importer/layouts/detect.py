@@ -10,10 +10,9 @@ from tempfile import TemporaryDirectory
 
 from mixcore.data.importer.layouts import tables
 from mixcore.data.importer.layouts.archives import is_archive, unpack
-from mixcore.data.importer.layouts.folders import ClassFolders
+from mixcore.data.importer.layouts.folders import ClassFolders, read_split_lists
 from mixcore.data.importer.layouts.idx import find_idx, read_idx
 from mixcore.data.importer.layouts.label_files import NotLabelFile, read_label_files
-from mixcore.data.importer.layouts.split_lists import read_split_lists
 from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_named
 from mixcore.data.importer.sample_format import sample_formats
 from mixcore.data.importer.source import Source
@@ -107,11 +106,9 @@ def _around(path: Path, head: bytes, request: ReadRequest) -> Tree:
 
 
 def _read_parquet(files: dict[str, Path], request: ReadRequest) -> Source:
-    from mixcore.data.importer.layouts.parquet import (
-        read_parquet,  # Most imports need not wait for pyarrow.
-    )
+    from mixcore.data.importer.layouts import parquet  # Most imports need not wait for pyarrow.
 
-    return read_parquet(files, request.columns)
+    return parquet.read_parquet(files, request.columns)
 
 
 def _read_tree(tree: Tree, request: ReadRequest) -> Source:

@@ -11,6 +11,10 @@ from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
 from mixcore.schemas.dataset import SPLITS, Split
 
+LISTS: dict[str, Split] = {"validation_list.txt": "val", "testing_list.txt": "test"}
+SPEAKER_ENDS = "_nohash_"
+MAX_LIST_BYTES = 2**28
+
 
 class ClassFolders:
     def __init__(self, tree: Tree) -> None:
@@ -112,12 +116,54 @@ class ClassFolders:
         listing = self.tree.listing(folder)
         self._skip(folder, listing.media, listing.others)
         # Unpacking an archive often gives train/train/cat.
-        if [inner.name for inner in listing.folders] == [folder.name] and self._holds_classes(
-            listing.folders[0]
-        ):
+        doubled = [inner.name for inner in listing.folders] == [folder.name]
+        if doubled and self._holds_classes(listing.folders[0]):
             return self._subfolders(listing.folders[0])
         return listing.folders
 
     def _skip(self, folder: Path, *groups: Iterable[str]) -> None:
         for name in chain(*groups):
             self.source.skipped.add(self.tree.name(f"{folder}/{name}"))
+
+
+def read_split_lists(folders: ClassFolders) -> Source | None:
+    """Splits that are lists of files, as in Warden's keyword dataset (arXiv 1804.03209)."""
+    tree, source = folders.tree, folders.source
+    lists = tree.near_top(LISTS.__contains__)
+    if not lists or {split for split, _ in folders.places.values()} != {"train"}:
+        return None
+    splits: dict[str, Split] = {}
+    for path in lists:
+        split = LISTS[path.name.lower()]
+        for name in _names(tree, path):
+            if splits.setdefault(name, split) != split:
+                raise DataError(f"{name} is in both the validation list and the testing list.")
+    source.samples = _resplit(source.samples, splits, source)
+    return source
+
+
+def _names(tree: Tree, path: Path) -> Iterator[str]:
+    try:
+        with tree.confined(path).open(encoding="utf-8-sig") as file:
+            lines = file.readlines(MAX_LIST_BYTES)
+    except (OSError, UnicodeDecodeError) as error:
+        raise DataError(f"{tree.name(path)} cannot be read as UTF-8 text.") from error
+    for line in filter(None, map(str.strip, lines)):
+        yield tree.name(path.parent / line.strip('"').replace("\\", "/")).casefold()
+
+
+def _resplit(
+    samples: Iterable[Sample], splits: dict[str, Split], source: Source
+) -> Iterator[Sample]:
+    listed = len(splits)
+    for sample in samples:
+        speaker, known, _ = sample.name.rpartition("/")[2].partition(SPEAKER_ENDS)
+        split = splits.pop(sample.name.casefold(), "train")
+        yield sample._replace(split=split, group=speaker if known else "")
+    if listed and len(splits) == listed:
+        raise DataError(
+            f"The lists of validation and testing files name none of the dataset's. They should "
+            f"hold lines such as {sample.name}, and not {next(iter(splits))[:200]}."
+        )
+    for name in splits:
+        source.missing.add(name)

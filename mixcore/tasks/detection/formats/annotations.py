@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
 from mixcore.data.importer.layouts.file_index import FileIndex, narrow
 from mixcore.data.importer.layouts.splits import split_mentioned, split_named, wrapper_of
 from mixcore.data.importer.source import MAX_FILE_BYTES, NameList
@@ -81,6 +79,9 @@ class AnnotationFiles:
         """The split that an annotation file's name or folder mentions."""
         return split_mentioned(file.removeprefix(wrapper_of([file, self.index.wrapper])))
 
+    def split_of_folder(self, file: str) -> Split | None:
+        return self.split_of(file.removesuffix(base_name(file)))
+
     def image(self, id: str, named_in: str, split: Split | None = None) -> str | None:
         index, base = self.index, named_in.removesuffix(base_name(named_in))
         # An export may keep the folders of another machine, or of the tool that made it.
@@ -88,9 +89,9 @@ class AnnotationFiles:
         if split and split in index.splits:  # Another split's 1.jpg is another image.
             found = [file for file in found if index.split_of(file) in (split, None)]
         folders = set(named_in.split("/")[:-1])
-        kinship = [len(folders.intersection(file.split("/"))) for file in found]
-        closest = max(kinship, default=0)
-        found = [file for file, kin in zip(found, kinship, strict=True) if kin == closest]
+        shared = [len(folders.intersection(file.split("/"))) for file in found]
+        closest = max(shared, default=0)
+        found = [file for file, count in zip(found, shared, strict=True) if count == closest]
         found = narrow(
             found,
             lambda file: index.split_of(file) == split,
@@ -162,16 +163,3 @@ def size_of(width: Any, height: Any) -> tuple[float, ...] | None:
 
 def label_of(name: object) -> str:
     return " ".join(str(name).split()) if isinstance(name, str | int | float) else ""
-
-
-@dataclass
-class Annotations:
-    """A detection dataset's boxes."""
-
-    places: dict[str, int]
-    """The label that each class has in them."""
-    images: dict[str, tuple[tuple[int, int], NDArray[Any]]] = field(default_factory=dict)
-    """The size and the boxes of each sample, by its name."""
-    empty: NameList = field(default_factory=NameList)
-    outside: NameList = field(default_factory=NameList)
-    clipped: NameList = field(default_factory=NameList)

@@ -6,15 +6,8 @@ from typing import Any
 
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
-from mixcore.tasks.detection.formats.annotations import (
-    AnnotationFiles,
-    Entry,
-    ParsedAnnotations,
-    Shape,
-    label_of,
-    numbers,
-    size_of,
-)
+from mixcore.tasks.detection.formats import annotations
+from mixcore.tasks.detection.formats.annotations import AnnotationFiles, Entry, ParsedAnnotations
 
 MOST_FILES = 50
 """More JSON files than this are notes on single samples."""
@@ -49,8 +42,8 @@ def _load(files: AnnotationFiles, file: str) -> dict[str, Any] | None:
             raise DataError(f"{utf8(file)} is not valid JSON: {error}.") from error
         return None
     match document:
-        case {"images": list(), "annotations": [*annotations]}:
-            boxed = any(isinstance(it, dict) and "bbox" in it for it in annotations)
+        case {"images": list(), "annotations": [*listed]}:
+            boxed = any(isinstance(it, dict) and "bbox" in it for it in listed)
             return dict(document) if boxed else None
     return None
 
@@ -58,7 +51,7 @@ def _load(files: AnnotationFiles, file: str) -> dict[str, Any] | None:
 def _add(
     files: AnnotationFiles, file: str, document: dict[str, Any], reading: ParsedAnnotations
 ) -> None:
-    names = {str(it["id"]): label_of(it["name"]) for it in document["categories"]}
+    names = {str(it["id"]): annotations.label_of(it["name"]) for it in document["categories"]}
     shapes = defaultdict(list)
     for place, annotation in enumerate(document["annotations"]):
         where = f"Annotation {annotation.get('id', place)!s:.50} in {utf8(file)}"
@@ -69,7 +62,7 @@ def _add(
             raise DataError(f"Two images in {utf8(file)} have the id {id[:50]}.")
         seen.add(id)
         if found := files.image(name := str(image["file_name"]), file, split):
-            size = size_of(image.get("width"), image.get("height"))
+            size = annotations.size_of(image.get("width"), image.get("height"))
             reading.entries.append(Entry(found, shapes[id], split, size))
         else:
             reading.missing.add(name[:200])
@@ -77,15 +70,15 @@ def _add(
         reading.missing.add(f"image id {id[:50]} in {utf8(file)}")
 
 
-def _shape(annotation: dict[str, Any], names: dict[str, str], where: str) -> Shape:
+def _shape(annotation: dict[str, Any], names: dict[str, str], where: str) -> annotations.Shape:
     category, box = str(annotation["category_id"]), annotation.get("bbox")
     if not names.get(category):
         raise DataError(f"{where} has category_id {category[:50]}, which categories does not name.")
     try:
-        left, top, width, height = numbers(box if isinstance(box, list) else ())
+        left, top, width, height = annotations.numbers(box if isinstance(box, list) else ())
     except (OverflowError, TypeError, ValueError):
         raise DataError(
             f"{where} has the bbox {box!r:.100}. Expected [left, top, width, height]."
         ) from None
     crowd = annotation.get("iscrowd") in (1, "1")
-    return Shape(names[category], (left, top, left + width, top + height), crowd)
+    return annotations.Shape(names[category], (left, top, left + width, top + height), crowd)

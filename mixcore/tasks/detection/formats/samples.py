@@ -2,23 +2,27 @@
 
 from collections import Counter
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from mixcore.data.importer.source import Sample, Source
+from mixcore.data.importer.source import NameList, Sample, Source
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
 from mixcore.runtime.parallel import map_chunks
 from mixcore.runtime.progress import OnProgress
 from mixcore.schemas.dataset import SPLITS
-from mixcore.tasks.detection.boxes import BOX, Corners, areas, clipped
-from mixcore.tasks.detection.formats.annotations import (
-    AnnotationFiles,
-    Annotations,
-    Entry,
-    ParsedAnnotations,
+from mixcore.tasks.detection.boxes import (
+    BOX,
+    TURNS,
+    Boxes,
+    Corners,
+    Frame,
+    areas,
+    clipped,
+    frame_of,
 )
-from mixcore.tasks.detection.frames import TURNS, Frame, frame_of
+from mixcore.tasks.detection.formats.annotations import AnnotationFiles, Entry, ParsedAnnotations
 
 ROUNDING = 0.05
 """In pixels. Shares that were written with few digits miss the border by about this much."""
@@ -29,6 +33,19 @@ _NOTES = {
     "misfit": "Images of another shape than their annotation says, whose boxes were left as given",
     "repeated": "Images in more than one split, which were kept in the first",
 }
+
+
+@dataclass
+class Annotations:
+    """A detection dataset's boxes."""
+
+    places: dict[str, int]
+    """The label that each class has in them."""
+    images: dict[str, tuple[tuple[int, int], Boxes]] = field(default_factory=dict)
+    """The size and the boxes of each sample, by its name."""
+    empty: NameList = field(default_factory=NameList)
+    outside: NameList = field(default_factory=NameList)
+    clipped: NameList = field(default_factory=NameList)
 
 
 def to_source(files: AnnotationFiles, reading: ParsedAnnotations, progress: OnProgress) -> Source:
@@ -57,10 +74,7 @@ def to_source(files: AnnotationFiles, reading: ParsedAnnotations, progress: OnPr
     source.notes += [f"{_NOTES[event]}: {count}." for event, count in events.items()]
     used = reading.used | {entry.file for entry in entries}
     index = files.index
-    for listed, names in (
-        (source.unlabelled, index.files),
-        (source.skipped, index.others),
-    ):
+    for listed, names in ((source.unlabelled, index.files), (source.skipped, index.others)):
         for name in names:
             if name not in used:
                 listed.add(utf8(name))

@@ -6,17 +6,8 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
-from mixcore.tasks.detection.formats.annotations import (
-    AnnotationFiles,
-    Entry,
-    ParsedAnnotations,
-    Shape,
-    base_name,
-    label_of,
-    numbers,
-    size_of,
-    split_by,
-)
+from mixcore.tasks.detection.formats import annotations
+from mixcore.tasks.detection.formats.annotations import AnnotationFiles, Entry, ParsedAnnotations
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -29,16 +20,16 @@ def read_voc(files: AnnotationFiles) -> ParsedAnnotations:
             continue
         reading.used.add(file)
         # The name inside goes stale when the files are renamed, so it comes second.
-        names = base_name(file)[:-4], (root.findtext("filename") or "").strip()
-        split = files.split_of(file.removesuffix(base_name(file)))
+        names = annotations.base_name(file)[:-4], (root.findtext("filename") or "").strip()
+        split = files.split_of_folder(file)
         if found := next(filter(None, (files.image(name, file, split) for name in names)), None):
             shapes = [_shape(element, file) for element in root.findall("object")]
-            size = size_of(root.findtext("size/width"), root.findtext("size/height"))
+            size = annotations.size_of(root.findtext("size/width"), root.findtext("size/height"))
             reading.entries.append(Entry(found, shapes, None, size))
         else:
             reading.missing.add(utf8(file))
     if reading.entries:
-        split_by(files.split_lists(reading), reading)
+        annotations.split_by(files.split_lists(reading), reading)
     return reading
 
 
@@ -56,15 +47,16 @@ def _load(files: AnnotationFiles, file: str) -> Element | None:
     return root if root.tag == "annotation" else None
 
 
-def _shape(element: Element, file: str) -> Shape:
-    if not (label := label_of(element.findtext("name"))):
+def _shape(element: Element, file: str) -> annotations.Shape:
+    if not (label := annotations.label_of(element.findtext("name"))):
         raise DataError(f"An object in {utf8(file)} has no name.")
     values = [element.findtext(f"bndbox/{corner}") for corner in CORNERS]
     try:
-        corners = numbers(values)
+        corners = annotations.numbers(values)
     except (TypeError, ValueError):
         raise DataError(
             f"A {label[:50]!r} in {utf8(file)} has the bndbox {values!s:.100}. Expected numbers "
             f"for {', '.join(CORNERS)}."
         ) from None
-    return Shape(label, corners, (element.findtext("difficult") or "").strip() in ("1", "true"))
+    difficult = (element.findtext("difficult") or "").strip() in ("1", "true")
+    return annotations.Shape(label, corners, difficult)

@@ -10,16 +10,8 @@ from mixcore.data.importer.layouts.splits import split_named
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
 from mixcore.schemas.dataset import Split
-from mixcore.tasks.detection.formats.annotations import (
-    AnnotationFiles,
-    Entry,
-    ParsedAnnotations,
-    Shape,
-    base_name,
-    label_of,
-    numbers,
-    split_by,
-)
+from mixcore.tasks.detection.formats import annotations
+from mixcore.tasks.detection.formats.annotations import AnnotationFiles, Entry, ParsedAnnotations
 
 NAME_FILES = ("classes.txt", "labels.txt", ".names", ".labels")
 A_BOX = re.compile(rb"^\W*\d[\d.e+]*([ \t,]+-?[\d.][\d.e+-]*){4}", re.M | re.I)
@@ -33,7 +25,7 @@ def read_yolo(files: AnnotationFiles) -> ParsedAnnotations:
     labels: dict[str, str] = {}
     for file in files.ending(".txt"):
         stem = LABEL_FOLDER.sub("images", file[:-4])
-        if image := files.image(stem, file, files.split_of(file.removesuffix(base_name(file)))):
+        if image := files.image(stem, file, files.split_of_folder(file)):
             if image in labels:
                 raise DataError(f"Both {utf8(labels[image])} and {utf8(file)} label {utf8(image)}.")
             labels[image] = file
@@ -52,7 +44,7 @@ def read_yolo(files: AnnotationFiles) -> ParsedAnnotations:
     if bare:
         reading.assumed = len(bare)
         reading.notes.append(f"Images with no label file, taken to show no object: {len(bare)}.")
-    split_by(_splits(files, settings) or files.split_lists(reading), reading)
+    annotations.split_by(_splits(files, settings) or files.split_lists(reading), reading)
     return reading
 
 
@@ -65,7 +57,8 @@ def _folder(file: str) -> str:
 
 
 def _settings(files: AnnotationFiles, reading: ParsedAnnotations) -> dict[str, Any]:
-    for file in sorted(files.ending(".yaml", ".yml"), key=lambda it: base_name(it) != "data.yaml"):
+    found = files.ending(".yaml", ".yml")
+    for file in sorted(found, key=lambda it: annotations.base_name(it) != "data.yaml"):
         if "names" not in (content := files.text(file)):
             continue
         try:
@@ -95,18 +88,18 @@ def _names(
             raise DataError(f"{utf8(first)} and {utf8(other)} name different classes. Keep one.")
         reading.used |= found.keys()
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
-    return {str(number): label_of(name) for number, name in pairs}
+    return {str(number): annotations.label_of(name) for number, name in pairs}
 
 
 def _shapes(
     files: AnnotationFiles, file: str, names: dict[str, str] | None, keypoints: bool
-) -> Iterator[Shape]:
+) -> Iterator[annotations.Shape]:
     for number, line in enumerate(files.text(file).splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
             continue
         where = f"Line {number} of {utf8(file)}"
         try:
-            index, *values = numbers(words)
+            index, *values = annotations.numbers(words)
             corners = _corners(values[:4] if keypoints else values)
             if index < 0 or not index.is_integer():
                 raise ValueError
@@ -118,7 +111,7 @@ def _shapes(
         label = str(int(index))
         if names is not None and not names.get(label):
             raise DataError(f"{where} has class {label}, which the list of classes does not name.")
-        yield Shape(names[label] if names else label, corners)
+        yield annotations.Shape(names[label] if names else label, corners)
 
 
 def _corners(values: list[float]) -> tuple[float, ...]:
