@@ -25,14 +25,14 @@ class Draws(NamedTuple):
 
     @classmethod
     def of(cls, rng: np.random.Generator, count: int, places: NDArray[np.intp]) -> Self:
-        """For some `places` in a batch of `count`. A sample gets the same whoever trains on it."""
+        """The draws at `places` in a batch of `count`, which are the same on whichever rank."""
         return cls(*np.split(rng.random((count, 15))[places], [4, 6, 11], 1))
 
     def windows(self, settings: Augmentation) -> Windows:
         return draw_windows(self.crop, (settings.crop_scale, 1), settings.crop_ratio)
 
     def offsets(self, reach: int | NDArray[np.int64]) -> NDArray[np.int64]:
-        """Two whole numbers for each sample, up to `reach` either way."""
+        """A random (down, across) shift for each sample, of up to `reach` either way."""
         return np.asarray((self.shift * (2 * reach + 1)).astype(int) - reach)
 
 
@@ -51,7 +51,7 @@ class Normalise:
         return rows.view(images.shape).permute(0, 3, 1, 2)
 
     def extremes(self) -> tuple[Tensor, Tensor]:
-        """What black and white become."""
+        """The normalised values of black and of white."""
         return self.shift.view(3, 1, 1), (self.shift + 255 * self.scale).view(3, 1, 1)
 
     def undo(self, batch: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ from mixcore.schemas.dataset import Clip
 
 LENGTH = np.dtype("<i8")
 CHUNK_BYTES = 3 * 2**20
-"""Enough to outweigh the cost of passing samples to another process."""
+"""Of one worker's chunk: enough to outweigh the cost of passing it to another process."""
 LOCK_SECONDS = 0.25
 TRIAL_SAMPLES = 4
 
@@ -44,9 +44,9 @@ log = logging.getLogger(__name__)
 class Cache:
     name: str
     convert: Callable[[bytes], bytes]
-    """From an original file to its record."""
+    """Converts an original file to its record in the cache."""
     record_bytes: int
-    """Exact for an array, and otherwise typical."""
+    """The size of a record: exact for an array, and otherwise typical."""
     row: np.dtype[Any] | None = None
     """For an array: the type and the shape of a record."""
 
@@ -70,7 +70,7 @@ class Cache:
 
     @contextmanager
     def writing(self, folder: Path) -> Iterator[Callable[[Sequence[bytes]], None]]:
-        """A function that appends records."""
+        """Open the cache for an atomic write, and yield a function that appends records."""
         lengths = bytearray()
 
         def append(records: Sequence[bytes]) -> None:

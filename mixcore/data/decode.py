@@ -1,4 +1,4 @@
-"""The one way from an image file to pixels."""
+"""Decodes an image file to the pixels and colours that a viewer shows."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -24,7 +24,7 @@ MAX_PIXELS = 180_000_000
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow would warn from half of this.
 PROFILE_MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
 BRIGHTEST_FRACTION = 4
-"""Floats run from 0 to 1, with highlights a little above, or else from 0 to 255."""
+"""A float image under this runs from 0 to 1, highlights aside. Any other runs to 255."""
 
 
 def decode(data: bytes, size: int) -> tuple[Pixels, int]:
@@ -55,7 +55,7 @@ def render(
 
 
 def is_image(path: Path) -> bool:
-    """Tells a photo that is named by its id from a LICENSE."""
+    """Whether a file starts like an image, which tells a photo with no suffix from a LICENSE."""
     try:
         Image.open(path, formats=FORMATS).close()
     except Exception as error:  # Any other trouble is named when the file is read.
@@ -101,7 +101,7 @@ def flatten(image: Image.Image) -> Image.Image:
 
 
 def scale_colour_key(image: Image.Image, depth: int) -> None:
-    """Pillow brings a PNG's pixels to 8 bits, but not the colour that is marked transparent."""
+    """Scale a PNG's transparent colour to 8 bits, which Pillow does only for its pixels."""
     key = image.info["transparency"]
     if image.mode == "L" and key < 2**depth:
         image.info["transparency"] = key * 255 // (2**depth - 1)
@@ -111,7 +111,7 @@ def scale_colour_key(image: Image.Image, depth: int) -> None:
 
 @lru_cache(16)
 def to_srgb(profile: bytes, cmyk: bool) -> ImageCms.ImageCmsTransform | None:
-    """None for sRGB itself, and for a profile that is damaged or does not fit, as in a viewer."""
+    """The transform to sRGB. None for sRGB and, as in a viewer, for a damaged or unfit profile."""
     try:
         source = ImageCms.ImageCmsProfile(BytesIO(profile))
         mode = PROFILE_MODES.get(source.profile.xcolor_space)

@@ -1,4 +1,4 @@
-"""Photos for a GPU: a small set lives on it, and a large one is decoded where that is quicker."""
+"""Photo loaders for a GPU: a small set stays on it, a large one is decoded where quickest."""
 
 import logging
 import time
@@ -20,13 +20,13 @@ from mixcore.devices import send, upload
 TRIAL_PHOTOS = 64
 CHUNK = 256
 PADDING = 16
-"""Matrix products are quickest on sides that are a multiple of this."""
+"""Sides are padded to a multiple of this, on which matrix products are quickest."""
 
 log = logging.getLogger(__name__)
 
 
 def quickest_loader(host: FileLoader, rows: Rows, size: int) -> Loader:
-    """For training on `rows` at `size`, with what `host` reads."""
+    """The quickest loader for training on `rows` at `size`, from the files that `host` reads."""
     trial = rows[:: max(1, len(rows) // (3 * TRIAL_PHOTOS))][: 3 * TRIAL_PHOTOS]
     warm_up, for_host, for_device = (np.resize(trial[i::3], TRIAL_PHOTOS) for i in range(3))
     typical = np.mean([image.nbytes for image in host.decoded(warm_up)])
@@ -69,7 +69,7 @@ class _PaddedPhotos:
 
 class ResidentPhotos(_PaddedPhotos):
     def __init__(self, host: FileLoader, rows: Rows, shapes: NDArray[np.int64]) -> None:
-        """`rows` ascend."""
+        """Copy the photos in `rows`, which must ascend, to the device."""
         self._rows, self._shapes = rows, shapes
         self._canvases = _pad(_each(host, rows), shapes, host.device)
 
@@ -89,7 +89,7 @@ class DeviceDecoder(_PaddedPhotos):
         self._stream = torch.cuda.Stream(host.device) if host.device.type == "cuda" else None
 
     def padded(self, rows: Rows) -> tuple[Tensor, NDArray[np.int64]]:
-        with self._aside():
+        with self._side_stream():
             try:
                 images = self.decoded(rows)
             except RuntimeError:  # nvJPEG may be missing, and refuses some odd subsamplings.
@@ -117,7 +117,7 @@ class DeviceDecoder(_PaddedPhotos):
         self._host.files.read_ahead(rows.tolist())
 
     @contextmanager
-    def _aside(self) -> Iterator[None]:
+    def _side_stream(self) -> Iterator[None]:
         if self._stream is None:
             yield
             return
@@ -129,7 +129,7 @@ class DeviceDecoder(_PaddedPhotos):
 
 
 def _each(host: FileLoader, rows: Rows) -> Iterator[Tensor]:
-    """A few at a time, since the host may have less memory for this rank than the GPU has."""
+    """Decode `rows` in chunks, since the host may have less memory for this rank than the GPU."""
     for start in range(0, len(rows), CHUNK):
         yield from host.decoded(rows[start : start + CHUNK])
 

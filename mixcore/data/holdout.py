@@ -39,7 +39,7 @@ def hold_out(keys: Keys, membership: sparse.csr_array, fraction: float) -> Mask:
 
 
 class _HeldOut:
-    """How much of each class is held out so far. Lists are quicker than arrays, one at a time."""
+    """How much of each class is held out so far, in lists, which index faster than arrays."""
 
     def __init__(self, units: sparse.csr_array, fraction: float) -> None:
         self.starts, self.labels = units.indptr.tolist(), units.indices.tolist()
@@ -73,7 +73,7 @@ class _HeldOut:
 
 
 def hold_out_format_1(hashes: Keys, labels: NDArray[Any], fraction: float) -> Mask:
-    """Jobs on a dataset in format 1 were validated on these rows, so later ones must be too."""
+    """The hold-out rule of format 1, kept so that all jobs on such a dataset validate alike."""
     held = []
     ordered = hashes[np.lexsort((hashes, labels))]
     for members in np.split(ordered, np.cumsum(np.bincount(labels))[:-1]):

@@ -26,7 +26,7 @@ class File(NamedTuple):
 
 
 def files(inputs: Inputs, suffixes: Collection[str] = SAMPLE_SUFFIXES) -> Iterator[File]:
-    """A folder's samples are named from it, and what has no name is named by its place."""
+    """The inputs as files, named relative to their folder, or else by their place in the list."""
     several = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes)
     for place, given in enumerate(inputs if several else [inputs]):  # type: ignore[arg-type]
         match given:

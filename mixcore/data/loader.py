@@ -22,17 +22,17 @@ HOST_SHARE = 0.25
 CACHED_BYTES = 2**28
 """A smaller array is taken to be in the kernel's cache."""
 MOST_DECODERS = 12
-"""More threads would only wait for the interpreter's lock."""
+"""The most decoding threads. More would only wait for the GIL."""
 
 
 class Loader(Protocol):
-    """The caller may overwrite what `batch` and `crops` give."""
+    """Reads samples onto a device. The caller may overwrite what `batch` and `crops` give."""
 
     def batch(self, rows: Rows) -> Tensor:
-        """Samples that all have one shape."""
+        """The samples as one tensor. They must all have one shape."""
 
     def images(self, rows: Rows) -> Iterable[Tensor]:
-        """Each as (H, W, 3) bytes."""
+        """Each image as (H, W, 3) bytes."""
 
     def crops(self, rows: Rows, windows: Windows, size: int) -> Tensor:
         """A window of each image, resized: (N, size, size, 3)."""
@@ -47,7 +47,7 @@ def fits_on(device: torch.device, size: float) -> bool:
 
 
 class ArrayLoader:
-    """`files` are the rows of the memory-mapped `array`."""
+    """Loads rows of a memory-mapped `array`. `files` reads the same rows, for prefetching."""
 
     def __init__(self, array: NDArray[Any], files: PackedFiles, device: torch.device) -> None:
         self.array, self.files, self.device = array, files, device
@@ -122,7 +122,7 @@ class FileLoader:
             self._coming |= {row: self._ahead.submit(self._decode, row) for row in new}
 
     def decoded(self, rows: Rows) -> list[Tensor]:
-        """On the host. These may be the loader's own, so do not write to them."""
+        """The decoded samples, on the host. They may be cached, so do not write to them."""
         wanted: list[int] = rows.tolist()
         found = {row: self._kept[row] for row in wanted if row in self._kept}
         new = [row for row in dict.fromkeys(wanted) if row not in found]

@@ -21,7 +21,7 @@ SAMPLE_SUFFIXES = IMAGES.suffixes | SOUNDS.suffixes
 
 
 def commonest_medium(files: Iterable[tuple[str, Callable[[], bytes]]]) -> Medium:
-    """From files' names and, where a name does not tell, the content that can be read for it."""
+    """Whether most files are images or sounds, by their names or, failing that, their content."""
     counts = Counter(_medium_of(name, read) for name, read in files)
     return SOUNDS if counts[SOUNDS] > counts[IMAGES] else IMAGES
 

@@ -18,7 +18,7 @@ def pack_path(first: Path, number: int) -> Path:
 
 class PackedFiles:
     def __init__(self, path: Path, offsets: NDArray[np.int64], lengths: NDArray[np.int64]) -> None:
-        """`path` is pack 0."""
+        """Open all the packs. `path` is pack 0."""
         self.path, self.offsets, self.lengths = path, offsets, lengths
         self._packs = []
         for number in range(offsets.max(initial=0) // PACK_SPAN + 1):

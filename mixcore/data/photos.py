@@ -12,13 +12,13 @@ USUAL_SIDE = 512
 """A store of this side keeps as many pixels as a 4:3 photo of this width has."""
 SHAPE = 3 / 4
 LONGEST = 2
-"""In sides. This bounds a panorama, to which a GPU pads its whole batch."""
+"""The longest side, as a multiple of the store's. A GPU pads a whole batch to a panorama."""
 DRAFT_SHARE = 0.9
-"""A JPEG decodes far sooner at an eighth than at a quarter, so it may come out a little small."""
+"""A JPEG may come out this much too small: it decodes far sooner at an eighth than a quarter."""
 LOSSLESS = ("PNG", "PPM", "BMP", "GIF", "TIFF")
 USUAL_JPEG, FINE_JPEG = {"quality": 88}, {"quality": 95, "subsampling": "4:4:4"}
 FINE_PIXELS = 256**2
-"""A smaller photo is enlarged for training, its artefacts with it, and costs little to store."""
+"""A smaller photo gets `FINE_JPEG`: training enlarges its artefacts, and it is cheap to store."""
 KEPT_BYTES = 50_000
 """A plain JPEG up to this size, at the usual side, is stored as it is."""
 

@@ -1,4 +1,4 @@
-"""The one way from a sound file to a waveform."""
+"""Decodes a sound file to a waveform."""
 
 from io import BytesIO
 
@@ -20,7 +20,7 @@ MAX_GAIN = 100
 
 
 def read(data: bytes) -> tuple[NDArray[np.float32], int]:
-    """The mean of the channels, and the rate."""
+    """The waveform, as the mean of the channels, and its sample rate."""
     import soundfile
 
     try:
@@ -38,7 +38,7 @@ def read(data: bytes) -> tuple[NDArray[np.float32], int]:
 
 
 def decode_sound(data: bytes, clip: Clip) -> Wave:
-    """A short sound is centred in silence, and a long one is cut to its loudest part."""
+    """One clip: a short sound is centred in silence, and a long one cut to its loudest part."""
     import soxr
 
     wave, rate = read(data)

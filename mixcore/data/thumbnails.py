@@ -1,4 +1,4 @@
-"""Many small pictures with their captions, as one."""
+"""Contact sheets: grids of thumbnails with captions."""
 
 from base64 import b64encode
 from collections.abc import Sequence

@@ -21,7 +21,7 @@ from mixcore.runtime.storage import write_file
 TOLERANCE = 1e-3
 """The most that a score may differ between torch and onnxruntime."""
 MAX_BYTES = 2**31
-"""Of one protobuf message."""
+"""The limit on one protobuf message."""
 
 
 def write_onnx(path: Path, graph: nn.Module, predictor: Predictor) -> None:
@@ -75,7 +75,7 @@ def _gap(session: Any, graph: nn.Module, predictor: Predictor) -> float:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter warns of its own insides, which a user can do nothing about."""
+    """Silence the exporter's internal warnings, which a user can do nothing about."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

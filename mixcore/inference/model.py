@@ -21,7 +21,7 @@ from mixcore.schemas.predictions import Prediction
 
 BATCH_VALUES = 16 * 3 * 224**2
 _ONE_HUGE_FILE = threading.Lock()
-"""Decoding one on each core would take memory in proportion to the cores."""
+"""Huge files are decoded one at a time, or memory would grow with the number of cores."""
 
 
 class Model(ABC):

@@ -9,21 +9,21 @@ import torch
 from torch import Tensor, nn
 
 _OPS = ("_reorder_convolution_weight", "_convolution_pointwise")
-"""torch's compiler uses these. They are not public, so a release may lack them."""
+"""The oneDNN operators of torch's compiler. They are private, so a release may lack them."""
 
 
 def packed(network: nn.Module) -> nn.Module:
-    """A twin of `network`, for float32 inference on a CPU. It shares the weights."""
+    """A copy of `network` for float32 inference on a CPU, which shares its weights."""
     if not torch.backends.mkldnn.is_available():
         return network
     if not all(hasattr(torch.ops.mkldnn, name) for name in _OPS):
         return network
-    twin = deepcopy(network, {id(weight): weight for weight in network.parameters()})
-    for layer in twin.modules():
+    copy = deepcopy(network, {id(weight): weight for weight in network.parameters()})
+    for layer in copy.modules():
         plain = type(layer) is nn.Conv2d and not isinstance(layer.padding, str)
         if plain and layer.padding_mode == "zeros" and layer.groups == 1:
             layer.__class__ = _PackedConv2d
-    return twin
+    return copy
 
 
 class _PackedConv2d(nn.Conv2d):

@@ -27,20 +27,20 @@ if TYPE_CHECKING:
 Array = NDArray[Any]
 
 HUGE_VALUES = 25_000_000
-"""Pixels of an image, or samples of a sound."""
+"""An input with more pixels, or samples of sound, than this counts as huge."""
 
 
 class Predictor(ABC):
-    """By default, for square images."""
+    """A task's steps before and after the network. The defaults suit square images."""
 
     input_name, output_name = "pixels", "scores"
     suffixes: Collection[str] = IMAGES.suffixes
-    """Of the files in a folder that are predicted."""
+    """The suffixes of the files in a folder that are predicted."""
 
     def __init__(self, card: ModelCard) -> None:
         self.card, side = card, card.image_size
         self.size = 3 * side**2
-        """The values in one input."""
+        """The number of values in one input."""
         self.preprocessing = (
             f"uint8 RGB of shape (batch, {side}, {side}, 3): the upright image, on white, resized "
             "to that square with Pillow's bicubic filter and no crop. The graph normalises it."
@@ -69,7 +69,7 @@ class Predictor(ABC):
         return np.random.default_rng(0).integers(256, size=(count, side, side, 3), dtype=np.uint8)
 
     def graph(self, network: nn.Module, device: torch.device) -> nn.Module:
-        """From a batch of what `read` gives to what `row` takes."""
+        """The module that maps a batch of what `read` gives to what `row` takes."""
         from mixcore.inference.graph import InferenceGraph
 
         return InferenceGraph(self.card, network, self.activate, device)
@@ -80,7 +80,7 @@ class Predictor(ABC):
 
     @abstractmethod
     def row(self, file: str, outputs: Array, given: Any) -> Prediction:
-        """`given` is what `read` made of the file."""
+        """The prediction for one file. `given` is what `read` made of it."""
 
 
 def predictor_of(card: ModelCard) -> Predictor:

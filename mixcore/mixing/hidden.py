@@ -16,19 +16,19 @@ from mixcore.mixing.plan import Plan
 from mixcore.mixing.tensors import gather
 
 PRODUCT_SAMPLES = 256
-"""A matrix product's arithmetic grows with the square of the batch."""
+"""The largest batch for `mix_by_product`, whose work grows with the square of the batch."""
 
 
 class Hidden(NamedTuple):
-    """Only `place` is a plain number, so one CUDA graph for each place serves every draw."""
+    """Mixing at a hidden layer. Only `place` is no tensor, so a CUDA graph per place serves all."""
 
     place: int
-    """1 is the first layer's output."""
+    """The layer whose output is mixed, from 1."""
     partners: Tensor
     shares: Tensor
 
     def window(self, places: Tensor) -> "Hidden":
-        """For consecutive `places` of a batch in which each sample's partner is the next."""
+        """The part for consecutive `places`, where each sample's partner is the next."""
         partners = torch.arange(len(places), device=places.device).roll(-1)
         return Hidden(self.place, partners, self.shares[places])
 
@@ -41,7 +41,7 @@ class Hidden(NamedTuple):
 
 
 def mix_by_product(values: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
-    """Reads and writes the activations once in each direction, a quarter of what `lerp` needs."""
+    """Mix by a matrix product: one read and one write each way, a quarter of what `lerp` needs."""
     own = torch.eye(len(values), device=values.device)
     weights = own.lerp(own.index_select(0, partners), shares[:, None]).to(values.dtype)
     channels_last = values.ndim > 3 and values.stride(1) == 1
@@ -65,7 +65,7 @@ class LayerHooks:
     """Forward hooks that do nothing outside `mixing`.
 
     They stay in place between steps, since compiled code does not notice a hook come or go. A deep
-    copy of the model, such as a moving average, gets taps of its own that nobody opens.
+    copy of the model, such as a moving average, gets hooks of its own that stay inactive.
     """
 
     def __init__(self) -> None:

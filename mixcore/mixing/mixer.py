@@ -107,7 +107,7 @@ class Mixer:
     def mixing(
         self, x: Tensor, y: Tensor, plan: Plan | None = None
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """As a call, and within the block the model also mixes at one of `layers` if so drawn.
+        """Mix as a call does. Within the block, the model also mixes at one of `layers` if drawn.
 
         with mixer.mixing(x, y) as (x, target):
             F.cross_entropy(model(x), target).backward()

@@ -37,12 +37,12 @@ class Pairs:
         self.rows = rows
         self.whole = len(rows) == len(partners)
         self._partners = partners[rows]
-        self._everyones = partners
+        self._all_partners = partners
         self._device = device
 
     def sources(self, hops: int) -> Indices:
         """The rows for 0, their partners for 1, the partners of those for 2, and so on."""
-        return self._everyones[self.sources(hops - 1)] if hops else self.rows
+        return self._all_partners[self.sources(hops - 1)] if hops else self.rows
 
     @cached_property
     def _index(self) -> Tensor:

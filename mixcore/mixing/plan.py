@@ -59,7 +59,7 @@ class Stencil(Mix):
     mask: Tensor
     """(rows, H, W), or (1, H, W) for all rows. True where the partner shows."""
     coverage: Tensor
-    """(rows, 1) or (1, 1): stands in for `shares`, which the host could only learn by waiting."""
+    """The masked share, (rows, 1) or (1, 1). It replaces `shares`, which would need a sync."""
 
     def shares(self) -> NDArray[np.float64]:
         return np.full(1, np.nan)

@@ -1,4 +1,4 @@
-"""Moving samples about cheaply, without changing their memory format."""
+"""Cheap ways to gather and copy samples that keep their memory format."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -8,9 +8,9 @@ from mixcore.models.winograd import winograd
 
 WINOGRAD_FILTERS = 64 * 64
 WINOGRAD_PIXELS = 256
-"""With fewer filters, or fewer outputs in the batch, the transforms cost more than they save."""
+"""Winograd's thresholds: with fewer filters or outputs, its transforms cost more than they save."""
 WINOGRAD_PAYS = torch.backends.cpu.get_cpu_capability() != "AVX512"
-"""With AVX-512, oneDNN's direct kernels were a quarter quicker."""
+"""Whether to use Winograd. With AVX-512, oneDNN's direct kernels were a quarter quicker."""
 
 
 def conv3x3(x: Tensor, weight: Tensor, padding: int, stride: int = 1) -> Tensor:
@@ -19,9 +19,9 @@ def conv3x3(x: Tensor, weight: Tensor, padding: int, stride: int = 1) -> Tensor:
         return F.conv2d(x, weight, stride=stride, padding=padding)
     count, channels, height, width = x.shape
     if x.is_cpu and padding and max(height, width) <= min(stride, 2):
-        # Small images shrink to one pixel, and the other taps then meet only padding.
-        taps = weight[:, :, 1 : 1 + height, 1 : 1 + width]
-        y = F.linear(x.movedim(1, -1).flatten(1), taps.movedim(1, -1).flatten(1))
+        # Small images shrink to one pixel, and the other weights then meet only padding.
+        weights = weight[:, :, 1 : 1 + height, 1 : 1 + width]
+        y = F.linear(x.movedim(1, -1).flatten(1), weights.movedim(1, -1).flatten(1))
         return y.view(count, 1, 1, -1).movedim(-1, 1)
     if (
         WINOGRAD_PAYS

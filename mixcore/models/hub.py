@@ -10,7 +10,7 @@ _OFFLINE = (
     "HF_HUB_OFFLINE=1, or set pretrained to false."
 )
 _NETWORK_ERRORS = {"TransportError", "RequestException", "XetDownloadError"}
-"""By name, since the hub's client has used three HTTP libraries."""
+"""Matched by class name, since the hub's client has used three HTTP libraries."""
 
 
 def explain(model: str, error: BaseException) -> MixcoreError | None:

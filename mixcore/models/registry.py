@@ -49,7 +49,7 @@ def model_entry(name: str) -> ModelEntry:
 
 
 def create_model(name: str, download: bool, **options: Any) -> nn.Module:
-    """timm's, with its errors explained."""
+    """`timm.create_model`, with its errors explained."""
     try:
         return timm.create_model(name, pretrained=download, **options)
     except Exception as error:  # The hub's client has many error types, and timm asserts.
@@ -73,7 +73,7 @@ def _build(published: Any, recipe: Recipe, outputs: int, download: bool) -> nn.M
 
 
 def _classifier(model: Any) -> nn.Module:
-    """A model that was trained by distillation has two."""
+    """A timm model's classifier, or a list of two for one that was trained by distillation."""
     found = model.get_classifier()
     return nn.ModuleList(found) if isinstance(found, tuple) else found
 

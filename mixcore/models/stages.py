@@ -33,7 +33,7 @@ def early_stages(model: nn.Module, declared: list[nn.Module], size: int) -> list
 
 
 def _trace(model: nn.Module, size: int) -> tuple[dict[nn.Module, int], list[nn.Module]]:
-    """When each module returns, and those whose output is all that the logits know of a sample."""
+    """The order in which modules return, and the bottlenecks: those that no path goes round."""
     weight = next(model.parameters())
     x = weight.new_zeros(2, 3, size, size).requires_grad_()
     calls: list[tuple[nn.Module, Node | None]] = []

@@ -86,8 +86,8 @@ class JobSpec(Input):
     """Multiplies the channels of `fastnet`. Longer runs get a wider network."""
     mix_method: str | Annotated[list[str], Field(max_length=32)] = "auto"
     """`none`, `mixup`, `cutmix`, `cutout`, `manifold_mixup`, `fmix`, `resizemix`, `saliencymix` or
-    `ricap`. From a list, each draw picks one. `auto` is `cutmix`, or `mixup` for speech and
-    detection."""
+    `ricap`. From a list, each draw picks one. `auto` is `cutmix`, or `mixup` for sounds and
+    boxes."""
     alpha: float | dict[str, float] | None = None
     """The Beta parameter, or a map from method to it. 0 turns mixing off."""
     prob: Share | None = None
@@ -106,7 +106,7 @@ class JobSpec(Input):
     seed: Annotated[int, Field(ge=0, lt=2**53)] = 0
     """Decides the initial weights, data order, augmentation and mixing."""
     image_size: ImageSize | None = None
-    """The side of the square that images are resized to. For detection, their longer side."""
+    """The side of the square that images are resized to. With boxes, their longer side."""
     start_size: ImageSize | None = None
     """The side that training starts at. It grows to `image_size`."""
     sample_rate: Annotated[int, Field(ge=1000, le=48_000)] | None = None

@@ -8,7 +8,7 @@ from mixcore.schemas.tasks import TASKS, Score, rules_of
 
 @cache
 def scores() -> dict[str, Score]:
-    """Every task's, by name. The first that a result has is the one that it is judged by."""
+    """Every task's scores, by name. A result is judged by the first of them that it has."""
     return {score.name: score for task in reversed(TASKS) for score in rules_of(task).scores}
 
 
@@ -19,6 +19,6 @@ def words() -> dict[str, str]:
 
 
 def title(measure: str) -> str:
-    """`val_map` is "validation mAP"."""
+    """A measure's name in words: `val_map` is "validation mAP"."""
     parts = re.findall(rf"(?:{'|'.join(words())})(?![^_])|[^_]+", measure)
     return " ".join(words().get(part, part) for part in parts)

@@ -7,7 +7,7 @@ from mixcore.schemas.job import Augment, JobSpec, Precision
 SMALL_SIDE = 64
 """Images up to this side are trained on at their own size. Larger ones count as photos."""
 BATCH_NORM_SAMPLES = 32
-"""A part of a batch that has this many is normalised as well alone as with the rest."""
+"""BatchNorm does as well on a part of a batch with this many samples as on the whole."""
 
 
 class Augmentation(Augment):
@@ -44,16 +44,16 @@ class Recipe(JobSpec):
     fit_head: bool
 
     def passes(self, samples: int) -> int:
-        """`micro_batches`, as far as every rank can fill them, of so many training samples."""
+        """The passes in a step: `micro_batches`, or fewer if `samples` cannot fill them."""
         # The same on every rank, since synchronised BatchNorm communicates in each pass.
         return max(1, min(self.micro_batches, min(self.batch_size, samples) // self.devices))
 
     def shares_statistics(self, samples: int) -> bool:
-        """Whether BatchNorm has to look past one pass of one rank, of so many training samples."""
+        """Whether BatchNorm shares statistics between ranks and passes, with so many `samples`."""
         parts = self.devices * self.passes(samples)
         small = min(self.batch_size, samples) // parts < BATCH_NORM_SAMPLES
         return parts > 1 and (small or self.sync_bn)
 
     def mixes_in(self, epoch: int) -> bool:
-        """`epoch` counts from 0."""
+        """Whether batches are mixed in `epoch`, which counts from 0."""
         return self.mix_after_epochs <= epoch < self.epochs - self.mix_off_epochs

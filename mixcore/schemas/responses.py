@@ -12,15 +12,15 @@ MetricRow = dict[str, int | float | None]
 
 ENDED: frozenset[JobState] = frozenset({"succeeded", "failed", "cancelled"})
 
-Item = TypeVar("Item")
+Listed = TypeVar("Listed")
 
 
 class Record(BaseModel):
     model_config = ConfigDict(from_attributes=True, use_attribute_docstrings=True)
 
 
-class Page(Record, Generic[Item]):
-    items: list[Item]
+class Page(Record, Generic[Listed]):
+    items: list[Listed]
     next: str | None = None
     """Pass this as `cursor` to get the next page."""
 

@@ -61,16 +61,16 @@ class Parent(NamedTuple):
 
 @dataclass(frozen=True)
 class TaskRules:
-    """Submission, a run's key, the recipe, the command line and the dashboard all read these."""
+    """A task's scores, defaults and limits. The API, recipes, CLI and dashboard read them."""
 
     scores: tuple[Score, ...]
     """The first chooses the best epoch, and is what a study compares."""
     method: str
     """What the mix method `auto` stands for."""
     study_arms: tuple[dict[str, Any], ...]
-    """For a study that names none. A small dataset gets the first two."""
+    """The arms of a study that names none. A small dataset gets the first two."""
     alphas: Mapping[str, float] = field(default_factory=dict)
-    """Where they differ from the methods' usual ones."""
+    """Default alphas, where they differ from the methods' usual ones."""
     unmixed_percent: int = 0
     """The share of the epochs, rounded down, that pass before mixing starts."""
     unused_fields: Mapping[str, str] = field(default_factory=dict)

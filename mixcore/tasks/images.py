@@ -38,7 +38,7 @@ from mixcore.training.task import Position, Shard
 
 
 class ImageTask:
-    """A subclass sets `entry`, resolves its recipe, and then calls `adopt`."""
+    """The base of image tasks. A subclass sets `entry`, resolves its recipe, and calls `adopt`."""
 
     entry: ModelEntry
 
@@ -76,7 +76,7 @@ class ImageTask:
 
     @property
     def name(self) -> str:
-        """In the table of tasks."""
+        """The task's name in the table of tasks."""
         return self.store.manifest.task
 
     def adopt(self, recipe: Recipe, canvas: tuple[int, int] | None = None) -> None:
@@ -129,7 +129,7 @@ class ImageTask:
 
     @cached_property
     def loader(self) -> Loader:
-        """Of the training samples."""
+        """The loader of the training samples."""
         cache, store, device = self.cache, self.store, self.ranks.device
         cache.build(store.originals)
         files = cache.files(store.folder, len(store.samples))
@@ -142,7 +142,7 @@ class ImageTask:
 
     @cached_property
     def exact_loader(self) -> Loader:
-        """Of the very inputs that predictions are made from, for the samples that are scored."""
+        """The loader of the samples that are scored, which decodes just as prediction does."""
         if self.cache.row is not None:
             return self.loader
         return FileLoader(self.store.originals, self.decode, self.ranks.device)
@@ -193,7 +193,7 @@ class ImageTask:
             tune_for_cpu(model)
 
     def flips(self, rows: Rows, at: Position) -> NDArray[np.bool_]:
-        """Each image is flipped in every other epoch, which wastes fewer views than a coin toss.
+        """Which images to flip: each in every other epoch, which wastes fewer views than chance.
 
         This alternating flip is Keller Jordan's, from the airbench paper (arXiv 2404.00498).
         """

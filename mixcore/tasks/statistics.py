@@ -27,7 +27,7 @@ class Ranking:
         self.ends = np.array([row.searchsorted(row, "right") - 1 for row in ranked])
 
     def average_precisions(self, kept: Flags) -> Floats:
-        """For each class, over the `kept` samples, or NaN where it has none."""
+        """Each class's average precision over the `kept` samples, or NaN where it has none."""
         seen = kept[self.order]
         hits = seen & self.positive
         precision = np.take_along_axis(hits.cumsum(1) / seen.cumsum(1).clip(1), self.ends, 1)
@@ -56,7 +56,7 @@ def map_sample_scores(
 
 
 def calibration(confidence: Floats, right: Flags) -> list[CalibrationBin]:
-    """Bins of equal width, less the empty ones."""
+    """The calibration curve, in bins of equal width, less the empty ones."""
     places = np.minimum((confidence * BINS).astype(int), BINS - 1)
     columns = (np.bincount(places, weights) for weights in (None, confidence, right))
     sums = zip(*columns, strict=True)

@@ -38,14 +38,14 @@ InputChange = Callable[[Tensor, Rows], Tensor]
 CALIBRATION_SAMPLES = 1000
 HEAD_SAMPLES = 2000
 GPU_SCORING_BATCHES = 2
-"""Scoring keeps no activations, so this many batches fit in the memory of one."""
+"""Training batches in one scoring batch, which keeps no activations and so fits."""
 
 ImageBatch = tuple[Any, ...]
 """Images and targets, followed by a `Hidden` if mixing is left to do inside the model."""
 
 
 class Objective(Protocol):
-    """What a network's outputs mean."""
+    """The loss and the scores for a network's outputs."""
 
     metrics: tuple[str, ...]
 
@@ -61,7 +61,7 @@ class Objective(Protocol):
 
 
 class SupervisedTask(ImageTask):
-    """A subclass sets `objective` and `labels`, and provides `fit_layer`."""
+    """One row of outputs for each image. A subclass sets `objective`, `labels` and `fit_layer`."""
 
     objective: Objective
     labels: NDArray[Any]
@@ -89,7 +89,7 @@ class SupervisedTask(ImageTask):
         return {}
 
     def pictures(self, rows: Rows) -> Tensor:
-        """With no augmentation."""
+        """The samples as a batch of images, with no augmentation."""
         if (loader := self._loader_of(rows)) is self.exact_loader:
             return loader.batch(rows)
         return loader.crops(rows, whole(len(rows)), self.recipe.image_size)
@@ -189,7 +189,7 @@ class SupervisedTask(ImageTask):
                 model(x)
         for hook in hooks:
             hook.remove()
-        # The leader always has samples. A layer that only training uses has seen none of them.
+        # Rank 0 always has samples. A layer that only training uses has seen none of them.
         used = self.ranks.all_gather(0, *map(len, seen.values()))[0][1:]
         if not any(used):
             raise TrainingError(f"{self.recipe.model} has no head to fit. Set fit_head to false.")
@@ -198,13 +198,13 @@ class SupervisedTask(ImageTask):
             self.fit_layer(layer, features, torch.from_numpy(self.labels[rows]))
 
     def shape_at(self, at: Position) -> tuple[int, int]:
-        """The first size for a fifth of the run, halfway for another, and then the last."""
+        """The input size: `start_size` for a fifth of the run, halfway for another, then full."""
         first, last = self.recipe.start_size, self.recipe.image_size
         size = (first, (first + last) // 2, last)[min(5 * (at.step + 1) // at.steps, 2)]
         return size, size
 
     def _loader_of(self, rows: Rows) -> Loader:
-        """For rows of one split."""
+        """The loader for `rows`, which are all of one split."""
         return self.loader if self._trained_on[rows[0]] else self.exact_loader
 
     def plain(self, rows: Rows) -> Tensor:

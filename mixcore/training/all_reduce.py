@@ -12,7 +12,7 @@ from mixcore.training.ranks import Ranks
 from mixcore.training.shared_memory import SharedMemoryGroup
 
 ALIGNMENT = 16
-"""In values. Fused kernels take a slow path over tensors that start anywhere else."""
+"""Tensors start at a multiple of so many values. Fused kernels are slow on any others."""
 BLOCK_BYTES = 2**19
 """So much of each rank's buffer stays in a core's cache between being summed and copied."""
 
@@ -42,7 +42,7 @@ def all_reduce_buffer(
 
 
 class _Collective:
-    """Through NCCL or gloo, in the background."""
+    """An all-reduce through NCCL or gloo, in the background."""
 
     def __init__(self, length: int, dtype: torch.dtype, ranks: Ranks) -> None:
         self.values = torch.zeros(length, dtype=dtype, device=ranks.device)
@@ -57,17 +57,17 @@ class _Collective:
 
 
 class _SharedMemory:
-    """Each rank adds up its own part of everyone's buffer, and hands the sum round."""
+    """An all-reduce in which each rank sums its part of every buffer, and copies it back."""
 
     def __init__(self, length: int, dtype: torch.dtype, group: SharedMemoryGroup) -> None:
         self._group = group
-        everyones = group.allocate(length, dtype)
-        self.values = everyones[group.rank]
-        mine = everyones.tensor_split(group.size, 1)[group.rank]
+        all_ranks = group.allocate(length, dtype)
+        self.values = all_ranks[group.rank]
+        mine = all_ranks.tensor_split(group.size, 1)[group.rank]
         self._blocks = [it.unbind() for it in mine.split(BLOCK_BYTES // dtype.itemsize, 1)]
 
     def start(self, part: slice) -> None:
-        """No core is free to do anything in the background."""
+        """Do nothing yet, since no core is free to work in the background."""
 
     def wait(self) -> None:
         self._group.barrier()

@@ -23,7 +23,7 @@ _EPSILON = 1e-8
 
 @dataclass
 class _Statistics:
-    """Of one layer's input, by channel."""
+    """The statistics of one layer's input, by channel."""
 
     mean: Tensor
     variance: Tensor
@@ -33,7 +33,7 @@ class _Statistics:
 
 
 class SharedBatchNorm(TorchFunctionMode):
-    """The first forward pass under this mode measures, on every rank. Later ones reuse that.
+    """Shares BatchNorm's statistics. The first forward pass measures; later ones reuse that.
 
     It takes over `F.batch_norm`, which serves timm's many subclasses of the layer alike.
     """

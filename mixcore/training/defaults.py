@@ -51,7 +51,7 @@ class RunFacts:
     model: ModelEntry
     samples: int
     side: int
-    """Of a typical image."""
+    """The side of a typical image."""
     flippable: bool
     devices: Devices
     parent: ModelCard | None = None
@@ -77,11 +77,11 @@ class RunFacts:
         return self.spec.image_size or max(usual, self.spec.start_size or 0)
 
     def epochs(self, seen: int, fewest: int, most: int) -> int:
-        """The spec's, or else enough for about so many samples to be `seen`."""
+        """The spec's epochs, or else enough for about so many samples to be `seen`."""
         return self.spec.epochs or min(max(round(seen / self.samples), fewest), most)
 
     def optimizer(self, rates: Rates) -> Defaults:
-        """The spec's, or else the first of `rates`, with its rate and decay."""
+        """The spec's optimiser, or else the first of `rates`, with its rate and decay."""
         name = self.spec.optimizer or str(next(iter(rates)))
         return dict(zip(("optimizer", "lr", "weight_decay"), (name, *rates[name]), strict=True))
 
@@ -126,7 +126,7 @@ def default_model(spec: JobSpec, side: int) -> str:
 
 
 def network_defaults(run: RunFacts) -> Defaults:
-    """For a network that has one row of outputs for each image."""
+    """The defaults for a network that has one row of outputs for each image."""
     if not run.fine_tuning or run.model.name in FASTNETS:
         table = _from_scratch(run)
     elif run.pretrained and run.has_high_lr_weights:
@@ -168,7 +168,7 @@ def _high_lr_finetune(run: RunFacts) -> Defaults:
 
 
 def _low_lr_finetune(run: RunFacts) -> Defaults:
-    """Starts from a classifier that already works, and takes steps that harm no known weights."""
+    """Defaults that start from a fitted classifier, with a rate that harms no known weights."""
     return {
         "epochs": run.spec.epochs or 3,
         "freeze": 0.75,

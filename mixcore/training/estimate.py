@@ -31,7 +31,7 @@ SHARED_NORM_SECONDS = 1e-3
 @dataclass(frozen=True)
 class Workload:
     flop: float
-    """To learn from one sample."""
+    """The operations in a forward and backward pass over one sample."""
     gradient_bytes: int
     norms: int
     """BatchNorm layers that take their statistics from the batch."""
@@ -69,7 +69,7 @@ def seconds(workload: Workload, recipe: Recipe, samples: int) -> float:
 def step_seconds(
     workload: Workload, samples: int, count: int, link: float = LINK_BYTES_PER_SECOND
 ) -> float:
-    """With so many `samples` on each of `count` GPUs, in a ring of `link` bytes a second."""
+    """A step's time with `samples` on each of `count` GPUs, in a ring of `link` bytes a second."""
     compute = samples * workload.flop / FLOP_PER_SECOND
     if count == 1:
         return STEP_SECONDS + compute

@@ -18,7 +18,7 @@ from mixcore.training.all_reduce import all_reduce_buffer
 from mixcore.training.ranks import Ranks
 
 BUCKET_BYTES = 25 * 2**20
-"""A model with more is sent in parts, while the backward pass goes on with its earlier layers."""
+"""Gradients are sent in buckets of this size, while the backward pass goes on."""
 
 
 @dataclass
@@ -49,13 +49,13 @@ class GradientSync:
                 ready = torch.cuda.Event(external=True) if on_gpu else None
                 self._buckets.append(_Bucket(start, ready))
             self._buckets[-1].views[parameter] = view
-            parameter.register_post_accumulate_grad_hook(partial(self._note, self._buckets[-1]))
+            parameter.register_post_accumulate_grad_hook(partial(self._mark, self._buckets[-1]))
         self._overlapping = False
         self._filled = self._sent = 0
 
     @contextmanager
     def collecting(self, overlap: bool) -> Iterator[None]:
-        """Goes round a step's last backward pass, and moves the gradients to the buffer."""
+        """Wraps a step's last backward pass, and moves the gradients to the buffer."""
         for bucket in self._buckets:
             bucket.missing = len(bucket.views)
         self._filled, self._overlapping = 0, overlap
@@ -73,14 +73,14 @@ class GradientSync:
         self._sent = 0
 
     def hand_over(self) -> None:
-        """Give the model what was summed."""
+        """Give the model the summed gradients and the averaged running statistics."""
         for parameter, view in self._views.items():
             parameter.grad = view
         if self._statistics:
             torch._foreach_div_(self._statistics_views, self._ranks.size)
             torch._foreach_copy_(self._statistics, self._statistics_views)
 
-    def _note(self, bucket: _Bucket, parameter: Tensor) -> None:
+    def _mark(self, bucket: _Bucket, parameter: Tensor) -> None:
         if not self._overlapping:
             return
         bucket.missing -= 1

@@ -17,10 +17,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mixcore.errors import TrainingError, first_line
 
-REHEARSALS = 2
-"""The first makes the optimiser's state and picks kernels. The second is watched."""
+WARMUP_CALLS = 2
+"""Warm-up calls. The first makes the optimiser's state and picks kernels; the second is checked."""
 MEMORY_SHARE = 0.3
-"""A graph keeps its memory to itself. A step that needs more than this is not short of work."""
+"""A step that needs more of the memory is not captured: a graph would hold it, for no gain."""
 MOST_GRAPHS = 32
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class GraphedFunction:
     def __init__(self, function: Callable[..., Tensor], device: torch.device) -> None:
         self.function, self.device = function, device
         self.obstacle: str | None = None
-        """Why the function is called as it is."""
+        """Why the function runs without a graph, if it does."""
         self.graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor], Tensor]] = {}
         self._calls: Counter[Hashable] = Counter()
         self._stream = torch.cuda.Stream(device)
@@ -45,8 +45,8 @@ class GraphedFunction:
         key = tuple(leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in leaves)
         if key not in self.graphs:
             self._calls[key] += 1
-            if self._calls[key] <= REHEARSALS:
-                return self._rehearse(arguments, watch=self._calls[key] == REHEARSALS)
+            if self._calls[key] <= WARMUP_CALLS:
+                return self._warm_up(arguments, watch=self._calls[key] == WARMUP_CALLS)
             self._capture(key, tree_map_only(Tensor, torch.clone, arguments))
         graph, inputs, output = self.graphs[key]
         for fixed, given in zip(inputs, _tensors(leaves), strict=True):
@@ -54,10 +54,10 @@ class GraphedFunction:
         graph.replay()
         return output.clone()
 
-    def _rehearse(self, arguments: tuple[Any, ...], watch: bool) -> Tensor:
+    def _warm_up(self, arguments: tuple[Any, ...], watch: bool) -> Tensor:
         host_random = torch.get_rng_state()
         torch.cuda.reset_peak_memory_stats(self.device)
-        with self._aside(), _noting_waits() as waits:
+        with self._side_stream(), _recording_syncs() as waits:
             result = self.function(*arguments)
         memory = torch.cuda.max_memory_allocated(self.device)
         total = torch.cuda.get_device_properties(self.device).total_memory
@@ -88,8 +88,8 @@ class GraphedFunction:
         self.graphs[key] = graph, _tensors(tree_leaves(arguments)), output
 
     @contextmanager
-    def _aside(self) -> Iterator[None]:
-        """On the stream that will be captured, where libraries then set up their workspaces."""
+    def _side_stream(self) -> Iterator[None]:
+        """Run on the stream that will be captured, where libraries then set up their workspaces."""
         main = torch.cuda.current_stream(self.device)
         self._stream.wait_stream(main)
         with torch.cuda.stream(self._stream):
@@ -102,7 +102,7 @@ def _tensors(leaves: list[Any]) -> list[Tensor]:
 
 
 @contextmanager
-def _noting_waits() -> Iterator[list[warnings.WarningMessage]]:
+def _recording_syncs() -> Iterator[list[warnings.WarningMessage]]:
     previous = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(record=True, action="always") as noted:
         torch.cuda.set_sync_debug_mode("warn")

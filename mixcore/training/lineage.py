@@ -24,7 +24,7 @@ HELD_OUT: dict[Split, str] = {"val": "validation", "test": "test"}
 Hashes = NDArray[np.uint64]
 NOTHING: Hashes = np.zeros(0, np.uint64)
 UNTRACED: Hashes = np.zeros(1, np.uint64)
-"""Stands among the hashes for files that can no longer be told, and so passes to every heir."""
+"""A marker among the hashes for files that cannot be traced. Every later model inherits it."""
 
 
 def to_file(inherited: Hashes, store: Store, rows: Rows) -> bytes:
@@ -42,7 +42,7 @@ def record(model: Path) -> None:
 
 
 def trained_on(model: Path, store: Store | None, dataset: str) -> Hashes:
-    """For a job on `store`, which goes by the name `dataset`, that starts from `model`."""
+    """Hashes of the files that `model` trained on, for a job on `store`, named `dataset`."""
     with suppress(FileNotFoundError):
         recorded: Hashes = np.load(model.with_name(TRAINED_ON_FILE))
         return recorded
@@ -122,7 +122,7 @@ def _training_files(dataset: Path, val_fraction: float, test_fraction: float | N
 
 
 def _all_but_held_out(model: Path, store: Store, same_name: bool) -> Hashes:
-    """With its import gone, the names that a model held out are all that tell of its data."""
+    """Guess what a model trained on, once its import is gone, from the names that it held out."""
     held_out: set[str] = set()
     with suppress(FileNotFoundError):
         held_out = held_out.union(*json.loads(model.with_name(HELD_OUT_FILE).read_bytes()).values())

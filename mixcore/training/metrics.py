@@ -1,4 +1,4 @@
-"""What a run measures about itself, and tells."""
+"""Averages a run's metrics, and reports them with its progress."""
 
 import logging
 import time
@@ -45,7 +45,7 @@ class MetricsLogger:
         self._recent: deque[tuple[float, int]] = deque(maxlen=40)
 
     def add_step(self, step: int, measures: dict[str, float], seconds: float) -> None:
-        """`step` counts the steps done, this one included."""
+        """Record one step. `step` counts the steps done, this one included."""
         self.steps.add(measures, seconds)
         self.epoch.add(measures, seconds)
         if step % self._every == 0 or step == self.sampler.steps:

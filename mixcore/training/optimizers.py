@@ -57,9 +57,9 @@ def build_optimizer(
 
 
 def _step_filters_in_place(optimizer: torch.optim.Optimizer, weights: list[nn.Parameter]) -> None:
-    """On a CPU, a fused step copies a channels-last filter back and forth, at thrice its own cost.
+    """Spare a CPU's fused step from copying channels-last filters, at thrice its own cost.
 
-    So for the step, each filter is seen with its channels as the last axis, where it is contiguous.
+    For the step, each filter is seen with its channels as the last axis, where it is contiguous.
     """
     filters = [p for p in weights if p.is_cpu and p.ndim == 4 and not p.is_contiguous()]
 

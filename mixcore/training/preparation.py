@@ -37,10 +37,10 @@ class _Stopped(Exception):
 def prepare(
     task: Task[Any], ranks: Ranks, report: Reporter, should_stop: Callable[[], bool]
 ) -> bool:
-    """The leading rank builds. False, on every rank, if any of them was asked to stop first."""
+    """Build the cache on rank 0. False, on every rank, if any was asked to stop first."""
 
-    def meet(building: bool, stop: bool = False) -> bool:
-        """Whether the leader is still building."""
+    def sync(building: bool, stop: bool = False) -> bool:
+        """Exchange status between the ranks, and return whether rank 0 is still building."""
         builders, stops = map(sum, zip(*ranks.all_gather(building, stop), strict=True))
         if stops:
             raise _Stopped
@@ -49,13 +49,13 @@ def prepare(
     @throttled
     def progress(so_far: ImportProgress) -> None:
         report(Preparing(progress=so_far))
-        meet(True, should_stop())
+        sync(True, should_stop())
 
     try:
         if ranks.is_main:
             task.cache.build(task.store.originals, progress)
         stop = False
-        while meet(False, stop):
+        while sync(False, stop):
             stop = should_stop()
     except _Stopped:
         ranks.final_barrier()

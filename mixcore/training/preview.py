@@ -30,7 +30,7 @@ def preview(spec: JobSpec, dataset: Path, step: int = 0, init_from: Path | None 
     step = min(step, sampler.steps - 1)
     first = max(step, task.recipe.mix_after_epochs * sampler.steps_per_epoch)
     later = range(first, min(first + SEARCH_STEPS, sampler.steps))
-    step = next((at for at in later if _shows(task.plan(count, sampler.position(at)))), step)
+    step = next((at for at in later if _is_visible(task.plan(count, sampler.position(at)))), step)
 
     samples = task.show(sampler.rows(step)[:count], sampler.position(step), TILES)
     for sample in samples:
@@ -39,8 +39,8 @@ def preview(spec: JobSpec, dataset: Path, step: int = 0, init_from: Path | None 
     return Preview(step=step, image=data_url(sheet, "PNG"), weights=[s.weights for s in samples])
 
 
-def _shows(plan: Plan) -> bool:
-    """At a small alpha, most draws leave one sample all but unchanged."""
+def _is_visible(plan: Plan) -> bool:
+    """Whether a plan mixes visibly. At a small alpha, most draws change next to nothing."""
     shares = plan.shares()
     faint = np.minimum(shares, 1 - shares) < FAINTEST
     return bool(plan.steps) and not (faint.all() and shares.any())

@@ -1,4 +1,4 @@
-"""One process's place among those that train a job together."""
+"""The process group of a job: this rank, its device, and the collectives."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -42,7 +42,7 @@ class Ranks:
     def join(
         cls, meeting: Path, device: torch.device, rank: int, size: int, backend: str | None = None
     ) -> Self:
-        """Meet the others through a file, since a TCP store would listen on every interface."""
+        """Join the group through a file, since a TCP store would listen on every interface."""
         backend = backend or ("nccl" if device.type == "cuda" else "gloo")
         ranks = cls(device, rank, size, backend)
         try:
@@ -93,10 +93,10 @@ class Ranks:
             self.barrier()
 
     def gather(self, parts: list[Tensor], rows: int) -> Tensor:
-        """All `rows` rows of a float32 table, from each rank's `share` of them in `parts`."""
+        """All `rows` rows of a float32 table, from each rank's `shard` of them in `parts`."""
         if self.size == 1:
             return torch.cat(parts)
-        # A rank with no row does not know the width. The leader always has one.
+        # A rank with no row does not know the width. Rank 0 always has one.
         width = torch.tensor([parts[0].shape[1] if self.is_main else 0], device=self.device)
         table = torch.zeros(rows, int(self.sum(width)), device=self.device)
         if parts:
@@ -110,7 +110,7 @@ class Ranks:
             dist._broadcast_coalesced(dist.distributed_c10d._get_default_group(), tensors, 2**27, 0)
 
     def check_agreement(self, what: str, value: int) -> None:
-        """Machines can see a shared folder differently, and must not train on from there."""
+        """Fail unless all ranks have one `value`. Machines can see a shared folder differently."""
         if self.backend and len(set(self.all_gather(value))) > 1:
             raise dist.DistError(f"The ranks disagree on {what}.")
 

@@ -9,7 +9,7 @@ from mixcore.training.task import Position
 
 
 class Sampler:
-    """Each epoch is a fresh shuffle, cut into whole batches. What is left over sits it out."""
+    """Each epoch is a fresh shuffle, cut into whole batches. The remainder is dropped."""
 
     def __init__(self, rows: Rows, recipe: Recipe) -> None:
         self.batch_size = min(recipe.batch_size, len(rows))

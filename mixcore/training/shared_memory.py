@@ -16,19 +16,19 @@ from torch import Tensor
 from torch.distributed import DistError
 
 MOST_RANKS = 128
-"""Each rank holds two descriptors for each other one."""
+"""The largest group, since each rank holds two descriptors for each other one."""
 SMALL_BYTES = 2**16
 
 Collect = Callable[..., list[tuple[int, ...]]]
-"""Gives every rank's numbers, by some other way."""
+"""An all-gather of integers by other means, with which the group is set up."""
 
 
 class SharedMemoryGroup:
     def __init__(self, rank: int, size: int, collect: Collect) -> None:
         self.rank, self.size, self._collect = rank, size, collect
         pipes = [os.pipe() for _ in range(size)]
-        everyones = collect(os.getpid(), *(write for _, write in pipes))
-        self._outgoing = [_open(it[0], it[1 + rank], os.O_WRONLY) for it in everyones]
+        all_ranks = collect(os.getpid(), *(write for _, write in pipes))
+        self._outgoing = [_open(it[0], it[1 + rank], os.O_WRONLY) for it in all_ranks]
         collect(0)
         # With the peer as its only writer, a pipe ends when the peer does.
         for _, write in pipes:
@@ -43,8 +43,8 @@ class SharedMemoryGroup:
         with os.fdopen(os.memfd_create("mixcore"), "r+b") as own:
             own.truncate(size)
             process, descriptor = self._collect(os.getpid(), own.fileno())[0]
-            with os.fdopen(_open(process, descriptor, os.O_RDWR), "r+b") as leaders:
-                memory = mmap.mmap(leaders.fileno(), size)
+            with os.fdopen(_open(process, descriptor, os.O_RDWR), "r+b") as shared:
+                memory = mmap.mmap(shared.fileno(), size)
             self.barrier()
         return torch.frombuffer(memory, dtype=dtype).view(self.size, length)
 
@@ -66,7 +66,7 @@ class SharedMemoryGroup:
 
 
 def machine() -> tuple[int, int]:
-    """The same for processes that share a kernel and a namespace of process ids."""
+    """An id that is the same for processes that share a kernel and a namespace of process ids."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text()
     return int(boot[:8], 16), Path("/proc/self/ns/pid").stat().st_ino
 

@@ -29,7 +29,7 @@ class Position:
     step: int
     steps: int
     epoch: int
-    """From 0."""
+    """The epoch, from 0."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Shard:
 
 @dataclass
 class PreviewSample:
-    """One sample of a training batch, for a person."""
+    """One sample of a training batch, as the preview shows it."""
 
     picture: Pixels
     weights: dict[str, float]
@@ -63,7 +63,7 @@ class PreviewSample:
 
 
 class Scores(Protocol):
-    """How a model did on one split."""
+    """A model's scores on one split."""
 
     measures: dict[str, float]
     """The loss, the task's `score`, and whatever else is cheap enough for every epoch."""
@@ -84,11 +84,11 @@ class Task(Protocol[Batch]):
     metrics: tuple[str, ...]
     """What `loss` measures beside the loss."""
     score: Score
-    """What chooses the best epoch."""
+    """The score that chooses the best epoch."""
 
     @property
     def cache(self) -> Cache:
-        """What training reads. It has to be built before anything but `plan` and `show` is used."""
+        """The cache that training reads. All but `plan` and `show` need it to be built."""
 
     @property
     def sample_shape(self) -> tuple[int, int]:
@@ -101,7 +101,7 @@ class Task(Protocol[Batch]):
         """The part of the model that is never frozen."""
 
     def batch(self, shard: Shard, at: Position) -> Batch:
-        """A function of the seed and the position. Its first samples are the shard's own, just as
+        """The batch for this seed and position. Its first samples are the shard's own, just as
         one rank would have augmented and mixed them."""
 
     def prefetch(self, shard: Shard) -> None:
@@ -117,7 +117,7 @@ class Task(Protocol[Batch]):
         """The mean loss over `part` of the batch, followed by the mean of each metric."""
 
     def evaluate(self, model: nn.Module, split: Split) -> Scores:
-        """Every rank calls this, and gets the same."""
+        """Score the model on a split. Every rank calls this, and gets the same."""
 
     def probe(self, model: nn.Module, final: bool) -> dict[str, float]:
         """Whatever else the recipe asks to be measured, after an epoch or at the end."""

@@ -91,7 +91,7 @@ class TrainStep(Generic[Batch]):
             return self.task.probe(self.scored, final)
 
     def weights(self) -> dict[str, Tensor]:
-        """A copy, left on the device: moving it to the host each epoch cost an H100 5%."""
+        """A copy of the weights, on the device: a move to the host each epoch cost an H100 5%."""
         return {name: value.clone() for name, value in self.scored.state_dict().items()}
 
     def state_dict(self) -> State:

@@ -31,7 +31,7 @@ from mixcore.training.warnings import score_warnings
 CHECKPOINT_SECONDS = 60
 EPOCH_CHECKPOINT_SECONDS = 5
 """An epoch ends with a checkpoint unless the last one is younger than this."""
-STRIDE_SECONDS = 0.5
+SYNC_SECONDS = 0.5
 """A GPU is given about this much work before the host waits to read the losses."""
 PREFETCH_STEPS = 3
 
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class TrainerState:
-    """Where a run stands. With the learner and the best weights, this is the whole checkpoint."""
+    """A run's progress. With `TrainStep`'s state and the best weights, this is the checkpoint."""
 
     step: int = 0
     plateau: Plateau = field(default_factory=Plateau)
@@ -48,11 +48,11 @@ class TrainerState:
     best: MetricRow = field(default_factory=dict)
     """The row of the best epoch so far."""
     val_samples: int | None = None
-    """What that was chosen on. Releases before 0.4.0 did not say."""
+    """How many samples it was chosen on. Releases before 0.4.0 did not say."""
 
 
 class Trainer(Generic[Batch]):
-    """Every rank makes one and calls `run`. Only the leading rank reports and writes."""
+    """The training loop. Every rank makes one and calls `run`. Only rank 0 reports and writes."""
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class Trainer(Generic[Batch]):
         log.info("Training %s from step %d of %d.", self.recipe.model, state.step, steps)
         self.metrics.progress(state.step)
         while not self._finished():
-            stop, save = self._train(self._stride())
+            stop, save = self._train(self._next_steps())
             if state.step % self.sampler.steps_per_epoch == 0:
                 self._validate()
             if self._finished():
@@ -103,13 +103,13 @@ class Trainer(Generic[Batch]):
                 self.ranks.final_barrier()
                 return None
             self.metrics.progress(state.step)
-        return self._conclude()
+        return self._finish_run()
 
     def _finished(self) -> bool:
         state = self.state
         return state.step >= self.sampler.steps or has_bottomed_out(self.recipe, state.plateau)
 
-    def _stride(self) -> range:
+    def _next_steps(self) -> range:
         """The steps to take before anything needs their results."""
         step, every = self.state.step, self.recipe.checkpoint_every_steps
         periods = (self._steps_ahead, self.sampler.steps_per_epoch, every)
@@ -126,7 +126,7 @@ class Trainer(Generic[Batch]):
         status[2] = (time.perf_counter() - began) / len(steps) / self.ranks.size
         *values, stop, save, mean_seconds = self.ranks.sum(torch.cat([*measured, status])).tolist()
         if self.ranks.device.type == "cuda":
-            self._steps_ahead = math.ceil(STRIDE_SECONDS / mean_seconds)
+            self._steps_ahead = math.ceil(SYNC_SECONDS / mean_seconds)
         seconds = (time.perf_counter() - began) / len(steps)
         names, stream = ("loss", *self.task.metrics), iter(values)
         for step, share in zip(steps, shares, strict=True):
@@ -182,7 +182,7 @@ class Trainer(Generic[Batch]):
             self.writer.save(self.state.step, saved | {"best_weights": self.best_weights})
         self._saved_at = time.monotonic()
 
-    def _conclude(self) -> MetricRow:
+    def _finish_run(self) -> MetricRow:
         self.writer.wait()
         scored, best = self.train_step.scored, self.state.best
         if self.ranks.is_main:

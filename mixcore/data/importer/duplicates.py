@@ -18,15 +18,15 @@ from mixcore.data.decode import Pixels
 from mixcore.data.store import SKETCHES, Rows, Store
 from mixcore.runtime.progress import OnProgress
 
-SKETCH, LOOK = 8, 32
-"""The sides of a sketch, and at most of a closer look."""
+SKETCH, DETAIL_SIDE = 8, 32
+"""The side of a sketch, and the largest side at which two candidates are compared."""
 ROUNDS, WINDOW, BLOCK = 8, 2, 2048
 SKETCH_TOLERANCE, DETAIL_TOLERANCE = 0.12, 0.15
-"""Differences as shares of the contrast: of the sketches, and of the edges in a closer look."""
+"""Differences as shares of the contrast: of the sketches, and of the edges at `DETAIL_SIDE`."""
 SPOT_TOLERANCE, COLOUR_TOLERANCE = 14, 6
 """In levels of 255: of any one spot's brightness, and of the colour overall."""
 MAX_BLUR = 0.25
-"""As a multiple of the Laplacian."""
+"""The most blur that a copy may have, as a multiple of the Laplacian."""
 FLAT = 1.0
 """With edges weaker than this, an image has nothing to be recognised by."""
 TRIES = 4
@@ -49,7 +49,7 @@ def sketch(pixels: Pixels) -> Pixels:
 def find_copies(
     hashes: NDArray[Any], sketches: Pixels, pixels: Callable[[int], Pixels], progress: OnProgress
 ) -> Rows:
-    """For each image, the row that stands for all its copies. `pixels` gives a row as a square."""
+    """For each image, the row that represents its copies. `pixels` gives a row as a square."""
     # Going by the order of the hashes makes the result the same in any order of the files.
     _, rows, file_of = np.unique(hashes, return_index=True, return_inverse=True)
     pairs = _likely_pairs(sketches[rows], progress)
@@ -57,11 +57,11 @@ def find_copies(
     for done, (one, other) in enumerate(pairs):
         progress("comparing", done, len(pairs))
         clusters.join(one, other)
-    return rows[clusters.leaders[file_of]]
+    return rows[clusters.roots[file_of]]
 
 
 def _likely_pairs(sketches: Pixels, progress: OnProgress) -> Rows:
-    """The closest first."""
+    """Pairs of images with similar sketches, the closest first."""
     count = len(sketches)
     blocks = [slice(start, start + BLOCK) for start in range(0, count, BLOCK)]
     contrast = np.concatenate([sketches[block].std(1, np.float32) for block in blocks])
@@ -89,7 +89,7 @@ def _likely_pairs(sketches: Pixels, progress: OnProgress) -> Rows:
 
 
 def _planes() -> Iterator[NDArray[np.float32]]:
-    """Fine patterns count for more, or the coarse ones that most images share would decide."""
+    """Random projections that favour fine patterns, since most images share the coarse ones."""
     waves = dct(np.eye(SKETCH), axis=0, norm="ortho")
     weights = np.sqrt(np.hypot(*np.indices((SKETCH, SKETCH)))).reshape(-1, 1)
     random = np.random.RandomState(0)  # Unlike a Generator's, its stream never changes.
@@ -99,30 +99,30 @@ def _planes() -> Iterator[NDArray[np.float32]]:
 
 
 class _Clusters:
-    """Each member is a copy of its cluster's leader, so small changes cannot add up to a chain."""
+    """Sets of copies. Each member matches its set's first image, so small changes cannot chain."""
 
     def __init__(self, pixels: Callable[[int], Pixels], rows: Rows) -> None:
-        self.leaders = np.arange(len(rows))
+        self.roots = np.arange(len(rows))
         self.members: dict[int, list[int]] = {}
         self.failures = np.zeros(len(rows), np.int32)
-        self.look = lru_cache(4096)(lambda place: _closer_look(pixels(int(rows[place]))))
+        self.detail = lru_cache(4096)(lambda place: _detail(pixels(int(rows[place]))))
 
     def join(self, one: int, other: int) -> None:
-        if self.leaders[one] == self.leaders[other] or self.failures[[one, other]].max() >= TRIES:
+        if self.roots[one] == self.roots[other] or self.failures[[one, other]].max() >= TRIES:
             return
-        leaders = int(self.leaders[one]), int(self.leaders[other])
-        few, many = sorted((self.members.get(place, [place]) for place in leaders), key=len)
-        if all(_same(self.look(many[0]), self.look(place)) for place in few):
-            self.leaders[few] = many[0]
+        roots = int(self.roots[one]), int(self.roots[other])
+        few, many = sorted((self.members.get(place, [place]) for place in roots), key=len)
+        if all(_same(self.detail(many[0]), self.detail(place)) for place in few):
+            self.roots[few] = many[0]
             self.members.pop(few[0], None)
             self.members.setdefault(many[0], many).extend(few)
         else:
             self.failures[[one, other]] += 1
 
 
-def _closer_look(pixels: Pixels) -> NDArray[np.float32]:
-    """Coarse enough that compression and resampling average out."""
-    side = min(max(len(pixels) // 2, SKETCH), LOOK)
+def _detail(pixels: Pixels) -> NDArray[np.float32]:
+    """The image in YCbCr, downscaled until compression and resampling average out."""
+    side = min(max(len(pixels) // 2, SKETCH), DETAIL_SIDE)
     image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BILINEAR)
     return np.asarray(image.convert("YCbCr"), np.float32).transpose(2, 0, 1)
 
@@ -135,7 +135,7 @@ def _same(one: NDArray[np.float32], other: NDArray[np.float32]) -> bool:
     rest = difference[0] - min(max(blur, -MAX_BLUR), MAX_BLUR) * curve
     edges = min(_edges(one[0]), _edges(other[0]))
     # The fewer the points, the likelier it is that two pictures agree on them by chance.
-    tolerance = DETAIL_TOLERANCE * np.sqrt(len(rest) / LOOK)
+    tolerance = DETAIL_TOLERANCE * np.sqrt(len(rest) / DETAIL_SIDE)
     return bool(
         edges > FLAT
         and _edges(rest) <= tolerance * edges
@@ -154,7 +154,7 @@ def copies_across(store: Store, rows: Rows, other: Store, theirs: Rows) -> Rows:
     sides = (store, rows), (other, theirs)
     if not all(len(part) and (it.folder / SKETCHES).exists() for it, part in sides):
         return rows[:0]
-    size = max(4, min(store.manifest.side, other.manifest.side, 2 * LOOK))
+    size = max(4, min(store.manifest.side, other.manifest.side, 2 * DETAIL_SIDE))
 
     def pixels(place: int) -> Pixels:
         if place < len(rows):
@@ -163,5 +163,5 @@ def copies_across(store: Store, rows: Rows, other: Store, theirs: Rows) -> Rows:
 
     hashes = np.concatenate([it.samples["hash"][part] for it, part in sides])
     sketches = [np.memmap(it.folder / SKETCHES, (np.uint8, SKETCH**2), "r")[at] for it, at in sides]
-    leaders = find_copies(hashes, np.concatenate(sketches), pixels, lambda *_: None)
-    return rows[np.isin(leaders[: len(rows)], leaders[len(rows) :])]
+    roots = find_copies(hashes, np.concatenate(sketches), pixels, lambda *_: None)
+    return rows[np.isin(roots[: len(rows)], roots[len(rows) :])]

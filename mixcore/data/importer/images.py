@@ -33,7 +33,7 @@ DARKEST = 4 / 255
 
 class _Opened(NamedTuple):
     record: bytes
-    """For the cache."""
+    """The image's record in the cache."""
     square: Pixels
     side: int
 
@@ -59,7 +59,7 @@ class ImageFormat(SampleFormat):
         # Each image is decoded to prove that it can be, so the likeliest cache comes for nothing.
         self.photos = typical_side > SMALL_SIDE
         self.size = size = min(max(typical_side, 4), SMALL_SIDE)
-        """Of the squares that statistics and copies are found from."""
+        """The side of the squares that statistics and copies are found from."""
         cache = caches.photos(USUAL_SIDE) if self.photos else caches.squares(size)
         self.cache: caches.Cache = cache
         self.chunk_size = self.cache.chunk_size

@@ -117,7 +117,7 @@ def _copy_files(
 
 class _Chunk(NamedTuple):
     errors: dict[int, str]
-    """By place in the chunk. The other fields leave these samples out."""
+    """Why samples failed, by place in the chunk. The other fields leave them out."""
     records: Records
     originals: bytes
     packed: Any

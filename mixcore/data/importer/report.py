@@ -1,4 +1,4 @@
-"""What an import tells its user."""
+"""The import report, and the contact sheet of sample thumbnails."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -38,12 +38,12 @@ def describe(
         unlabelled_names=source.unlabelled.names,
         duplicates=_duplicates(index, copy_of, store),
         label_files=source.label_files,
-        notes=[*notes, *_doubts(counts["train"])],
+        notes=[*notes, *_class_notes(counts["train"])],
     )
 
 
-def _doubts(counts: dict[str, int]) -> Iterator[str]:
-    """Labels are text, so what a spreadsheet did to them is pointed out and not undone."""
+def _class_notes(counts: dict[str, int]) -> Iterator[str]:
+    """Notes on suspect classes. What a spreadsheet did to a label is pointed out, not undone."""
     first: dict[str, str] = {}
     for name in counts:
         if (twin := first.setdefault(re.sub(r"\.0+$", "", name.casefold()), name)) != name:
@@ -56,10 +56,10 @@ def _doubts(counts: dict[str, int]) -> Iterator[str]:
 def _duplicates(index: SampleIndex, copy_of: Rows, store: Store) -> Duplicates:
     records, sizes = index.records, np.bincount(copy_of)
     crossing, conflicting, near = (_varies(copy_of, records[f]) for f in ("split", "label", "hash"))
-    leaders = np.flatnonzero(sizes > 1)
-    urgency = 2 * crossing[leaders] + conflicting[leaders]
-    shown = leaders[np.lexsort((-sizes[leaders], -urgency))[:NAMED]].tolist()
-    members = {leader: _examples(records, np.flatnonzero(copy_of == leader)) for leader in shown}
+    roots = np.flatnonzero(sizes > 1)
+    urgency = 2 * crossing[roots] + conflicting[roots]
+    shown = roots[np.lexsort((-sizes[roots], -urgency))[:NAMED]].tolist()
+    members = {root: _examples(records, np.flatnonzero(copy_of == root)) for root in shown}
     rows = [row for each in members.values() for row in each]
     names = dict(zip(rows, store.names(rows), strict=True))
     files = len(np.unique(records["hash"]))
@@ -70,18 +70,18 @@ def _duplicates(index: SampleIndex, copy_of: Rows, store: Store) -> Duplicates:
     return Duplicates(
         exact=len(records) - files,
         near=files - int(np.count_nonzero(sizes)),
-        total_sets=len(leaders),
+        total_sets=len(roots),
         across_splits=int(crossing.sum()),
         conflicting_labels=int(conflicting.sum()),
         sets=[
             DuplicateSet(
-                size=int(sizes[leader]),
-                exact=not near[leader],
-                across_splits=bool(crossing[leader]),
-                conflicting_labels=bool(conflicting[leader]),
-                files=[copy(row) for row in members[leader]],
+                size=int(sizes[root]),
+                exact=not near[root],
+                across_splits=bool(crossing[root]),
+                conflicting_labels=bool(conflicting[root]),
+                files=[copy(row) for row in members[root]],
             )
-            for leader in shown
+            for root in shown
         ],
     )
 
@@ -94,14 +94,14 @@ def _varies(set_of: Rows, values: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _examples(records: NDArray[np.void], rows: Rows) -> list[int]:
-    """Each split and label in a set comes before any repeat, so that a short list shows them."""
+    """The rows to list for a set of copies: one of each split and label, and then repeats."""
     first = np.unique(records[["split", "label"]][rows], return_index=True)[1]
     ordered = [*rows[np.sort(first)].tolist(), *rows[: 2 * NAMED_COPIES].tolist()]
     return list(dict.fromkeys(ordered))[:NAMED_COPIES]
 
 
 def contact_sheet(index: SampleIndex, tile: Callable[[int, str], tuple[Pixels, str]]) -> bytes:
-    """A row of each class or, where there are many, fewer of each."""
+    """A JPEG of thumbnails: a row of each class or, where there are many, fewer of each."""
     records, count = index.records, len(index.classes)
     order = records["hash"].argsort(kind="stable")
     by_class = membership(index.label_sets, count)[records["label"][order]].tocsc()

@@ -22,7 +22,7 @@ from mixcore.schemas.tasks import TASKS, task_module
 
 
 class SampleFormat(ABC):
-    """One is made for each import, from its source and its first few samples."""
+    """How one task imports its samples. Each import makes one, from its first few samples."""
 
     medium: ClassVar[Medium]
     min_classes = 2
@@ -39,7 +39,7 @@ class SampleFormat(ABC):
 
     @classmethod
     def accepts(cls, source: Source) -> bool:
-        """Whether the labels of a source, whose files are of its medium, are this task's."""
+        """Whether a source's labels are this task's. Its files are of the right kind already."""
         return True
 
     @classmethod
@@ -51,7 +51,7 @@ class SampleFormat(ABC):
 
     @classmethod
     def read_file(cls, tree: Tree, path: Path, progress: OnProgress) -> Source | None:
-        """Likewise for one file of labels, which the user has named."""
+        """Read one label file that the user named, if it is in a format of the task's own."""
         return None
 
     @staticmethod
@@ -68,7 +68,7 @@ class SampleFormat(ABC):
 
     @abstractmethod
     def copies(self, store: Store, progress: OnProgress) -> Rows:
-        """For each sample, the row that stands for all its copies."""
+        """For each sample, the row that represents all its copies."""
 
     def write_labels(self, store: Store, report: ImportReport) -> NDArray[np.uint64] | int:
         """Store and report any labels other than classes. Returns a hash of each sample's."""
@@ -80,5 +80,5 @@ class SampleFormat(ABC):
 
 
 def sample_formats() -> list[type[SampleFormat]]:
-    """Each task's, in the order in which they are tried."""
+    """Every task's format, in the order in which they are tried."""
     return list(dict.fromkeys(task_module(task, "importing").FORMAT for task in reversed(TASKS)))

@@ -1,4 +1,4 @@
-"""Keeps the record of an import: each sample's split, labels and group, whatever its medium."""
+"""The index of an import: each sample's split, labels and group."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -50,7 +50,7 @@ class SampleIndex:
         return {str(split): row for split, row in counts.items()}
 
     def fingerprint(self, details: NDArray[np.uint64] | int = 0) -> str:
-        """`details` is a hash of whatever else each sample is labelled with."""
+        """A hash of the dataset's content. `details` hashes each sample's other labels."""
         names = (sorted(self.classes[place] for place in places) for places in self.label_sets)
         labels = np.array([digest(json.dumps(each).encode()) for each in names], np.uint64)
         records = self.records
@@ -64,15 +64,15 @@ class SampleIndex:
         _, first, group_of = np.unique(self.groups[grouped], True, True)
         ends = np.r_[rows, grouped], np.r_[copy_of, grouped[first][group_of]]
         ties = sparse.coo_array((np.ones(len(ends[0]), bool), ends), (len(rows), len(rows)))
-        count, family = connected_components(ties, directed=False)
+        count, component = connected_components(ties, directed=False)
         keys = np.full(count, np.iinfo(np.uint64).max, np.uint64)
-        np.minimum.at(keys, family, self.records["hash"])
-        shared: NDArray[np.uint64] = keys[family]
+        np.minimum.at(keys, component, self.records["hash"])
+        shared: NDArray[np.uint64] = keys[component]
         return shared
 
 
 class SampleIndexBuilder:
-    """What an import has met so far."""
+    """Collects an import's samples chunk by chunk, and checks them at the end."""
 
     def __init__(self, classes: Sequence[str], multilabel: bool) -> None:
         _check_limits(classes)

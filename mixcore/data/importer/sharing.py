@@ -15,7 +15,7 @@ from mixcore.runtime.storage import atomic_write, write_file
 WANTED_SHARE = 0.5
 """A pack is linked if this much of it is wanted, since the rest then outlives its own import."""
 MOST_PACKS = 32
-"""Each takes a descriptor in every rank."""
+"""The most packs in an import, since each takes a file descriptor in every rank."""
 CHUNK = 64
 
 
@@ -56,7 +56,7 @@ def _common_files(store: Store, rows: Rows, other: Store) -> Iterator[tuple[Path
 def _are_equal(
     one: PackedFiles, rows: Rows, other: PackedFiles, theirs: Rows, progress: OnProgress
 ) -> bool:
-    """A hash of 64 bits is no proof."""
+    """Compare the files byte for byte, since equal 64-bit hashes are no proof."""
     for done, (a, b) in enumerate(zip(_read(one, rows), _read(other, theirs), strict=True)):
         progress("sharing", done, len(rows))
         if a != b:

@@ -105,7 +105,7 @@ class Tree:
         return name[name.rfind(".") :].lower() in self.suffixes
 
     def _confirms(self, entry: os.DirEntry[str]) -> bool:
-        """A file with no suffix has to start like an image. One outside the roots is not opened."""
+        """Whether a file has a suffix, or else is inside the roots and starts like an image."""
         if "." in entry.name:
             return True
         with suppress(DataError):

@@ -20,12 +20,12 @@ from mixcore.mixing.tensors import cells, even_sample
 AXES = 2
 DECAY = 3
 CYCLES = 8
-"""Along each axis. Faster waves hold less than 0.01% of the noise's variance."""
+"""The most cycles along an axis. Faster waves hold less than 0.01% of the noise's variance."""
 RANKED_PIXELS = 2**15
-"""With more in all the masks, the level to cut at is found from an even sample of them."""
+"""With more pixels than this in all masks, the threshold is found from an even sample."""
 SAMPLED_SIDE = 32
 
-Floats = NDArray[np.float32]
+Float32s = NDArray[np.float32]
 
 
 def draw(rng: np.random.Generator, shape: tuple[int, ...], draws: int, alpha: float) -> Mix:
@@ -37,7 +37,7 @@ def draw(rng: np.random.Generator, shape: tuple[int, ...], draws: int, alpha: fl
 @dataclass(frozen=True, eq=False)
 class FMix(Mix):
     lam: NDArray[np.float64]
-    spectra: Floats
+    spectra: Float32s
     size: tuple[int, ...]
 
     @cached_property
@@ -72,7 +72,7 @@ class FMix(Mix):
     def _large(self) -> bool:
         return len(self.lam) * math.prod(self.size) > RANKED_PIXELS
 
-    def _noise(self, down: slice = slice(None), across: slice = slice(None)) -> Floats:
+    def _noise(self, down: slice = slice(None), across: slice = slice(None)) -> Float32s:
         left, right = _waves(self.size[0])[down], _waves(self.size[1])[across].T.copy()
         return np.asarray(left @ (self.spectra @ right))
 
@@ -81,14 +81,14 @@ class FMix(Mix):
         """The rows and the columns whose noise is ranked."""
         return even_sample(self.size, SAMPLED_SIDE) if self._large else [slice(None)] * AXES
 
-    def _levels(self, noise: Floats) -> Floats:
+    def _levels(self, noise: Float32s) -> Float32s:
         """For each draw, the value that `lam` of the noise reaches."""
         ranked = np.sort(noise.reshape(len(noise), -1))
         count = ranked.shape[1]
         below = np.rint((1 - self.lam) * count).astype(np.int64)
         # Halfway between two pixels, so that a device's other rounding moves neither.
         neighbours = (below[:, None] + [-1, 0]).clip(0, count - 1)
-        levels: Floats = np.take_along_axis(ranked, neighbours, 1).mean(1)
+        levels: Float32s = np.take_along_axis(ranked, neighbours, 1).mean(1)
         levels[below == 0], levels[below == count] = -np.inf, np.inf
         return levels.reshape(-1, 1, 1)
 
@@ -99,13 +99,13 @@ def _frequencies(length: int) -> NDArray[np.float64]:
 
 
 @lru_cache
-def _gains(height: int, width: int) -> Floats:
+def _gains(height: int, width: int) -> Float32s:
     frequency = np.hypot(_frequencies(height)[:, None], _frequencies(width))
     return np.asarray(np.maximum(frequency * max(height, width), 1) ** -DECAY, np.float32)
 
 
 @lru_cache
-def _waves(length: int) -> Floats:
+def _waves(length: int) -> Float32s:
     """Hartley's basis, in which real noise gives what complex noise gives in Fourier's."""
     angles = 2 * np.pi * np.arange(length)[:, None] * _frequencies(length)
     return np.asarray(np.cos(angles) + np.sin(angles), np.float32)

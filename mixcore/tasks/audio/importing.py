@@ -21,7 +21,7 @@ USUAL_RATE, LONGEST_SECONDS = 16_000, 10
 WHOLE_SHARE = 0.95
 """The clip is long enough for this share of the sounds."""
 MEAN, STD = 0.3, 0.25
-"""Of a typical spectrogram, from 0 to 1."""
+"""The statistics of a typical spectrogram, whose values run from 0 to 1."""
 
 
 class _Facts(NamedTuple):
@@ -37,7 +37,7 @@ class SoundFormat(SampleFormat):
 
     def __init__(self, source: Source, first: list[Sample]) -> None:
         super().__init__(source, first)
-        self.open, self.pack = _facts, _as_they_are
+        self.open, self.pack = _facts, _pack
         self.found: list[_Facts] = []
 
     def add(self, packed: list[_Facts]) -> list[bytes]:
@@ -82,5 +82,5 @@ def _facts(data: bytes) -> _Facts:
     return _Facts(rate, len(wave) / rate, digest(wave.tobytes()), not wave.any())
 
 
-def _as_they_are(found: list[_Facts], training: list[bool]) -> list[_Facts]:
+def _pack(found: list[_Facts], training: list[bool]) -> list[_Facts]:
     return found

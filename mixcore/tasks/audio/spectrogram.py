@@ -1,4 +1,4 @@
-"""Waveforms as pictures, by the batch and on its device."""
+"""Log-mel spectrograms of whole batches, computed on their device."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from mixcore.schemas.dataset import Clip
 WINDOW_SECONDS = 0.032
 LOWEST_HERTZ = 20
 DECIBELS = 80
-"""From black to white, which is a sine wave at full scale."""
+"""The range from black to white, where white is a sine wave at full scale."""
 
 
 class LogMel(nn.Module):

@@ -24,8 +24,8 @@ class AudioTask(ClassificationTask):
         return "speech_multilabel" if self.store.manifest.multilabel else "speech"
 
     def own_defaults(self, run: RunFacts) -> Defaults:
-        heard_before = run.parent and run.parent.spec.get("sample_rate")
-        clip = Clip.of(run.parent.spec) if run.parent and heard_before else self.store.manifest.clip
+        inherits = run.parent and run.parent.spec.get("sample_rate")
+        clip = Clip.of(run.parent.spec) if run.parent and inherits else self.store.manifest.clip
         assert clip
         # At this size, a batch of 128 is as accurate as one of 64, and quicker.
         medium_sized = 800 <= run.samples < 5000 and run.model.name == "fastnet"
@@ -56,7 +56,7 @@ class AudioTask(ClassificationTask):
         return pictures
 
     def to_augment(self, rows: Rows, draws: Draws, size: int) -> tuple[Tensor, Augmentation]:
-        """A shift moves the wave, since a picture would also move in pitch."""
+        """The cropped spectrograms. A shift moves the wave, since an image would move in pitch."""
         settings = self.recipe.augment
         offsets = draws.offsets(round(settings.shift * self.clip.length))[:, 0]
         pictures = self.log_mel(delay(self.loader.batch(rows), offsets))

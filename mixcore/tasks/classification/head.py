@@ -30,7 +30,7 @@ def fit_head(classifier: nn.Linear | nn.Conv2d, features: Tensor, labels: Tensor
 
 @torch.no_grad()
 def start_at_priors(classifier: nn.Module, frequencies: NDArray[np.float64]) -> None:
-    """Spare a multi-label run the steps that would only teach it that most labels are rare."""
+    """Set a multi-label head's biases to the labels' log-odds, so no steps go on learning them."""
     for name, bias in classifier.named_parameters():
         if name.endswith("bias") and bias.shape == frequencies.shape:
             bias.copy_(torch.from_numpy(frequencies).logit(_UNSEEN_COUNT))

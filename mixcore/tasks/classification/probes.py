@@ -15,12 +15,12 @@ from mixcore.tasks.supervised import InputChange, SupervisedTask
 from mixcore.training.seeds import Stream, generator
 
 SAMPLES = 2000
-"""The most that a probe looks at. Which ones depends on the dataset alone."""
+"""The most samples that a probe looks at. Which ones depends on the dataset alone."""
 ATTACK_STEPS = 10
 
 
 class Probes:
-    """Every rank makes the same calls, and gets the same numbers."""
+    """Runs the probes on a model. Every rank makes the same calls, and gets the same numbers."""
 
     def __init__(self, task: SupervisedTask, model: nn.Module) -> None:
         self.task, self.model, self.name = task, model, task.score.name
@@ -40,7 +40,7 @@ class Probes:
         """The probes that the recipe names."""
         if not self.task.recipe.probes or not len(self.held_out):
             return {}
-        found = {"probe_samples": len(self.held_out), f"probe_{self.name}": self._untouched}
+        found = {"probe_samples": len(self.held_out), f"probe_{self.name}": self._clean_score}
         for probe in self.task.recipe.probes:
             found |= getattr(self, probe)()
         return found
@@ -55,7 +55,7 @@ class Probes:
         }
 
     def occlusion(self) -> dict[str, float]:
-        """A box of half the height and width, anywhere inside, becomes the mean colour."""
+        """The score once a random box of half the height and width becomes the mean colour."""
 
         def occlude(x: Tensor, rows: Rows) -> Tensor:
             size = np.array(x.shape[2:])
@@ -82,10 +82,10 @@ class Probes:
     def gap(self) -> dict[str, float]:
         """The fit to the training labels, with no mixing and no augmentation."""
         fit = self._score(_sample(self.task.rows["train"]), corrupted=True)
-        return {f"unmixed_train_{self.name}": fit, "generalisation_gap": fit - self._untouched}
+        return {f"unmixed_train_{self.name}": fit, "generalisation_gap": fit - self._clean_score}
 
     @cached_property
-    def _untouched(self) -> float:
+    def _clean_score(self) -> float:
         return self._score(self.held_out)
 
     def _score(

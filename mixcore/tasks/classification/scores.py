@@ -1,4 +1,4 @@
-"""How a classifier did on a split, from what it said of each sample."""
+"""A classifier's scores and report on a split, from its outputs for each sample."""
 
 from collections import Counter
 from typing import Any
@@ -104,7 +104,7 @@ class MultiLabelScores:
         errors = np.abs(self.scores - self.labels).max(1)
         wrong = (self.predicted != self.labels).any(1).sum()
         worst = np.argsort(-errors, kind="stable")[: min(MISTAKES, wrong)]
-        said = [(self._spell(self.labels[i]), self._spell(self.predicted[i])) for i in worst]
+        said = [(self._names(self.labels[i]), self._names(self.predicted[i])) for i in worst]
         return SplitReport(
             samples=len(self.rows),
             classes=classes,
@@ -113,12 +113,12 @@ class MultiLabelScores:
             mistakes=_mistakes(self.store, self.rows[worst], said, errors[worst]),
         )
 
-    def _spell(self, present: Flags) -> str:
+    def _names(self, present: Flags) -> str:
         return ", ".join(self.classes[index] for index in np.flatnonzero(present))
 
 
 def _mean_share(parts: NDArray[Any], wholes: NDArray[Any]) -> float:
-    """Over the classes whose whole is not 0."""
+    """The mean of `parts / wholes`, over the classes whose whole is not 0."""
     return statistics.mean_of_known(parts / np.where(wholes, wholes, np.nan))
 
 

@@ -39,7 +39,7 @@ class SingleLabel:
 
 
 class MultiLabel:
-    """The loss is summed over the classes, so a learning rate means what it does for one label."""
+    """Binary cross-entropy, summed over classes, so that `lr` means what it does for one label."""
 
     metrics: tuple[str, ...] = ()
     scores = staticmethod(MultiLabelScores)

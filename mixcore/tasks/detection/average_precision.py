@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixcore.tasks.detection.boxes import Boxes, areas
+from mixcore.tasks.detection.boxes import CornerBoxes, areas
 from mixcore.tasks.detection.model import MOST_BOXES
 from mixcore.tasks.statistics import Flags, Floats
 
@@ -21,9 +21,9 @@ class Matches(NamedTuple):
 
 
 class Evaluator:
-    """`found` holds each image's rows of four corners, a score and a class."""
+    """Runs COCOeval. `found` holds each image's rows of four corners, a score and a class."""
 
-    def __init__(self, truth: list[Boxes], found: list[Floats], classes: int) -> None:
+    def __init__(self, truth: list[CornerBoxes], found: list[Floats], classes: int) -> None:
         from pycocotools.cocoeval import COCOeval  # Other tasks need not load it.
 
         self.truth, self.classes = truth, classes
@@ -62,7 +62,7 @@ class Evaluator:
 
 
 def _dataset(images: list[Floats], fifth: str) -> Any:
-    """From rows of four corners, the field called `fifth` and a class."""
+    """A COCO dataset, from rows of four corners, the field called `fifth` and a class."""
     from pycocotools.coco import COCO
 
     annotations: list[dict[str, Any]] = []

@@ -20,7 +20,8 @@ to find, like a VOC object that is marked difficult."""
 EXTENT = np.dtype([("size", "<i4", 2), ("boxes", "<i4")])
 """An upright image's width and height, and how many of the boxes are its own."""
 
-Boxes = NDArray[np.void]
+CornerBoxes = NDArray[np.void]
+"""An array of `BOX` records."""
 Corners = NDArray[np.floating[Any]]
 TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
 """For each EXIF orientation that swaps the axes, whether it then mirrors x and y."""
@@ -30,7 +31,7 @@ class Frame(NamedTuple):
     size: tuple[int, int]
     """The width and height of the upright image."""
     orientation: int
-    """The EXIF tag that makes it so."""
+    """The EXIF orientation tag."""
 
 
 def frame_of(data: bytes) -> Frame:
@@ -48,8 +49,8 @@ class BoxTable:
         self._boxes = np.fromfile(folder / BOXES, BOX)
         self._starts = np.r_[0, extents["boxes"].cumsum()]
 
-    def __getitem__(self, row: int | np.integer) -> Boxes:
-        """A copy, so that nothing done to a sample reaches its next use."""
+    def __getitem__(self, row: int | np.integer) -> CornerBoxes:
+        """An image's boxes, as a copy, so that nothing done to a sample reaches its next use."""
         return self._boxes[self._starts[row] : self._starts[row + 1]].copy()
 
 

@@ -19,7 +19,7 @@ Size = tuple[int, int]
 
 
 def canvas_for(sizes: NDArray[Any], side: int) -> Size:
-    """The smallest that holds each image once its longer side is `side`."""
+    """The smallest canvas that holds each image once its longer side is `side`."""
     needed = (sizes * side / sizes.max(1, keepdims=True)).round().max(0).clip(1)
     width, height = (np.ceil(needed / MULTIPLE).astype(int) * MULTIPLE).tolist()
     return width, height
@@ -38,6 +38,6 @@ def blank(count: int, canvas: Size, mean: Sequence[float], device: torch.device)
 
 
 def resized(image: Tensor, size: Size) -> Tensor:
-    """(H, W, 3) bytes."""
+    """Resize an image of (H, W, 3) bytes."""
     pixels = resize(image[None], size[::-1], "bilinear")[0]
     return pixels if pixels.is_cpu else pixels.round().byte()

@@ -23,7 +23,7 @@ class Outline(NamedTuple):
 
 
 def colour_of(label: int) -> str:
-    """Neighbouring classes get hues that are far apart."""
+    """A class's colour. Neighbouring classes get hues that are far apart."""
     return f"hsl({round(label * GOLDEN_ANGLE) % 360}, 90%, 40%)"
 
 
@@ -50,7 +50,7 @@ def draw_tile(pixels: Pixels, size: Any, outlines: Iterable[Outline], side: int)
 
 
 LONGEST = 8192
-"""Images are decoded as squares, which for a long panorama would not fit in memory."""
+"""The largest side to decode at: as a square, a long panorama would not fit in memory."""
 
 
 def draw_prediction(row: Prediction, image: PredictionInput, min_score: float) -> Image.Image:

@@ -31,7 +31,7 @@ SUFFIXES = (".json", ".xml", ".txt")
 
 
 def read_boxes(tree: Tree, has_classes: Callable[[], bool], progress: OnProgress) -> Source | None:
-    """Where the images are also labelled with classes, boxes have to cover half of them."""
+    """Read COCO, VOC or YOLO boxes. If the images also have classes, boxes must cover half."""
     if tree.suffixes != IMAGES.suffixes:
         return None
     try:
@@ -60,7 +60,7 @@ def read_boxes(tree: Tree, has_classes: Callable[[], bool], progress: OnProgress
 
 
 def read_coco_file(tree: Tree, path: Path, progress: OnProgress) -> Source | None:
-    """For a file that was imported by its own path. It is the whole dataset, whatever its name."""
+    """Read a COCO file imported by its own path. It is the whole dataset, whatever its name."""
     if path.suffix.lower() != ".json":
         return None
     files = AnnotationFiles(tree)
@@ -70,7 +70,7 @@ def read_coco_file(tree: Tree, path: Path, progress: OnProgress) -> Source | Non
 
 
 def _one_for_most(files: AnnotationFiles) -> bool:
-    """Then one damaged annotation must not turn the images' folders into classes."""
+    """Whether most images have an annotation file: a damaged one must not make folders classes."""
     with suppress(DataError):
         count = max(len(files.ending(".xml")), len(files_with_boxes(files)))
         return 2 * count >= len(files.index.files) > 0
@@ -116,7 +116,7 @@ def _write_boxes(store: Store, found: Annotations) -> None:
 
 
 def _digests(table: BoxTable) -> NDArray[np.uint64]:
-    """For each image. Formats round differently, and the order of the boxes means nothing."""
+    """A hash of each image's boxes that ignores their order, and how a format rounds them."""
     digests = []
     for row in range(len(table.sizes)):
         boxes = table[row]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torchvision.ops import sigmoid_focal_loss
 
-from mixcore.tasks.detection.boxes import Boxes, areas
+from mixcore.tasks.detection.boxes import CornerBoxes, areas
 from mixcore.tasks.detection.canvas import Size
 from mixcore.tasks.detection.model import STRIDES, cells
 
@@ -29,7 +29,7 @@ class Assigner:
         self.grids = np.array(canvas) // self.strides[:, None]
         self.starts = np.r_[0, self.grids.prod(1).cumsum()]
 
-    def __call__(self, scenes: list[Boxes]) -> NDArray[np.float32]:
+    def __call__(self, scenes: list[CornerBoxes]) -> NDArray[np.float32]:
         """For each image and cell: the corners and class that it should give, and its weight."""
         targets = np.empty((len(scenes), len(self.cells), 6), np.float32)
         targets[..., :4], targets[..., 4], targets[..., 5] = self.cells, BACKGROUND, 1
@@ -48,7 +48,7 @@ class Assigner:
         targets[image_of[box_of[first]], cell_of[first]] = values[box_of[first]]
         return targets
 
-    def _claims(self, boxes: Boxes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def _claims(self, boxes: CornerBoxes) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Pairs of a box and a cell: its central one, and the neighbours that are inside it."""
         corners = boxes["corners"][:, None]
         longer = (corners[..., 2:] - corners[..., :2]).max(2)

@@ -12,7 +12,7 @@ from torch import Tensor
 from mixcore.data.crops import Windows, in_pixels
 from mixcore.mixing.methods.cutmix import CutMix
 from mixcore.mixing.plan import Plan
-from mixcore.tasks.detection.boxes import BOX, Boxes, Corners, areas, clipped
+from mixcore.tasks.detection.boxes import BOX, CornerBoxes, Corners, areas, clipped
 from mixcore.tasks.detection.canvas import Size, resized
 
 VISIBLE = 0.5
@@ -20,7 +20,7 @@ VISIBLE = 0.5
 WEIGHTED = np.dtype([*BOX.descr, ("weight", "<f4")])
 
 
-def weighted(boxes: Boxes) -> Boxes:
+def weighted(boxes: CornerBoxes) -> CornerBoxes:
     result = np.ones(len(boxes), WEIGHTED)
     result[list(BOX.names or ())] = boxes
     return result
@@ -30,13 +30,13 @@ class View(NamedTuple):
     """How one image is augmented."""
 
     window: Windows
-    """One row of them."""
+    """The crop: one row of `Windows`."""
     shift: tuple[int, int]
     """To the right and down."""
     flip: bool
 
 
-def place(canvas: Tensor, image: Tensor, boxes: Boxes, size: Size, view: View) -> Boxes:
+def place(canvas: Tensor, image: Tensor, boxes: CornerBoxes, size: Size, view: View) -> CornerBoxes:
     """Draw a `view` of `image` at `size`. `boxes` go from shares of the image to the canvas."""
     top, left, height, width = in_pixels(view.window[None], image.shape[:2])[0].tolist()
     pixels = resized(image[top : top + height, left : left + width], size)
@@ -55,7 +55,7 @@ def place(canvas: Tensor, image: Tensor, boxes: Boxes, size: Size, view: View) -
     return _within(moved, [left, top, right, bottom])
 
 
-def mix_boxes(scenes: list[Boxes], plan: Plan) -> list[Boxes]:
+def mix_boxes(scenes: list[CornerBoxes], plan: Plan) -> list[CornerBoxes]:
     """Each image's weighted boxes, once its pixels have been mixed as `plan` says."""
     mixed, shares = list(scenes), plan.shares()
     for step in plan.steps:
@@ -73,18 +73,18 @@ def mix_boxes(scenes: list[Boxes], plan: Plan) -> list[Boxes]:
     return mixed
 
 
-def _within(boxes: Boxes, window: Any) -> Boxes:
+def _within(boxes: CornerBoxes, window: Any) -> CornerBoxes:
     result = boxes.copy()
     result["corners"] = clipped(boxes["corners"], window)
     return result[_visible(boxes, areas(result["corners"]))]
 
 
-def _around(boxes: Boxes, patch: Any) -> Boxes:
+def _around(boxes: CornerBoxes, patch: Any) -> CornerBoxes:
     hidden = areas(clipped(boxes["corners"], patch))
     return boxes[_visible(boxes, areas(boxes["corners"]) - hidden)]
 
 
-def _visible(boxes: Boxes, shown: Corners) -> NDArray[np.bool_]:
+def _visible(boxes: CornerBoxes, shown: Corners) -> NDArray[np.bool_]:
     # Any part of a crowd is still a crowd.
     enough = boxes["crowd"] | (shown >= VISIBLE * areas(boxes["corners"]))
     return np.asarray((shown > 0) & enough)

@@ -54,7 +54,7 @@ class Detector(nn.Module):
 
 
 def check_backbone(name: str) -> None:
-    """A blank one must give channels-first feature maps of the sizes that `cells` counts on."""
+    """Refuse a backbone without channels-first feature maps of the sizes that `cells` expects."""
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             maps = build_backbone(name).eval()(torch.zeros(1, 3, 64, 96))
@@ -67,7 +67,7 @@ def check_backbone(name: str) -> None:
 def build_backbone(
     name: str, download: bool = False, weights: dict[str, Tensor] | None = None
 ) -> nn.Module:
-    """`weights` are those of a whole classifier."""
+    """A timm model as a feature extractor. `weights` are those of a whole classifier."""
     # timm renames some layers when it cuts a classifier down, so it has to do the loading.
     source = {"state_dict": dict(weights), "custom_load": False} if weights else None
     return create_model(

@@ -1,4 +1,4 @@
-"""How a detector did on a split."""
+"""A detector's scores and report on a split."""
 
 from collections import Counter
 from functools import cached_property
@@ -78,14 +78,14 @@ class DetectionScores:
         pixels, size = self.store.picture(row, PICTURE), self.boxes.sizes[row]
         return Mistake(
             file=name,
-            label=self._spell(truth["label"][~truth["crowd"]]),
-            predicted=self._spell(found[right + spurious, 5]),
+            label=self._names(truth["label"][~truth["crowd"]]),
+            predicted=self._names(found[right + spurious, 5]),
             confidence=found[spurious, 4].max(initial=0),
             spurious=len(spurious),
             missed=len(missed),
             image=data_url(Image.fromarray(draw_tile(pixels, size, outlines, PICTURE)), "JPEG"),
         )
 
-    def _spell(self, labels: Any) -> str:
+    def _names(self, labels: Any) -> str:
         counts = sorted(Counter(map(int, labels)).items())
         return ", ".join(f"{count} {self.classes[label]}" for label, count in counts) or "nothing"

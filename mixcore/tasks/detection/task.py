@@ -19,7 +19,7 @@ from mixcore.models.transfer import load_except
 from mixcore.schemas.dataset import Split
 from mixcore.schemas.job import JobSpec
 from mixcore.tasks.detection import model as fcos
-from mixcore.tasks.detection.boxes import Boxes, BoxTable, areas
+from mixcore.tasks.detection.boxes import BoxTable, CornerBoxes, areas
 from mixcore.tasks.detection.canvas import Size, blank, canvas_for, fitted
 from mixcore.tasks.detection.defaults import DetectionFacts, detection_defaults
 from mixcore.tasks.detection.drawing import Outline, colour_of, draw_tile
@@ -73,25 +73,25 @@ class DetectionTask(ImageTask):
         return model
 
     def classifier(self, model: Any) -> nn.Module:
-        """All that a backbone's weights lack, so that `freeze` is a share of the backbone."""
+        """The pyramid and the head, so that `freeze` is a share of the backbone alone."""
         return nn.ModuleList([model.pyramid, model.head])
 
     def batch(self, shard: Shard, at: Position) -> DetectionBatch:
         x, scenes = self.mixed(shard, at)
         return x, upload(self.assign(scenes), x.device)
 
-    def mixed(self, shard: Shard, at: Position) -> tuple[Tensor, list[Boxes]]:
+    def mixed(self, shard: Shard, at: Position) -> tuple[Tensor, list[CornerBoxes]]:
         """A training batch, and each image's weighted boxes."""
         (rows, draws, plan), settings = self.samples(shard, at), self.recipe.augment
         reach = (settings.shift * np.array([self._shown(row) for row in rows.tolist()])).astype(int)
         flips = self.flips(rows, at) & settings.flip
         views = map(View, draws.windows(settings), draws.offsets(reach).tolist(), flips)
-        x, scenes = self._staged(rows, self.loader.images(rows), views)
+        x, scenes = self._placed(rows, self.loader.images(rows), views)
         x, _ = self.mixer.apply(x, torch.zeros(len(rows), dtype=torch.int64), plan)
         return x, mix_boxes(scenes, plan)
 
     def show(self, rows: Rows, at: Position, count: int) -> list[PreviewSample]:
-        """A class's weight is the sum over its boxes."""
+        """Preview samples with their boxes drawn. A class's weight is the sum over its boxes."""
         self.bypass_cache()
         (x, scenes), shown = self.mixed(Shard.whole(rows), at), []
         for picture, boxes in zip(self.normalise.undo(x[:count]).numpy(), scenes, strict=False):
@@ -117,7 +117,7 @@ class DetectionTask(ImageTask):
             self.ranks.heartbeat()
             part = mine[start : start + size]
             views = [View(window, (0, 0), False) for window in whole(len(part))]
-            x, scenes = self._staged(part, self.exact_loader.images(part), views)
+            x, scenes = self._placed(part, self.exact_loader.images(part), views)
             self.exact_loader.prefetch(mine[start + size : start + 2 * size])
             outputs = model(x)
             each = self._losses(outputs, upload(self.assign(scenes), x.device)).sum(1, keepdim=True)
@@ -135,9 +135,9 @@ class DetectionTask(ImageTask):
         # loss is a mean over images, which ranks and micro-batches can split any way.
         return losses(outputs, targets) / self.cells_each
 
-    def _staged(
+    def _placed(
         self, rows: Rows, images: Iterable[Tensor], views: Iterable[View]
-    ) -> tuple[Tensor, list[Boxes]]:
+    ) -> tuple[Tensor, list[CornerBoxes]]:
         canvases, scenes = blank(len(rows), self.canvas, self.card.mean, self.ranks.device), []
         table = self.boxes
         for row, canvas, image, view in zip(rows.tolist(), canvases, images, views, strict=True):

@@ -24,10 +24,10 @@ from mixcore.runtime.progress import OnProgress
 from mixcore.schemas.dataset import Columns
 
 MAX_LABEL_FILES = 20
-"""More tables than this are notes on single samples."""
+"""A dataset with more tables than this is taken to have notes on single samples."""
 LABEL_FILE = re.compile(r"label|train|val|test|meta|annot|class|truth|data|index|manifest", re.I)
 GUESSES = re.compile(r"submission|sample.?sub|prediction|^preds?[^a-z]")
-"""Such a file has the shape of a label file, and made-up labels."""
+"""Names of submission files, which look like label files but hold made-up labels."""
 UNREAD = (".xlsx", ".xls", ".ods", ".json", ".txt", ".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 CONTAINER = re.compile(
     rf"(({'|'.join(SPLIT_WORDS)})[-_ ]?)?(images|imgs)|train[-_ ]?(set|data|jpe?g|png|v\d+)"
@@ -58,7 +58,7 @@ class ReadRequest:
 
 @contextmanager
 def open_source(path: Path, scratch: Path, request: ReadRequest) -> Iterator[Source]:
-    """An upload has no name of its own, so a file's kind is told from its content."""
+    """Read a folder or a file. An upload has no name, so a file's kind is told by its content."""
     path = path.parent if is_yolo_index(path) else path
     if path.is_dir():
         yield _read_tree(request.tree(path, request.roots), request)
@@ -97,7 +97,7 @@ def _head(path: Path, name: str) -> bytes:
 
 
 def _around(path: Path, head: bytes, request: ReadRequest) -> Tree:
-    """A label file lies above its images, or in a folder of its own beside theirs."""
+    """The folder of a label file's images: its own, or the one above if it lies apart."""
     tree, above = request.tree(path.parent, request.roots), path.parent.parent
     apart = b"../" in head or re.search("label|annot|meta|split|csv", path.parent.name, re.I)
     if apart and request.allows(above) and not any(found.media for _, found in tree.walk(tree.top)):
@@ -186,7 +186,7 @@ def _unread(tree: Tree) -> str:
 
 
 def _better_labelled(folders: ClassFolders, request: ReadRequest) -> Source | None:
-    """Beside folders that pass for classes, a label file has to show that it is no stray."""
+    """The label file's source, if it should be used in place of folders that look like classes."""
     tree = folders.tree
     if not (paths := _label_files(tree)):
         return None
@@ -207,7 +207,7 @@ def _better_labelled(folders: ClassFolders, request: ReadRequest) -> Source | No
 
 
 def _adds_to(folders: ClassFolders, source: Source) -> bool:
-    """Either it agrees with the folders on every file, or they have nothing to do with classes."""
+    """Whether a label file agrees with the folders on every file, or is unrelated to them."""
     places = {str(folder): place for folder, place in folders.places.items()}
     pairs, resplit = set(), False
     for sample in source.samples:

@@ -11,7 +11,7 @@ from mixcore.schemas.dataset import Split
 
 
 class FileIndex:
-    """Files are known by their paths below the top of the tree."""
+    """An index of a tree's files, each known by its path below the top."""
 
     def __init__(self, tree: Tree) -> None:
         self.suffixes = tree.suffixes
@@ -54,7 +54,7 @@ class FileIndex:
         )
 
     def _index_by_folder(self, stem: str) -> dict[str, list[str]]:
-        """Where each of thousands of folders has a 1.jpg, trying them all would be quadratic."""
+        """The files with this stem, by folder. Searching thousands of 1.jpg would be quadratic."""
         index = defaultdict(list)
         for file in self._by_stem[stem]:
             index[_plain(f"/{file}").split("/")[-2]].append(file)
@@ -73,11 +73,11 @@ def narrow(files: list[str], *preferences: Callable[[str], bool]) -> list[str]:
 
 
 def _agree(folders: list[str], file: str, base: str) -> bool:
-    """An id may leave out leading folders, or have those of the machine that it was made on."""
+    """Whether the last folders match. An id may lack leading ones, or have another machine's."""
     own = _plain(file.removeprefix(base)).split("/")[:-1]
     return all(one == other for one, other in zip(folders[::-1], own[::-1], strict=False))
 
 
 def _plain(name: str) -> str:
-    """macOS decomposes accents, Windows ignores case, and spreadsheets have their own spaces."""
+    """A name with its accents (macOS), case (Windows) and spaces (spreadsheets) normalised."""
     return unicodedata.normalize("NFKC", name).casefold().replace("\\", "/")

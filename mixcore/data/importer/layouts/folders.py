@@ -82,7 +82,7 @@ class ClassFolders:
         return {split: found[split] for split in SPLITS if split in found}
 
     def _check_not_splits(self, folders: list[Path]) -> None:
-        """Folders with the same folders inside may be splits or classes. A guess can be wrong."""
+        """Refuse folders with the same subfolders, which could be either splits or classes."""
         inside = [{inner.name for inner in self.tree.listing(top).folders} for top in folders[:10]]
         if len(inside) > 1 and len(shared := sorted(set.intersection(*inside))) > 1:
             first, second = map(self.tree.name, folders[:2])

@@ -17,19 +17,19 @@ SPLIT_NAME = re.compile(
 
 
 def split_named(name: str) -> Split | None:
-    """For a name that could also be a class's, so it must end like a split."""
+    """The split that `name` ends with, if any. This is strict, since it could be a class's."""
     match = SPLIT_NAME.fullmatch(name.lower())
     return SPLIT_WORDS[match[1]] if match else None
 
 
 def wrapper_of(paths: Sequence[str]) -> str:
-    """The folders that hold all of `paths`. Their names say nothing about splits."""
+    """The folder prefix that all `paths` share, whose names say nothing about splits."""
     shared = commonpath(set(map(dirname, paths)) or [""])
     return shared and f"{shared}/"
 
 
 def split_mentioned(path: str) -> Split | None:
-    """From the last part of `path` with one split's word anywhere in it, as in trainLabels.csv."""
+    """The split named anywhere in a part of `path`, the last first, as in trainLabels.csv."""
     for name in reversed(path.split("/")):
         words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
         if len(found := {split_named(word) for word in words} - {None}) == 1:

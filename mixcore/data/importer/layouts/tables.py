@@ -19,7 +19,7 @@ MAX_BYTES = 2**30
 HEAD_LINES = 200
 
 Cell = str | tuple[str, ...]
-"""A tuple is a list that the file itself marks as one."""
+"""A cell's text, or a tuple where the file itself marks the cell as a list."""
 Test = Callable[[str], bool]
 
 
@@ -41,7 +41,7 @@ def key(name: str) -> str:
 
 
 def read_table(path: Path, name: str, is_heading: Test, is_file: Test) -> Table:
-    """The two tests find the header: one knows columns' names, and the other samples' ids."""
+    """Read a table. Its header is found by `is_heading` (a column's name) and `is_file` (an id)."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise DataError(f"{name} is larger than 1 GiB, the limit for a label file.")
@@ -108,7 +108,7 @@ def _under_header(
 
 
 def _find_header(head: list[list[str]], first: int, is_heading: Test) -> int | None:
-    """Above the first row that names a file lie titles, the header, and rows of missing files."""
+    """The header's row, among the titles and rows of missing files above the first known file."""
     # A class's column can be called 0 or 1, as a file can, so that row is tried too.
     known = [sum(map(is_heading, cells)) * (len(cells) > 1) for cells in head[: first + 1]]
     if first < len(head) and not is_heading(next(filter(None, head[first]))):
@@ -122,7 +122,7 @@ def _find_header(head: list[list[str]], first: int, is_heading: Test) -> int | N
 
 
 def _is_data(row: list[str], head: list[list[str]]) -> bool:
-    """A row whose file is missing still has a file's suffix, or a label that others have."""
+    """Whether a row is data: even with its file missing, it has a suffix or a shared label."""
     shared = any(other != row and other[-1] == row[-1] for other in head)
     return len(row) > 1 and (shared or bool(re.search(r"\.[a-zA-Z]{3,4}$", row[0])))
 

@@ -107,7 +107,7 @@ class AnnotationFiles:
         lines = filter(None, map(str.strip, self.text(file).splitlines()))
         return [found for line in lines if (found := self.image(line.strip('"'), file, split))]
 
-    def split_lists(self, reading: ParsedAnnotations) -> dict[Split, list[str]]:
+    def split_lists(self, parsed: ParsedAnnotations) -> dict[Split, list[str]]:
         """The images in files like ImageSets/Main/train.txt and Darknet's valid.txt."""
         lists: dict[Split, list[str]] = {}
         whole = []
@@ -117,27 +117,27 @@ class AnnotationFiles:
             if ("/" in kind and not kind.startswith("main/")) or (kind and "_" in stem):
                 continue
             if stem == "trainval":
-                reading.used.add(file)
+                parsed.used.add(file)
                 whole += self.listed(file, "train")
             elif (split := split_named(stem)) and not self.index.knows(stem):
-                reading.used.add(file)
+                parsed.used.add(file)
                 lists.setdefault(split, []).extend(self.listed(file, split))
         if whole and not lists.get("train"):
             lists["train"] = sorted(set(whole) - set(lists.get("val", ())))
         return lists
 
 
-def split_by(lists: dict[Split, list[str]], reading: ParsedAnnotations) -> None:
-    """Where there is a list for training, an image that is in no list is left out."""
+def split_by(lists: dict[Split, list[str]], parsed: ParsedAnnotations) -> None:
+    """Give entries their splits. If training has a list, an image in no list is left out."""
     listed = {split: set(lists.get(split, ())) for split in SPLITS}
     entries, unlisted = [], 0
-    for entry in reading.entries:
+    for entry in parsed.entries:
         homes = [entry._replace(split=split) for split in SPLITS if entry.file in listed[split]]
         entries += homes or ([] if listed["train"] else [entry])
         unlisted += bool(listed["train"] and not homes)
-    reading.entries = entries
+    parsed.entries = entries
     if unlisted:
-        reading.notes.append(f"Annotated images left out because no split has them: {unlisted}.")
+        parsed.notes.append(f"Annotated images left out because no split has them: {unlisted}.")
 
 
 def base_name(path: str) -> str:
@@ -145,7 +145,7 @@ def base_name(path: str) -> str:
 
 
 def numbers(values: Iterable[Any]) -> tuple[float, ...]:
-    """Raises TypeError or ValueError for anything but finite numbers, or their text."""
+    """The values as floats. Raises TypeError or ValueError unless all are finite numbers."""
     found = tuple(map(float, values))
     if not all(map(math.isfinite, found)):
         raise ValueError
@@ -153,7 +153,7 @@ def numbers(values: Iterable[Any]) -> tuple[float, ...]:
 
 
 def size_of(width: Any, height: Any) -> tuple[float, ...] | None:
-    """Tools that do not know an image's size leave it out, or write 0."""
+    """The stated size, or None where a tool left it out or wrote 0."""
     try:
         size = numbers([width, height])
     except (OverflowError, TypeError, ValueError):

@@ -17,23 +17,23 @@ def read_coco(files: AnnotationFiles, only: str | None = None) -> ParsedAnnotati
     paths = [file for file in files.ending(".json") if not files.index.knows(file[:-5])]
     # COCO's own files of keypoints and captions list the same images again.
     paths = [file for file in paths if "instances" in file.rpartition("/")[2]] or paths
-    reading = ParsedAnnotations("COCO")
+    parsed = ParsedAnnotations("COCO")
     for file in [only] if only else paths if len(paths) <= MOST_FILES else []:
         if document := _load(files, file):
-            reading.used.add(file)
+            parsed.used.add(file)
             try:
-                _add(files, file, document, reading)
+                _add(files, file, document, parsed)
             except KeyError as error:
                 raise DataError(f"An entry in {utf8(file)} has no {error}.") from error
             except (AttributeError, TypeError) as error:
                 raise DataError(
                     f"In {utf8(file)}, images, annotations and categories must be lists of objects."
                 ) from error
-    return reading
+    return parsed
 
 
 def _load(files: AnnotationFiles, file: str) -> dict[str, Any] | None:
-    """None for JSON that is something else."""
+    """The parsed COCO file, or None for JSON that is something else."""
     data = files.read(file)
     try:
         document = json.loads(data)
@@ -49,7 +49,7 @@ def _load(files: AnnotationFiles, file: str) -> dict[str, Any] | None:
 
 
 def _add(
-    files: AnnotationFiles, file: str, document: dict[str, Any], reading: ParsedAnnotations
+    files: AnnotationFiles, file: str, document: dict[str, Any], parsed: ParsedAnnotations
 ) -> None:
     names = {str(it["id"]): annotations.label_of(it["name"]) for it in document["categories"]}
     shapes = defaultdict(list)
@@ -63,11 +63,11 @@ def _add(
         seen.add(id)
         if found := files.image(name := str(image["file_name"]), file, split):
             size = annotations.size_of(image.get("width"), image.get("height"))
-            reading.entries.append(Entry(found, shapes[id], split, size))
+            parsed.entries.append(Entry(found, shapes[id], split, size))
         else:
-            reading.missing.add(name[:200])
+            parsed.missing.add(name[:200])
     for id in sorted(shapes.keys() - seen):
-        reading.missing.add(f"image id {id[:50]} in {utf8(file)}")
+        parsed.missing.add(f"image id {id[:50]} in {utf8(file)}")
 
 
 def _shape(annotation: dict[str, Any], names: dict[str, str], where: str) -> annotations.Shape:

@@ -1,4 +1,4 @@
-"""Sets what annotations say against the images themselves, and makes samples of both."""
+"""Checks annotations against their images, and turns both into samples."""
 
 from collections import Counter
 from contextlib import closing, suppress
@@ -15,7 +15,7 @@ from mixcore.schemas.dataset import SPLITS
 from mixcore.tasks.detection.boxes import (
     BOX,
     TURNS,
-    Boxes,
+    CornerBoxes,
     Corners,
     Frame,
     areas,
@@ -25,7 +25,7 @@ from mixcore.tasks.detection.boxes import (
 from mixcore.tasks.detection.formats.annotations import AnnotationFiles, Entry, ParsedAnnotations
 
 ROUNDING = 0.05
-"""In pixels. Shares that were written with few digits miss the border by about this much."""
+"""The pixels by which a box may miss the border, since shares are written with few digits."""
 SAME_SHAPE = 0.02
 _NOTES = {
     "turned": "Images annotated before their EXIF rotation, whose boxes were turned with them",
@@ -41,16 +41,16 @@ class Annotations:
 
     places: dict[str, int]
     """The label that each class has in them."""
-    images: dict[str, tuple[tuple[int, int], Boxes]] = field(default_factory=dict)
+    images: dict[str, tuple[tuple[int, int], CornerBoxes]] = field(default_factory=dict)
     """The size and the boxes of each sample, by its name."""
     empty: NameList = field(default_factory=NameList)
     outside: NameList = field(default_factory=NameList)
     clipped: NameList = field(default_factory=NameList)
 
 
-def to_source(files: AnnotationFiles, reading: ParsedAnnotations, progress: OnProgress) -> Source:
+def to_source(files: AnnotationFiles, parsed: ParsedAnnotations, progress: OnProgress) -> Source:
     events: Counter[str] = Counter()
-    entries = _each_once(files, reading, events)
+    entries = _each_once(files, parsed, events)
     classes = sorted({shape.label for entry in entries for shape in entry.shapes})
     found = Annotations({label: place for place, label in enumerate(classes)})
     samples = [
@@ -64,15 +64,15 @@ def to_source(files: AnnotationFiles, reading: ParsedAnnotations, progress: OnPr
             progress("measuring", len(frames), len(samples))
     for row, (entry, frame) in enumerate(zip(entries, frames, strict=True)):
         if frame:
-            _keep(entry, _corners(entry, frame, reading.relative, events), frame, found)
+            _keep(entry, _corners(entry, frame, parsed.relative, events), frame, found)
             labels = np.unique(found.images[utf8(entry.file)][1]["label"])
             samples[row] = samples[row]._replace(labels=tuple(classes[place] for place in labels))
-    _check(reading, entries, found)
+    _check(parsed, entries, found)
     source = Source(classes, samples, total=len(samples), multilabel=True, annotations=found)
-    source.missing = reading.missing
-    source.notes = [f"The boxes were read as {reading.format}.", *reading.notes]
+    source.missing = parsed.missing
+    source.notes = [f"The boxes were read as {parsed.format}.", *parsed.notes]
     source.notes += [f"{_NOTES[event]}: {count}." for event, count in events.items()]
-    used = reading.used | {entry.file for entry in entries}
+    used = parsed.used | {entry.file for entry in entries}
     index = files.index
     for listed, names in ((source.unlabelled, index.files), (source.skipped, index.others)):
         for name in names:
@@ -82,11 +82,11 @@ def to_source(files: AnnotationFiles, reading: ParsedAnnotations, progress: OnPr
 
 
 def _each_once(
-    files: AnnotationFiles, reading: ParsedAnnotations, events: Counter[str]
+    files: AnnotationFiles, parsed: ParsedAnnotations, events: Counter[str]
 ) -> list[Entry]:
-    """Those that are given a split come first, so a file of all the images adds only the rest."""
+    """One entry for each image. Those with a split win, so a file of all images adds the rest."""
     kept: dict[str, Entry] = {}
-    for entry in sorted(reading.entries, key=lambda it: (*SPLITS, None).index(it.split)):
+    for entry in sorted(parsed.entries, key=lambda it: (*SPLITS, None).index(it.split)):
         first = kept.setdefault(entry.file, entry)
         if sorted(first.shapes) != sorted(entry.shapes):
             raise DataError(f"{utf8(entry.file)} is annotated twice, with different boxes.")
@@ -108,7 +108,7 @@ def _frames(samples: list[Sample]) -> list[Frame | None]:
 
 
 def _corners(entry: Entry, frame: Frame, relative: bool, events: Counter[str]) -> Corners:
-    """In pixels of the upright image."""
+    """An entry's corners, in pixels of the upright image."""
     corners = np.array([shape.corners for shape in entry.shapes], float).reshape(-1, 4)
     size = np.array(frame.size)
     if relative:
@@ -141,22 +141,22 @@ def _keep(entry: Entry, corners: Corners, frame: Frame, found: Annotations) -> N
     found.images[name] = frame.size, boxes[kept]
 
 
-def _check(reading: ParsedAnnotations, entries: list[Entry], found: Annotations) -> None:
-    if reading.missing.count > len(entries):
+def _check(parsed: ParsedAnnotations, entries: list[Entry], found: Annotations) -> None:
+    if parsed.missing.count > len(entries):
         raise DataError(
-            f"{reading.missing.count} of the {reading.missing.count + len(entries)} images that "
-            f"the {reading.format} annotations name are missing, such as "
-            f"{reading.missing.names[0]}."
+            f"{parsed.missing.count} of the {parsed.missing.count + len(entries)} images that "
+            f"the {parsed.format} annotations name are missing, such as "
+            f"{parsed.missing.names[0]}."
         )
     kept = sum(len(boxes) for _, boxes in found.images.values())
     if (lost := found.empty.count + found.outside.count) > kept:
-        units = "shares of the image's sides, from 0 to 1" if reading.relative else "pixels"
+        units = "shares of the image's sides, from 0 to 1" if parsed.relative else "pixels"
         raise DataError(
             f"{lost} of {lost + kept} boxes have no area or lie outside their image, such as "
-            f"{[*found.outside.names, *found.empty.names][0]}. {reading.format} counts in {units}."
+            f"{[*found.outside.names, *found.empty.names][0]}. {parsed.format} counts in {units}."
         )
     if all(entry.split not in ("train", None) for entry in entries):
         raise DataError(
-            f"The {reading.format} annotations are all for the {entries[0].split} split. Add "
+            f"The {parsed.format} annotations are all for the {entries[0].split} split. Add "
             "those for training, or take the split out of their name."
         )

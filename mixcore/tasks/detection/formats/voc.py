@@ -13,28 +13,28 @@ CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read_voc(files: AnnotationFiles) -> ParsedAnnotations:
-    reading = ParsedAnnotations("Pascal VOC")
+    parsed = ParsedAnnotations("Pascal VOC")
     for file in files.ending(".xml"):
         root = _load(files, file)
         if root is None:
             continue
-        reading.used.add(file)
+        parsed.used.add(file)
         # The name inside goes stale when the files are renamed, so it comes second.
         names = annotations.base_name(file)[:-4], (root.findtext("filename") or "").strip()
         split = files.split_of_folder(file)
         if found := next(filter(None, (files.image(name, file, split) for name in names)), None):
             shapes = [_shape(element, file) for element in root.findall("object")]
             size = annotations.size_of(root.findtext("size/width"), root.findtext("size/height"))
-            reading.entries.append(Entry(found, shapes, None, size))
+            parsed.entries.append(Entry(found, shapes, None, size))
         else:
-            reading.missing.add(utf8(file))
-    if reading.entries:
-        annotations.split_by(files.split_lists(reading), reading)
-    return reading
+            parsed.missing.add(utf8(file))
+    if parsed.entries:
+        annotations.split_by(files.split_lists(parsed), parsed)
+    return parsed
 
 
 def _load(files: AnnotationFiles, file: str) -> Element | None:
-    """None for XML that is something else."""
+    """The parsed VOC file, or None for XML that is something else."""
     data = files.read(file)
     try:
         root: Element = ElementTree.fromstring(data)

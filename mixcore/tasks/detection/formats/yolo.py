@@ -19,9 +19,9 @@ LABEL_FOLDER = re.compile(r"(?<![^/])labels(?=/)", re.I)
 
 
 def read_yolo(files: AnnotationFiles) -> ParsedAnnotations:
-    reading, boxed = ParsedAnnotations("YOLO", relative=True), files_with_boxes(files)
+    parsed, boxed = ParsedAnnotations("YOLO", relative=True), files_with_boxes(files)
     if not boxed:
-        return reading
+        return parsed
     labels: dict[str, str] = {}
     for file in files.ending(".txt"):
         stem = LABEL_FOLDER.sub("images", file[:-4])
@@ -30,22 +30,22 @@ def read_yolo(files: AnnotationFiles) -> ParsedAnnotations:
                 raise DataError(f"Both {utf8(labels[image])} and {utf8(file)} label {utf8(image)}.")
             labels[image] = file
         elif file in boxed:
-            reading.missing.add(utf8(file))
-    settings = _settings(files, reading)
-    names = _names(files, settings, reading)
+            parsed.missing.add(utf8(file))
+    settings = _settings(files, parsed)
+    names = _names(files, settings, parsed)
     for image, file in labels.items():
         shapes = list(_shapes(files, file, names, keypoints="kpt_shape" in settings))
-        reading.entries.append(Entry(image, shapes))
-    reading.used |= {*labels.values(), *boxed}
+        parsed.entries.append(Entry(image, shapes))
+    parsed.used |= {*labels.values(), *boxed}
     # An image that shows nothing needs no file, but a folder with no files at all is unlabelled.
     folders = {_folder(image) for image in labels}
     bare = [it for it in files.index.files if it not in labels and _folder(it) in folders]
-    reading.entries += [Entry(image, []) for image in bare]
+    parsed.entries += [Entry(image, []) for image in bare]
     if bare:
-        reading.assumed = len(bare)
-        reading.notes.append(f"Images with no label file, taken to show no object: {len(bare)}.")
-    annotations.split_by(_splits(files, settings) or files.split_lists(reading), reading)
-    return reading
+        parsed.assumed = len(bare)
+        parsed.notes.append(f"Images with no label file, taken to show no object: {len(bare)}.")
+    annotations.split_by(_splits(files, settings) or files.split_lists(parsed), parsed)
+    return parsed
 
 
 def files_with_boxes(files: AnnotationFiles) -> set[str]:
@@ -56,7 +56,7 @@ def _folder(file: str) -> str:
     return file.rpartition("/")[0]
 
 
-def _settings(files: AnnotationFiles, reading: ParsedAnnotations) -> dict[str, Any]:
+def _settings(files: AnnotationFiles, parsed: ParsedAnnotations) -> dict[str, Any]:
     found = files.ending(".yaml", ".yml")
     for file in sorted(found, key=lambda it: annotations.base_name(it) != "data.yaml"):
         if "names" not in (content := files.text(file)):
@@ -68,25 +68,25 @@ def _settings(files: AnnotationFiles, reading: ParsedAnnotations) -> dict[str, A
             reason = " ".join(str(error).split())[:300]
             raise DataError(f"{utf8(file)} is not valid YAML: {reason}") from error
         if isinstance(settings, dict) and isinstance(settings.get("names"), dict | list):
-            reading.used.add(file)
+            parsed.used.add(file)
             return settings
     return {}
 
 
 def _names(
-    files: AnnotationFiles, settings: dict[str, Any], reading: ParsedAnnotations
+    files: AnnotationFiles, settings: dict[str, Any], parsed: ParsedAnnotations
 ) -> dict[str, str] | None:
-    """By the number's text."""
+    """The class names, keyed by their numbers as text. None if no file gives them."""
     names = settings.get("names")
     if names is None:
         found = {it: files.text(it).rstrip().splitlines() for it in files.ending(*NAME_FILES)}
         if not found:
-            reading.notes.append("With no data.yaml or classes.txt, classes go by their numbers.")
+            parsed.notes.append("With no data.yaml or classes.txt, classes go by their numbers.")
             return None
         (first, names), *others = found.items()
         for other in (file for file, lines in others if lines != names):
             raise DataError(f"{utf8(first)} and {utf8(other)} name different classes. Keep one.")
-        reading.used |= found.keys()
+        parsed.used |= found.keys()
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     return {str(number): annotations.label_of(name) for number, name in pairs}
 
@@ -136,7 +136,7 @@ def _splits(files: AnnotationFiles, settings: dict[str, Any]) -> dict[Split, lis
 
 
 def _images_at(files: AnnotationFiles, place: str, split: Split) -> list[str]:
-    """`place` is a folder or a list. It often starts with the folders of another machine."""
+    """The images in a folder or a list. `place` often starts with another machine's folders."""
     parts = [part for part in re.split(r"[/\\]", place) if part not in ("", ".", "..")]
     for start in range(len(parts)):
         tail = "/" + "/".join(parts[start:])
