@@ -31,7 +31,7 @@ SHARED_NORM_SECONDS = 1e-3
 @dataclass(frozen=True)
 class Workload:
     flop: float
-    """To learn from one sample."""
+    """The operations in a forward and backward pass over one sample."""
     gradient_bytes: int
     norms: int
     """BatchNorm layers that take their statistics from the batch."""
@@ -52,11 +52,10 @@ def measure(task: Task[Any]) -> Workload:
     # Mixed precision, as on a GPU, also keeps the count from depending on this CPU's kernels.
     with plain, torch.autocast("cpu", torch.bfloat16), FlopCounterMode(display=False) as counter:
         model(torch.zeros(1, 3, *task.sample_shape)).sum().backward()
-    norms = sum(isinstance(layer, _BatchNorm) for layer in model.modules())
+    layers = () if task.recipe.freeze_bn else model.modules()
+    norms = sum(isinstance(layer, _BatchNorm) for layer in layers)
     gradient_bytes = sum(it.nbytes for it in model.parameters() if it.requires_grad)
-    return Workload(
-        counter.get_total_flops(), gradient_bytes, 0 if task.recipe.freeze_bn else norms
-    )
+    return Workload(counter.get_total_flops(), gradient_bytes, norms)
 
 
 def seconds(workload: Workload, recipe: Recipe, samples: int) -> float:
@@ -70,7 +69,7 @@ def seconds(workload: Workload, recipe: Recipe, samples: int) -> float:
 def step_seconds(
     workload: Workload, samples: int, count: int, link: float = LINK_BYTES_PER_SECOND
 ) -> float:
-    """With so many `samples` on each of `count` GPUs, in a ring of `link` bytes a second."""
+    """A step's time with `samples` on each of `count` GPUs, in a ring of `link` bytes a second."""
     compute = samples * workload.flop / FLOP_PER_SECOND
     if count == 1:
         return STEP_SECONDS + compute

@@ -24,7 +24,7 @@ HELD_OUT: dict[Split, str] = {"val": "validation", "test": "test"}
 Hashes = NDArray[np.uint64]
 NOTHING: Hashes = np.zeros(0, np.uint64)
 UNTRACED: Hashes = np.zeros(1, np.uint64)
-"""Stands among the hashes for files that can no longer be told, and so passes to every heir."""
+"""A marker among the hashes for files that cannot be traced. Every later model inherits it."""
 
 
 def to_file(inherited: Hashes, store: Store, rows: Rows) -> bytes:
@@ -42,7 +42,7 @@ def record(model: Path) -> None:
 
 
 def trained_on(model: Path, store: Store | None, dataset: str) -> Hashes:
-    """For a job on `store`, which goes by the name `dataset`, that starts from `model`."""
+    """Hashes of the files that `model` trained on, for a job on `store`, named `dataset`."""
     with suppress(FileNotFoundError):
         recorded: Hashes = np.load(model.with_name(TRAINED_ON_FILE))
         return recorded
@@ -69,10 +69,8 @@ def with_copies(seen: Hashes, model: Path, store: Store, rows: dict[Split, Rows]
         _, folder, ancestor = _origins(ancestor)
         if folder and folder != store.folder:
             hashes = (theirs := Store(folder)).samples["hash"]
-            trained = np.flatnonzero(
-                np.isin(hashes, seen) & ~np.isin(hashes, store.samples["hash"])
-            )
-            copies = copies_across(store, held_out, theirs, trained)
+            trained = np.isin(hashes, seen) & ~np.isin(hashes, store.samples["hash"])
+            copies = copies_across(store, held_out, theirs, np.flatnonzero(trained))
             seen = np.union1d(seen, store.samples["hash"][copies])
     return seen
 
@@ -94,14 +92,12 @@ def unseen_splits(store: Store, rows: dict[Split, Rows], seen: Hashes) -> dict[S
     clean = rows | {split: rows[split][~tainted[rows[split]]] for split in HELD_OUT}
     for split, other in zip(HELD_OUT, reversed(HELD_OUT), strict=True):
         if len(rows[split]) and not len(clean[split]):
-            spare = clean[other]
-            if len(spare) and ours[rows[split][0]] and ours[spare[0]]:
+            spare, from_train = clean[other], ours[rows[split][0]]
+            if len(spare) and from_train and ours[spare[0]]:
                 taken = store.hold_out("test", spare, 0.5)
                 clean |= {split: spare[taken], other: spare[~taken]}
             if not len(clean[split]):
-                advice = (
-                    f"Set {split}_fraction to 0" if ours[rows[split][0]] else "Leave that split out"
-                )
+                advice = f"Set {split}_fraction to 0" if from_train else "Leave that split out"
                 if is_untraced(seen):
                     advice += ", give new data a new name (an earlier job's import is gone)"
                 raise TrainingError(
@@ -126,7 +122,7 @@ def _training_files(dataset: Path, val_fraction: float, test_fraction: float | N
 
 
 def _all_but_held_out(model: Path, store: Store, same_name: bool) -> Hashes:
-    """With its import gone, the names that a model held out are all that tell of its data."""
+    """Guess what a model trained on, once its import is gone, from the names that it held out."""
     held_out: set[str] = set()
     with suppress(FileNotFoundError):
         held_out = held_out.union(*json.loads(model.with_name(HELD_OUT_FILE).read_bytes()).values())

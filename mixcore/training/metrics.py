@@ -1,4 +1,4 @@
-"""What a run measures about itself, and tells."""
+"""Averages a run's metrics, and reports them with its progress."""
 
 import logging
 import time
@@ -39,14 +39,13 @@ class RunningMean:
 class MetricsLogger:
     def __init__(self, sampler: Sampler, report: Reporter, windows: dict[str, RunningMean]) -> None:
         self.sampler, self.report = sampler, report
-        self.steps, self.epoch = (
-            windows.setdefault(name, RunningMean()) for name in ("steps", "epoch")
-        )
+        self.steps = windows.setdefault("steps", RunningMean())
+        self.epoch = windows.setdefault("epoch", RunningMean())
         self._every = -(-sampler.steps // STEP_ROWS)
         self._recent: deque[tuple[float, int]] = deque(maxlen=40)
 
     def add_step(self, step: int, measures: dict[str, float], seconds: float) -> None:
-        """`step` counts the steps done, this one included."""
+        """Record one step. `step` counts the steps done, this one included."""
         self.steps.add(measures, seconds)
         self.epoch.add(measures, seconds)
         if step % self._every == 0 or step == self.sampler.steps:
@@ -58,9 +57,7 @@ class MetricsLogger:
         row: MetricRow = {"epoch": self._epoch(step), "step": step}
         row |= self.epoch.close(self.sampler.batch_size) | validation
         self.report(Measured(kind="epoch", step=step, row=row))
-        log.info(
-            ", ".join(f"{name} {value:.6g}" for name, value in row.items() if value is not None)
-        )
+        log.info(", ".join(f"{name} {it:.6g}" for name, it in row.items() if it is not None))
         return row
 
     def progress(self, step: int, last: bool = False) -> None:

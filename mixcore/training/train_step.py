@@ -91,7 +91,7 @@ class TrainStep(Generic[Batch]):
             return self.task.probe(self.scored, final)
 
     def weights(self) -> dict[str, Tensor]:
-        """A copy, left on the device: moving it to the host each epoch cost an H100 5%."""
+        """A copy of the weights, on the device: a move to the host each epoch cost an H100 5%."""
         return {name: value.clone() for name, value in self.scored.state_dict().items()}
 
     def state_dict(self) -> State:
@@ -202,9 +202,8 @@ class TrainStep(Generic[Batch]):
                 layer.training = False
 
     def _seed_dropout(self, step: int) -> None:
-        seed = int(
-            generator(self.recipe.seed, Stream.DROPOUT, step, self.ranks.rank).integers(2**63)
-        )
+        rng = generator(self.recipe.seed, Stream.DROPOUT, step, self.ranks.rank)
+        seed = int(rng.integers(2**63))
         torch.default_generator.manual_seed(seed)
         if self.ranks.device.type == "cuda":
             torch.cuda.manual_seed(seed)

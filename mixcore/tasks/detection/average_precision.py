@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mixcore.tasks.detection.boxes import Boxes, areas
+from mixcore.tasks.detection.boxes import CornerBoxes, areas
 from mixcore.tasks.detection.model import MOST_BOXES
 from mixcore.tasks.statistics import Flags, Floats
 
@@ -21,9 +21,9 @@ class Matches(NamedTuple):
 
 
 class Evaluator:
-    """`found` holds each image's rows of four corners, a score and a class."""
+    """Runs COCOeval. `found` holds each image's rows of four corners, a score and a class."""
 
-    def __init__(self, truth: list[Boxes], found: list[Floats], classes: int) -> None:
+    def __init__(self, truth: list[CornerBoxes], found: list[Floats], classes: int) -> None:
         from pycocotools.cocoeval import COCOeval  # Other tasks need not load it.
 
         self.truth, self.classes = truth, classes
@@ -50,21 +50,19 @@ class Evaluator:
         result, found = Matches([], [], []), self._coco.cocoDt.anns
         for it in filter(None, self._coco.evalImgs[image :: len(self.truth)]):
             sure = {id for id in it["dtIds"] if found[id]["score"] >= min_score}
-            for id, match, ignored in zip(
-                it["dtIds"], it["dtMatches"][0], it["dtIgnore"][0], strict=True
-            ):
+            predicted = zip(it["dtIds"], it["dtMatches"][0], it["dtIgnore"][0], strict=True)
+            for id, match, ignored in predicted:
                 if id in sure and not ignored:
                     (result.right if match else result.spurious).append(found[id]["place"])
-            for id, match, crowd in zip(
-                it["gtIds"], it["gtMatches"][0], it["gtIgnore"], strict=True
-            ):
+            true = zip(it["gtIds"], it["gtMatches"][0], it["gtIgnore"], strict=True)
+            for id, match, crowd in true:
                 if match not in sure and not crowd:
                     result.missed.append(self._coco.cocoGt.anns[id]["place"])
         return result
 
 
 def _dataset(images: list[Floats], fifth: str) -> Any:
-    """From rows of four corners, the field called `fifth` and a class."""
+    """A COCO dataset, from rows of four corners, the field called `fifth` and a class."""
     from pycocotools.coco import COCO
 
     annotations: list[dict[str, Any]] = []

@@ -5,10 +5,13 @@ extents.bin   each image's size and number of boxes
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import ExifTags
+
+from mixcore.data.decode import open_image
 
 BOXES, EXTENTS = "boxes.bin", "extents.bin"
 BOX = np.dtype([("corners", "<f4", 4), ("label", "<i4"), ("crowd", "?")])
@@ -17,8 +20,26 @@ to find, like a VOC object that is marked difficult."""
 EXTENT = np.dtype([("size", "<i4", 2), ("boxes", "<i4")])
 """An upright image's width and height, and how many of the boxes are its own."""
 
-Boxes = NDArray[np.void]
+CornerBoxes = NDArray[np.void]
+"""An array of `BOX` records."""
 Corners = NDArray[np.floating[Any]]
+TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+"""For each EXIF orientation that swaps the axes, whether it then mirrors x and y."""
+
+
+class Frame(NamedTuple):
+    size: tuple[int, int]
+    """The width and height of the upright image."""
+    orientation: int
+    """The EXIF orientation tag."""
+
+
+def frame_of(data: bytes) -> Frame:
+    image = open_image(data)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    # Pillow gives a TIFF's size as it will be once it is turned.
+    turned = orientation in TURNS and image.format != "TIFF"
+    return Frame(image.size[::-1] if turned else image.size, orientation)
 
 
 class BoxTable:
@@ -28,8 +49,8 @@ class BoxTable:
         self._boxes = np.fromfile(folder / BOXES, BOX)
         self._starts = np.r_[0, extents["boxes"].cumsum()]
 
-    def __getitem__(self, row: int | np.integer) -> Boxes:
-        """A copy, so that nothing done to a sample reaches its next use."""
+    def __getitem__(self, row: int | np.integer) -> CornerBoxes:
+        """An image's boxes, as a copy, so that nothing done to a sample reaches its next use."""
         return self._boxes[self._starts[row] : self._starts[row + 1]].copy()
 
 

@@ -35,9 +35,8 @@ class Detector(nn.Module):
         self.levels = [by_stride[stride] for stride in STRIDES]
         channels = [features[level]["num_chs"] for level in self.levels]
         # The usual head, of 256 channels, would cost more than a small backbone does.
-        width, depth = (
-            (64, 2) if channels[1] <= 256 else (128, 3) if channels[1] < 1024 else (256, 4)
-        )
+        middle = channels[1]
+        width, depth = (64, 2) if middle <= 256 else (128, 3) if middle < 1024 else (256, 4)
         self.pyramid = FeaturePyramidNetwork(channels, width)
         self.head = FCOSHead(width, 1, classes, depth)
         # Distances pass a ReLU. From 0, half of them would start with no gradient.
@@ -55,7 +54,7 @@ class Detector(nn.Module):
 
 
 def check_backbone(name: str) -> None:
-    """A blank one must give channels-first feature maps of the sizes that `cells` counts on."""
+    """Refuse a backbone without channels-first feature maps of the sizes that `cells` expects."""
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             maps = build_backbone(name).eval()(torch.zeros(1, 3, 64, 96))
@@ -68,7 +67,7 @@ def check_backbone(name: str) -> None:
 def build_backbone(
     name: str, download: bool = False, weights: dict[str, Tensor] | None = None
 ) -> nn.Module:
-    """`weights` are those of a whole classifier."""
+    """A timm model as a feature extractor. `weights` are those of a whole classifier."""
     # timm renames some layers when it cuts a classifier down, so it has to do the loading.
     source = {"state_dict": dict(weights), "custom_load": False} if weights else None
     return create_model(

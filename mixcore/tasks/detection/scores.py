@@ -1,4 +1,4 @@
-"""How a detector did on a split."""
+"""A detector's scores and report on a split."""
 
 from collections import Counter
 from functools import cached_property
@@ -14,7 +14,7 @@ from mixcore.schemas.predictions import MIN_SCORE
 from mixcore.tasks.detection.average_precision import Evaluator, Matches
 from mixcore.tasks.detection.boxes import BoxTable
 from mixcore.tasks.detection.drawing import Outline, draw_tile
-from mixcore.tasks.statistics import Flags, Floats, jackknife, mean_of_known, units_of, with_nulls
+from mixcore.tasks.statistics import Floats, map_sample_scores, mean_of_known, with_nulls
 
 MISTAKES, PICTURE = 16, 256
 RIGHT, SPURIOUS, MISSED = "green", "red", "blue"
@@ -35,14 +35,8 @@ class DetectionScores:
         }
 
     def sample_scores(self) -> SplitSampleScores:
-        def score(kept: Flags) -> float:
-            return mean_of_known(self.evaluator.average_precisions(kept))
-
-        return SplitSampleScores(
-            samples=len(self.rows),
-            parts=jackknife(score, units_of(self.store, self.rows)),
-            classes=with_nulls(self.precisions.mean(0)),
-        )
+        precisions = self.evaluator.average_precisions
+        return map_sample_scores(precisions, self.precisions.mean(0), self.store, self.rows)
 
     def report(self) -> SplitReport:
         counts = np.zeros((3, len(self.classes)), int)
@@ -84,14 +78,14 @@ class DetectionScores:
         pixels, size = self.store.picture(row, PICTURE), self.boxes.sizes[row]
         return Mistake(
             file=name,
-            label=self._spell(truth["label"][~truth["crowd"]]),
-            predicted=self._spell(found[right + spurious, 5]),
+            label=self._names(truth["label"][~truth["crowd"]]),
+            predicted=self._names(found[right + spurious, 5]),
             confidence=found[spurious, 4].max(initial=0),
             spurious=len(spurious),
             missed=len(missed),
             image=data_url(Image.fromarray(draw_tile(pixels, size, outlines, PICTURE)), "JPEG"),
         )
 
-    def _spell(self, labels: Any) -> str:
+    def _names(self, labels: Any) -> str:
         counts = sorted(Counter(map(int, labels)).items())
         return ", ".join(f"{count} {self.classes[label]}" for label, count in counts) or "nothing"

@@ -18,21 +18,13 @@ from mixcore.errors import TrainingError
 from mixcore.models.transfer import load_except
 from mixcore.schemas.dataset import Split
 from mixcore.schemas.job import JobSpec
-from mixcore.tasks.detection.boxes import Boxes, BoxTable, areas
+from mixcore.tasks.detection import model as fcos
+from mixcore.tasks.detection.boxes import BoxTable, CornerBoxes, areas
 from mixcore.tasks.detection.canvas import Size, blank, canvas_for, fitted
 from mixcore.tasks.detection.defaults import DetectionFacts, detection_defaults
 from mixcore.tasks.detection.drawing import Outline, colour_of, draw_tile
 from mixcore.tasks.detection.loss import NEIGHBOURS, Assigner, losses
 from mixcore.tasks.detection.mixing import View, mix_boxes, place, weighted
-from mixcore.tasks.detection.model import (
-    CLASS_LAYER,
-    MOST_BOXES,
-    Detector,
-    build_backbone,
-    check_backbone,
-    detections,
-    scored,
-)
 from mixcore.tasks.detection.scores import DetectionScores
 from mixcore.tasks.images import ImageTask
 from mixcore.training.defaults import PHOTO_MODEL, Devices, resolve
@@ -68,38 +60,38 @@ class DetectionTask(ImageTask):
 
     def build_model(self, initialise: bool) -> nn.Module:
         recipe, parent = self.recipe, self.parent
-        check_backbone(recipe.model)
+        fcos.check_backbone(recipe.model)
         weights = load_file(self.init_from) if initialise and self.init_from else {}
         whole = bool(parent and parent.task == self.card.task)
         download = initialise and recipe.pretrained
-        backbone = build_backbone(recipe.model, download, {} if whole else weights)
-        model = Detector(backbone, len(self.card.classes), self.canvas)
+        backbone = fcos.build_backbone(recipe.model, download, {} if whole else weights)
+        model = fcos.Detector(backbone, len(self.card.classes), self.canvas)
         if parent and whole and weights:
-            new = None if parent.classes == self.card.classes else model.get_submodule(CLASS_LAYER)
-            load_except(model, weights, new)
+            same = parent.classes == self.card.classes
+            load_except(model, weights, None if same else model.get_submodule(fcos.CLASS_LAYER))
         self.install(model)
         return model
 
     def classifier(self, model: Any) -> nn.Module:
-        """All that a backbone's weights lack, so that `freeze` is a share of the backbone."""
+        """The pyramid and the head, so that `freeze` is a share of the backbone alone."""
         return nn.ModuleList([model.pyramid, model.head])
 
     def batch(self, shard: Shard, at: Position) -> DetectionBatch:
         x, scenes = self.mixed(shard, at)
         return x, upload(self.assign(scenes), x.device)
 
-    def mixed(self, shard: Shard, at: Position) -> tuple[Tensor, list[Boxes]]:
+    def mixed(self, shard: Shard, at: Position) -> tuple[Tensor, list[CornerBoxes]]:
         """A training batch, and each image's weighted boxes."""
         (rows, draws, plan), settings = self.samples(shard, at), self.recipe.augment
         reach = (settings.shift * np.array([self._shown(row) for row in rows.tolist()])).astype(int)
         flips = self.flips(rows, at) & settings.flip
         views = map(View, draws.windows(settings), draws.offsets(reach).tolist(), flips)
-        x, scenes = self._staged(rows, self.loader.images(rows), views)
+        x, scenes = self._placed(rows, self.loader.images(rows), views)
         x, _ = self.mixer.apply(x, torch.zeros(len(rows), dtype=torch.int64), plan)
         return x, mix_boxes(scenes, plan)
 
     def show(self, rows: Rows, at: Position, count: int) -> list[PreviewSample]:
-        """A class's weight is the sum over its boxes."""
+        """Preview samples with their boxes drawn. A class's weight is the sum over its boxes."""
         self.bypass_cache()
         (x, scenes), shown = self.mixed(Shard.whole(rows), at), []
         for picture, boxes in zip(self.normalise.undo(x[:count]).numpy(), scenes, strict=False):
@@ -109,9 +101,8 @@ class DetectionTask(ImageTask):
             weights = {name: it for name, it in zip(self.card.classes, totals, strict=False) if it}
             each = " and ".join(f"{weight:.2f}" for weight in np.unique(boxes["weight"]))
             heading = f"boxes at {each}" if each else "no boxes"
-            shown.append(
-                PreviewSample(draw_tile(picture, self.canvas, outlines, TILE), weights, heading)
-            )
+            tile = draw_tile(picture, self.canvas, outlines, TILE)
+            shown.append(PreviewSample(tile, weights, heading))
         return shown
 
     def loss(self, model: nn.Module, batch: DetectionBatch, part: slice) -> Tensor:
@@ -126,17 +117,17 @@ class DetectionTask(ImageTask):
             self.ranks.heartbeat()
             part = mine[start : start + size]
             views = [View(window, (0, 0), False) for window in whole(len(part))]
-            x, scenes = self._staged(part, self.exact_loader.images(part), views)
+            x, scenes = self._placed(part, self.exact_loader.images(part), views)
             self.exact_loader.prefetch(mine[start + size : start + 2 * size])
             outputs = model(x)
             each = self._losses(outputs, upload(self.assign(scenes), x.device)).sum(1, keepdim=True)
-            for row, loss, cells in zip(part.tolist(), each, scored(outputs), strict=True):
-                found = detections(cells, self._shown(row), self.boxes.sizes[row].tolist())
-                padded = F.pad(found, (0, 0, 0, MOST_BOXES - len(found)))
+            for row, loss, cells in zip(part.tolist(), each, fcos.scored(outputs), strict=True):
+                found = fcos.detections(cells, self._shown(row), self.boxes.sizes[row].tolist())
+                padded = F.pad(found, (0, 0, 0, fcos.MOST_BOXES - len(found)))
                 outcomes.append(torch.cat([loss, padded.flatten()])[None])
         everyone = self.ranks.gather(outcomes, len(rows)).cpu().numpy()
         self.ranks.suspend_deadline()  # Matching 100,000 images' boxes takes many minutes.
-        boxes = [it[it[:, 4] > 0] for it in everyone[:, 1:].reshape(len(rows), MOST_BOXES, -1)]
+        boxes = [it[it[:, 4] > 0] for it in everyone[:, 1:].reshape(len(rows), fcos.MOST_BOXES, -1)]
         return DetectionScores(everyone[:, 0], boxes, self.store, self.boxes, rows)
 
     def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -144,9 +135,9 @@ class DetectionTask(ImageTask):
         # loss is a mean over images, which ranks and micro-batches can split any way.
         return losses(outputs, targets) / self.cells_each
 
-    def _staged(
+    def _placed(
         self, rows: Rows, images: Iterable[Tensor], views: Iterable[View]
-    ) -> tuple[Tensor, list[Boxes]]:
+    ) -> tuple[Tensor, list[CornerBoxes]]:
         canvases, scenes = blank(len(rows), self.canvas, self.card.mean, self.ranks.device), []
         table = self.boxes
         for row, canvas, image, view in zip(rows.tolist(), canvases, images, views, strict=True):

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
 from mixcore.data.importer.layouts.file_index import FileIndex, narrow
 from mixcore.data.importer.layouts.splits import split_mentioned, split_named, wrapper_of
 from mixcore.data.importer.source import MAX_FILE_BYTES, NameList
@@ -81,6 +79,9 @@ class AnnotationFiles:
         """The split that an annotation file's name or folder mentions."""
         return split_mentioned(file.removeprefix(wrapper_of([file, self.index.wrapper])))
 
+    def split_of_folder(self, file: str) -> Split | None:
+        return self.split_of(file.removesuffix(base_name(file)))
+
     def image(self, id: str, named_in: str, split: Split | None = None) -> str | None:
         index, base = self.index, named_in.removesuffix(base_name(named_in))
         # An export may keep the folders of another machine, or of the tool that made it.
@@ -88,9 +89,9 @@ class AnnotationFiles:
         if split and split in index.splits:  # Another split's 1.jpg is another image.
             found = [file for file in found if index.split_of(file) in (split, None)]
         folders = set(named_in.split("/")[:-1])
-        kinship = [len(folders.intersection(file.split("/"))) for file in found]
-        closest = max(kinship, default=0)
-        found = [file for file, kin in zip(found, kinship, strict=True) if kin == closest]
+        shared = [len(folders.intersection(file.split("/"))) for file in found]
+        closest = max(shared, default=0)
+        found = [file for file, count in zip(found, shared, strict=True) if count == closest]
         found = narrow(
             found,
             lambda file: index.split_of(file) == split,
@@ -106,7 +107,7 @@ class AnnotationFiles:
         lines = filter(None, map(str.strip, self.text(file).splitlines()))
         return [found for line in lines if (found := self.image(line.strip('"'), file, split))]
 
-    def split_lists(self, reading: ParsedAnnotations) -> dict[Split, list[str]]:
+    def split_lists(self, parsed: ParsedAnnotations) -> dict[Split, list[str]]:
         """The images in files like ImageSets/Main/train.txt and Darknet's valid.txt."""
         lists: dict[Split, list[str]] = {}
         whole = []
@@ -116,27 +117,27 @@ class AnnotationFiles:
             if ("/" in kind and not kind.startswith("main/")) or (kind and "_" in stem):
                 continue
             if stem == "trainval":
-                reading.used.add(file)
+                parsed.used.add(file)
                 whole += self.listed(file, "train")
             elif (split := split_named(stem)) and not self.index.knows(stem):
-                reading.used.add(file)
+                parsed.used.add(file)
                 lists.setdefault(split, []).extend(self.listed(file, split))
         if whole and not lists.get("train"):
             lists["train"] = sorted(set(whole) - set(lists.get("val", ())))
         return lists
 
 
-def split_by(lists: dict[Split, list[str]], reading: ParsedAnnotations) -> None:
-    """Where there is a list for training, an image that is in no list is left out."""
+def split_by(lists: dict[Split, list[str]], parsed: ParsedAnnotations) -> None:
+    """Give entries their splits. If training has a list, an image in no list is left out."""
     listed = {split: set(lists.get(split, ())) for split in SPLITS}
     entries, unlisted = [], 0
-    for entry in reading.entries:
+    for entry in parsed.entries:
         homes = [entry._replace(split=split) for split in SPLITS if entry.file in listed[split]]
         entries += homes or ([] if listed["train"] else [entry])
         unlisted += bool(listed["train"] and not homes)
-    reading.entries = entries
+    parsed.entries = entries
     if unlisted:
-        reading.notes.append(f"Annotated images left out because no split has them: {unlisted}.")
+        parsed.notes.append(f"Annotated images left out because no split has them: {unlisted}.")
 
 
 def base_name(path: str) -> str:
@@ -144,7 +145,7 @@ def base_name(path: str) -> str:
 
 
 def numbers(values: Iterable[Any]) -> tuple[float, ...]:
-    """Raises TypeError or ValueError for anything but finite numbers, or their text."""
+    """The values as floats. Raises TypeError or ValueError unless all are finite numbers."""
     found = tuple(map(float, values))
     if not all(map(math.isfinite, found)):
         raise ValueError
@@ -152,7 +153,7 @@ def numbers(values: Iterable[Any]) -> tuple[float, ...]:
 
 
 def size_of(width: Any, height: Any) -> tuple[float, ...] | None:
-    """Tools that do not know an image's size leave it out, or write 0."""
+    """The stated size, or None where a tool left it out or wrote 0."""
     try:
         size = numbers([width, height])
     except (OverflowError, TypeError, ValueError):
@@ -162,16 +163,3 @@ def size_of(width: Any, height: Any) -> tuple[float, ...] | None:
 
 def label_of(name: object) -> str:
     return " ".join(str(name).split()) if isinstance(name, str | int | float) else ""
-
-
-@dataclass
-class Annotations:
-    """A detection dataset's boxes."""
-
-    places: dict[str, int]
-    """The label that each class has in them."""
-    images: dict[str, tuple[tuple[int, int], NDArray[Any]]] = field(default_factory=dict)
-    """The size and the boxes of each sample, by its name."""
-    empty: NameList = field(default_factory=NameList)
-    outside: NameList = field(default_factory=NameList)
-    clipped: NameList = field(default_factory=NameList)

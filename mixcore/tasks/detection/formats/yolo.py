@@ -10,16 +10,8 @@ from mixcore.data.importer.layouts.splits import split_named
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
 from mixcore.schemas.dataset import Split
-from mixcore.tasks.detection.formats.annotations import (
-    AnnotationFiles,
-    Entry,
-    ParsedAnnotations,
-    Shape,
-    base_name,
-    label_of,
-    numbers,
-    split_by,
-)
+from mixcore.tasks.detection.formats import annotations
+from mixcore.tasks.detection.formats.annotations import AnnotationFiles, Entry, ParsedAnnotations
 
 NAME_FILES = ("classes.txt", "labels.txt", ".names", ".labels")
 A_BOX = re.compile(rb"^\W*\d[\d.e+]*([ \t,]+-?[\d.][\d.e+-]*){4}", re.M | re.I)
@@ -27,33 +19,33 @@ LABEL_FOLDER = re.compile(r"(?<![^/])labels(?=/)", re.I)
 
 
 def read_yolo(files: AnnotationFiles) -> ParsedAnnotations:
-    reading, boxed = ParsedAnnotations("YOLO", relative=True), files_with_boxes(files)
+    parsed, boxed = ParsedAnnotations("YOLO", relative=True), files_with_boxes(files)
     if not boxed:
-        return reading
+        return parsed
     labels: dict[str, str] = {}
     for file in files.ending(".txt"):
         stem = LABEL_FOLDER.sub("images", file[:-4])
-        if image := files.image(stem, file, files.split_of(file.removesuffix(base_name(file)))):
+        if image := files.image(stem, file, files.split_of_folder(file)):
             if image in labels:
                 raise DataError(f"Both {utf8(labels[image])} and {utf8(file)} label {utf8(image)}.")
             labels[image] = file
         elif file in boxed:
-            reading.missing.add(utf8(file))
-    settings = _settings(files, reading)
-    names = _names(files, settings, reading)
+            parsed.missing.add(utf8(file))
+    settings = _settings(files, parsed)
+    names = _names(files, settings, parsed)
     for image, file in labels.items():
         shapes = list(_shapes(files, file, names, keypoints="kpt_shape" in settings))
-        reading.entries.append(Entry(image, shapes))
-    reading.used |= {*labels.values(), *boxed}
+        parsed.entries.append(Entry(image, shapes))
+    parsed.used |= {*labels.values(), *boxed}
     # An image that shows nothing needs no file, but a folder with no files at all is unlabelled.
     folders = {_folder(image) for image in labels}
     bare = [it for it in files.index.files if it not in labels and _folder(it) in folders]
-    reading.entries += [Entry(image, []) for image in bare]
+    parsed.entries += [Entry(image, []) for image in bare]
     if bare:
-        reading.assumed = len(bare)
-        reading.notes.append(f"Images with no label file, taken to show no object: {len(bare)}.")
-    split_by(_splits(files, settings) or files.split_lists(reading), reading)
-    return reading
+        parsed.assumed = len(bare)
+        parsed.notes.append(f"Images with no label file, taken to show no object: {len(bare)}.")
+    annotations.split_by(_splits(files, settings) or files.split_lists(parsed), parsed)
+    return parsed
 
 
 def files_with_boxes(files: AnnotationFiles) -> set[str]:
@@ -64,8 +56,9 @@ def _folder(file: str) -> str:
     return file.rpartition("/")[0]
 
 
-def _settings(files: AnnotationFiles, reading: ParsedAnnotations) -> dict[str, Any]:
-    for file in sorted(files.ending(".yaml", ".yml"), key=lambda it: base_name(it) != "data.yaml"):
+def _settings(files: AnnotationFiles, parsed: ParsedAnnotations) -> dict[str, Any]:
+    found = files.ending(".yaml", ".yml")
+    for file in sorted(found, key=lambda it: annotations.base_name(it) != "data.yaml"):
         if "names" not in (content := files.text(file)):
             continue
         try:
@@ -75,38 +68,38 @@ def _settings(files: AnnotationFiles, reading: ParsedAnnotations) -> dict[str, A
             reason = " ".join(str(error).split())[:300]
             raise DataError(f"{utf8(file)} is not valid YAML: {reason}") from error
         if isinstance(settings, dict) and isinstance(settings.get("names"), dict | list):
-            reading.used.add(file)
+            parsed.used.add(file)
             return settings
     return {}
 
 
 def _names(
-    files: AnnotationFiles, settings: dict[str, Any], reading: ParsedAnnotations
+    files: AnnotationFiles, settings: dict[str, Any], parsed: ParsedAnnotations
 ) -> dict[str, str] | None:
-    """By the number's text."""
+    """The class names, keyed by their numbers as text. None if no file gives them."""
     names = settings.get("names")
     if names is None:
         found = {it: files.text(it).rstrip().splitlines() for it in files.ending(*NAME_FILES)}
         if not found:
-            reading.notes.append("With no data.yaml or classes.txt, classes go by their numbers.")
+            parsed.notes.append("With no data.yaml or classes.txt, classes go by their numbers.")
             return None
         (first, names), *others = found.items()
         for other in (file for file, lines in others if lines != names):
             raise DataError(f"{utf8(first)} and {utf8(other)} name different classes. Keep one.")
-        reading.used |= found.keys()
+        parsed.used |= found.keys()
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
-    return {str(number): label_of(name) for number, name in pairs}
+    return {str(number): annotations.label_of(name) for number, name in pairs}
 
 
 def _shapes(
     files: AnnotationFiles, file: str, names: dict[str, str] | None, keypoints: bool
-) -> Iterator[Shape]:
+) -> Iterator[annotations.Shape]:
     for number, line in enumerate(files.text(file).splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
             continue
         where = f"Line {number} of {utf8(file)}"
         try:
-            index, *values = numbers(words)
+            index, *values = annotations.numbers(words)
             corners = _corners(values[:4] if keypoints else values)
             if index < 0 or not index.is_integer():
                 raise ValueError
@@ -118,7 +111,7 @@ def _shapes(
         label = str(int(index))
         if names is not None and not names.get(label):
             raise DataError(f"{where} has class {label}, which the list of classes does not name.")
-        yield Shape(names[label] if names else label, corners)
+        yield annotations.Shape(names[label] if names else label, corners)
 
 
 def _corners(values: list[float]) -> tuple[float, ...]:
@@ -143,7 +136,7 @@ def _splits(files: AnnotationFiles, settings: dict[str, Any]) -> dict[Split, lis
 
 
 def _images_at(files: AnnotationFiles, place: str, split: Split) -> list[str]:
-    """`place` is a folder or a list. It often starts with the folders of another machine."""
+    """The images in a folder or a list. `place` often starts with another machine's folders."""
     parts = [part for part in re.split(r"[/\\]", place) if part not in ("", ".", "..")]
     for start in range(len(parts)):
         tail = "/" + "/".join(parts[start:])
