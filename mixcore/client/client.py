@@ -248,6 +248,9 @@ class Client:
 
     def delete_import(self, name: str, id: str) -> None:
         """Delete one import. If it was the newest, `name` then stands for the one before."""
+        # A service too old to list imports would also ignore the id, and delete them all.
+        if all(it.id != id for it in self.imports(name)):
+            raise ServiceError(f"{name!r} has no import {id!r}.", 404)
         self._send("DELETE", _dataset(name), params={"id": id})
 
     def models(self) -> list[ModelInfo]:

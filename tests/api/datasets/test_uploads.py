@@ -70,10 +70,10 @@ def test_a_refused_upload_says_why_and_leaves_nothing(api, monkeypatch):
     assert api.http.get("/v1/datasets").json()["items"] == []
 
 
-def test_what_a_killed_api_left_is_swept_at_start(api):
+def test_what_a_killed_api_left_is_swept_at_start(api, eventually):
     api.stop()
     strays = [api.settings.storage / name for name in ("uploads/0123", "objects/.0123.deleted")]
     for stray in strays:
         stray.mkdir(parents=True)
     api.start()
-    assert not any(stray.exists() for stray in strays)
+    eventually(lambda: not any(stray.exists() for stray in strays))

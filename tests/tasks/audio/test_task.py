@@ -52,7 +52,7 @@ def test_the_first_epochs_are_unmixed_and_the_preview_looks_past_them(store):
 
 
 def test_a_flip_is_refused(store):
-    with pytest.raises(TrainingError, match="plays backwards"):
+    with pytest.raises(TrainingError, match="play a sound backwards"):
         run_here(store, augment={"flip": True})
 
 
