@@ -26,7 +26,9 @@ from mixcore.training.ranks import Ranks
 
 
 def muon(inputs: Inputs) -> Iterator[Comparison]:
-    for title, step in _default_steps(inputs, optimizer="muon"):
+    # A CPU that is held to AVX2 for this row still says that it has bfloat16.
+    precision = "auto" if torch.backends.cpu.get_cpu_capability() == "AVX512" else "fp32"
+    for title, step in _default_steps(inputs, optimizer="muon", precision=precision):
         theirs = _patched(step, optimizers, "Muon", _timm_muon)
         yield Comparison(f"A step with Muon, {title}", {"timm's": theirs, "mixcore's": step})
 
