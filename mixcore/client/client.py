@@ -141,7 +141,7 @@ class Client:
                 unreadable = [Prediction.unreadable(file.name, error)]
             if unreadable or len(batch) >= room or sum(len(it) for _, it in batch) > PREDICT_BYTES:
                 rows, batch = self._predict(id, batch, top), []
-                if scores := max((len(row.scores) for row in rows), default=0):
+                if scores := max((len(it.scores) or 1 for it in rows if not it.error), default=0):
                     room = min(PREDICT_FILES, PREDICT_SCORES // scores)
                 yield from rows + unreadable
         yield from self._predict(id, batch, top)

@@ -33,7 +33,7 @@ class Mistake(Record):
     file: str
     label: str
     predicted: str
-    confidence: float
+    confidence: float | None = None
     spurious: int | None = None
     """From a detector: predicted boxes that match no true one."""
     missed: int | None = None

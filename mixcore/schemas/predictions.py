@@ -34,7 +34,9 @@ class Box(Record):
     """Left, top, right and bottom, in pixels of the upright image as it was given."""
 
 
-class Prediction(Record):
+class Prediction(Record, extra="allow"):
+    """A task that has no classes gives its answer in fields of its own, such as `value`."""
+
     file: str
     label: str | None = None
     """The likeliest class. Null if the file could not be read."""

@@ -43,7 +43,7 @@ class Score:
     """Whether it runs from 0 to 1, and is shown as a percentage."""
 
     def spell(self, value: float) -> str:
-        return f"{value:.1%}" if self.is_share else f"{value:,.4g}"
+        return f"{value:.1%}" if self.is_share else spell_number(value)
 
 
 class Parent(NamedTuple):
@@ -97,6 +97,10 @@ class TaskRules:
 
 
 SOUND_FIELDS = dict.fromkeys(("sample_rate", "clip_seconds"), "is for sounds, and these are images")
+
+
+def spell_number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def task_module(task: str, name: str) -> Any:

@@ -46,7 +46,9 @@ def write_artifacts(
 
 
 def _tile(mistake: Mistake) -> Tile:
-    said = f"{mistake.confidence:.2f} {mistake.predicted}"
+    said = mistake.predicted
+    if mistake.confidence is not None:
+        said = f"{mistake.confidence:.2f} {said}"
     if mistake.missed is not None:
         said = f"{mistake.spurious} spurious, {mistake.missed} missed"
     return decode(mistake.jpeg(), TILE)[0], [said, f"is {mistake.label}", Path(mistake.file).name]

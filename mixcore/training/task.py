@@ -70,6 +70,9 @@ class Scores(Protocol):
 
     def report(self) -> SplitReport: ...
 
+    def warnings(self, what: str, report: SplitReport) -> list[str]:
+        """Reasons not to take the score at face value. `what` names the split."""
+
     def sample_scores(self) -> SplitSampleScores: ...
 
 

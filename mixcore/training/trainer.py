@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Generic
 
@@ -20,13 +21,13 @@ from mixcore.schemas.messages import Checkpointed, Reporter, Started, Warned
 from mixcore.schemas.responses import MetricRow
 from mixcore.training.artifacts import write_artifacts
 from mixcore.training.checkpoints import CheckpointWriter, load_newest
+from mixcore.training.lineage import HELD_OUT
 from mixcore.training.metrics import MetricsLogger, RunningMean
 from mixcore.training.ranks import Ranks
 from mixcore.training.sampler import Sampler
 from mixcore.training.schedule import Plateau, has_bottomed_out, lr_share
 from mixcore.training.task import Batch, Scores, Shard, Task
 from mixcore.training.train_step import TrainStep
-from mixcore.training.warnings import score_warnings
 
 CHECKPOINT_SECONDS = 60
 EPOCH_CHECKPOINT_SECONDS = 5
@@ -207,7 +208,8 @@ class Trainer(Generic[Batch]):
         self.ranks.suspend_deadline()
         if self.ranks.is_main:
             reports = write_artifacts(self.folder / ARTIFACTS, self.task, self.best_weights, known)
-            self.report(Warned(warnings=[*score_warnings(reports), *self.task.warnings]))
+            doubts = (known[split].warnings(HELD_OUT[split], it) for split, it in reports.items())
+            self.report(Warned(warnings=[*chain(*doubts), *self.task.warnings]))
         self.metrics.progress(self.state.step, last=True)
         result["train_samples"] = len(self.task.rows["train"])
         return result | {"best_epoch": best["epoch"], "steps": self.state.step}

@@ -50,7 +50,8 @@ class Difference:
     def interval(self, arms: int) -> Interval:
         """With Bonferroni's correction, so that those of all `arms` hold together."""
         reach = self._reach(arms, self.seeds, 1)
-        return max(self.mean - reach, -1), min(self.mean + reach, 1)
+        bound = 1 if abs(self.mean) <= 1 else math.inf  # Not every score is a share.
+        return max(self.mean - reach, -bound), min(self.mean + reach, bound)
 
     def settled_by(self, arms: int, margin: float) -> tuple[int, float] | None:
         """The seeds, and the factor on the samples, that give a verdict if the estimates hold."""

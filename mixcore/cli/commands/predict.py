@@ -12,7 +12,13 @@ from typing import NamedTuple, TextIO
 
 import mixcore
 from mixcore.cli.display.output import note, one_line
-from mixcore.cli.display.predictions import BOX_COLUMNS, box_lines, label_columns, label_lines
+from mixcore.cli.display.predictions import (
+    BOX_COLUMNS,
+    box_lines,
+    field_lines,
+    label_columns,
+    label_lines,
+)
 from mixcore.cli.local_service.session import connect
 from mixcore.client import Client
 from mixcore.errors import DataError, InvalidInput
@@ -114,7 +120,9 @@ def _write(
         columns, lines = BOX_COLUMNS, partial(box_lines, min_score=least)
         rows = drawn(rows, path, draw, least) if draw else rows
     elif draw or min_score is not None:
-        raise InvalidInput("--draw and --min-score are for a detector, and this is a classifier.")
+        raise InvalidInput("--draw and --min-score are for a detector, and this is not one.")
+    elif fields := list(example.model_extra or ()):
+        columns, lines = ["file", *fields, "error"], partial(field_lines, fields=fields)
     else:
         columns = label_columns(example, bool(top))
         lines = partial(label_lines, example=example, ranked=bool(top))

@@ -10,7 +10,8 @@ EXAMPLES = 3
 
 
 def outline(dataset: Dataset) -> str:
-    classes = count(len(dataset.classes), "class", "classes")
+    names = dataset.classes
+    classes = repr(names[0]) if len(names) == 1 else f"{len(names):,} classes"
     return f"Dataset {dataset.name}: {dataset.task}, {classes}, {splits(dataset)}."
 
 

@@ -34,3 +34,9 @@ def label_lines(row: Prediction, example: Prediction, ranked: bool) -> list[list
         scores = [f"{row.scores[label]:.6f}" for label in example.scores]
     confidence = f"{max(row.scores.values()):.6f}" if row.scores else ""
     return [[row.file, row.label or "", *labels, confidence, row.error or "", *scores]]
+
+
+def field_lines(row: Prediction, fields: list[str]) -> list[list[str]]:
+    """For a task that has no classes, and answers in `fields` of its own."""
+    answers = (getattr(row, name, "") for name in fields)
+    return [[row.file, *map(str, answers), row.error or ""]]

@@ -20,6 +20,7 @@ from mixcore.data.importer.sample_index import Records, SampleIndexBuilder, dige
 from mixcore.data.importer.sharing import share_files
 from mixcore.data.importer.source import Sample, Source
 from mixcore.data.media import commonest_medium
+from mixcore.errors import DataError
 from mixcore.runtime.parallel import map_chunks
 from mixcore.runtime.progress import OnProgress, throttled
 from mixcore.runtime.storage import CONTACT_SHEET, atomic_write, write_file
@@ -93,8 +94,10 @@ def _copy_files(
     stream = iter(source.samples)
     first = list(islice(stream, 32))
     medium = commonest_medium((sample.name, sample.read) for sample in first)
-    kind = next(it for it in sample_formats() if it.medium == medium and it.accepts(source))
-    format, done = kind(source, first), 0
+    kinds = [it for it in sample_formats() if it.medium == medium and it.accepts(source)]
+    if not kinds:
+        raise DataError(f"No task takes {medium.plural} with such labels. {source.notes[-1]}")
+    format, done = kinds[0](source, first), 0
     read = partial(_read_chunk, format.open, format.pack)
     length = statistics.median_low([sample.size() for sample in first] or [0])
     chunk_size = min(format.chunk_size, CHUNK_BYTES // max(length, 1) + 1)

@@ -40,7 +40,7 @@ class SampleFormat(ABC):
     @classmethod
     def accepts(cls, source: Source) -> bool:
         """Whether a source's labels are this task's. Its files are of the right kind already."""
-        return True
+        return source.annotations is None
 
     @classmethod
     def read_tree(

@@ -13,6 +13,7 @@ from mixcore.schemas.evaluation import ClassScores, Mistake, SplitReport, SplitS
 from mixcore.schemas.predictions import THRESHOLD
 from mixcore.tasks import statistics
 from mixcore.tasks.statistics import Flags, Floats
+from mixcore.tasks.warnings import class_warnings, quoted
 
 MISTAKES = 32
 CONFUSIONS = 20
@@ -47,6 +48,15 @@ class SingleLabelScores:
             classes=[scores.recall for scores in _class_scores(self.classes, *self.counts)],
         )
 
+    def warnings(self, what: str, report: SplitReport) -> list[str]:
+        found, commonest = [], max(report.classes, key=lambda it: it.samples)
+        if self.right.sum() <= commonest.samples:
+            found.append(
+                f"The {what} accuracy is no better than always answering {quoted(commonest.label)}"
+                f", which scores {commonest.samples / report.samples:.1%}."
+            )
+        return found + class_warnings(what, report)
+
     def report(self) -> SplitReport:
         names, count = self.classes, len(self.classes)
         wrong = np.flatnonzero(~self.right)
@@ -72,6 +82,8 @@ class SingleLabelScores:
 
 
 class MultiLabelScores:
+    warnings = staticmethod(class_warnings)
+
     def __init__(self, outcomes: Floats, labels: NDArray[Any], store: Store, rows: Rows) -> None:
         self.store, self.rows, self.classes = store, rows, store.manifest.classes
         self.labels, self.scores = labels > 0, np.nan_to_num(outcomes[:, 1:])

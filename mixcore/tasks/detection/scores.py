@@ -15,12 +15,15 @@ from mixcore.tasks.detection.average_precision import Evaluator, Matches
 from mixcore.tasks.detection.boxes import BoxTable
 from mixcore.tasks.detection.drawing import Outline, draw_tile
 from mixcore.tasks.statistics import Floats, map_sample_scores, mean_of_known, with_nulls
+from mixcore.tasks.warnings import class_warnings
 
 MISTAKES, PICTURE = 16, 256
 RIGHT, SPURIOUS, MISSED = "green", "red", "blue"
 
 
 class DetectionScores:
+    warnings = staticmethod(class_warnings)
+
     def __init__(
         self, losses: Floats, found: list[Floats], store: Store, boxes: BoxTable, rows: Rows
     ) -> None:

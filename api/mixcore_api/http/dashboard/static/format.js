@@ -8,7 +8,7 @@ const or = (format) => (value) => (value == null ? NONE : format(value));
 export const count = or((value) => Math.round(value).toLocaleString("en"));
 export const counted = (number, noun, plural = `${noun}s`) => `${count(number)} ${number === 1 ? noun : plural}`;
 export const percent = or((value) => `${(100 * value).toFixed(1)}%`);
-export const decimal = or((value) => value.toFixed(3));
+export const decimal = or((value) => (Math.abs(value) < 1000 ? value.toFixed(3) : count(value)));
 export const points = or((value) => {
   const size = Math.abs(100 * value);
   return (value < 0 ? "−" : "+") + size.toFixed(size > 0 && size < 0.1 ? 2 : 1);

@@ -33,7 +33,7 @@ function report(split, signal) {
   return [
     h("div.columns",
       split.confusion_matrix && card("Confusion matrix", `Rows are true classes, columns predicted.${small ? " Choose a cell for its mistakes." : ""}`, matrix),
-      card("Classes", `The weakest ${split.classes.length > LISTED ? LISTED : "first"}, by ${isRanked(split.classes) ? "average precision" : "recall"}`, classes(split.classes))),
+      split.classes.length > 0 && card("Classes", `The weakest ${split.classes.length > LISTED ? LISTED : "first"}, by ${isRanked(split.classes) ? "average precision" : "recall"}`, classes(split.classes))),
     gallery,
     h("div.columns",
       split.calibration.length > 0 && card("Calibration", `Error ${percent(split.calibration_error)}. Above the diagonal, the model is too modest.`, calibration(split, signal)),
@@ -113,10 +113,10 @@ function mistakes(split, pair, choose) {
   const shown = split.mistakes.filter((it) => !pair || (it.label === pair.label && it.predicted === pair.predicted));
   const hint = pair
     ? [`${pair.label} taken for ${pair.predicted}. `, h("button.plain.link", { onclick: () => choose(null) }, "Show all")]
-    : boxes ? "Right boxes are green, spurious ones red and missed ones blue." : "The most confident first. Look here for wrong labels.";
+    : boxes ? "Right boxes are green, spurious ones red and missed ones blue." : "The worst first. Look here for wrong labels.";
   const caption = (it) => boxes
     ? h("div", `${it.spurious} spurious, ${it.missed} missed`)
-    : [h("p.said", h("span.soft", percent(it.confidence)), it.predicted || "no class"), h("p.soft", `labelled ${it.label || "with no class"}`)];
+    : [h("p.said", it.confidence != null && h("span.soft", percent(it.confidence)), it.predicted || "no class"), h("p.soft", `labelled ${it.label || "with no class"}`)];
   const wordy = shown.some((it) => Math.max(it.label.length, it.predicted.length) > WORDY);
   const none = pair ? `None of these is among the ${split.mistakes.length} mistakes whose pictures were kept.` : "No mistakes on this split.";
   return card("Mistakes", hint, shown.length

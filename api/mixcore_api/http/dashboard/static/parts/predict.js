@@ -47,9 +47,11 @@ function result(row, file, sound, signal) {
   const media = sound ? h("audio", { src, controls: true, onerror }) : h("img", { src, alt: "", onerror });
   const frame = h("div.frame", { class: row.boxes ? "whole" : "" }, media);
   if (row.boxes) return withBoxes(row, frame, media, name);
+  const { file: _, label, labels, scores, ...own } = row;
+  const answers = Object.values(own).map((it) => it.toLocaleString("en", { maximumSignificantDigits: 5 }));
   const best = Object.entries(row.scores).sort((a, b) => b[1] - a[1]).slice(0, Math.max(5, row.labels?.length ?? 0));
   return h("figure.card", frame, h("figcaption",
-    h("h3", row.labels ? row.labels.join(", ") || "No class" : row.label), name,
+    h("h3", row.labels ? row.labels.join(", ") || "No class" : row.label ?? answers.join(", ")), name,
     best.map(([label, score]) => h("div.score", h("span", { title: label }, label), meter(score), h("span.soft", percent(score))))));
 }
 

@@ -6,7 +6,6 @@ from sklearn.metrics import balanced_accuracy_score, f1_score
 from mixcore.data.store import Store
 from mixcore.tasks.classification.scores import MultiLabelScores, SingleLabelScores
 from mixcore.training.ranks import Ranks
-from mixcore.training.warnings import warnings_of
 from support.images import imported
 from support.ranks import task_of
 
@@ -38,18 +37,22 @@ def test_balanced_accuracy_and_macro_f1_are_scikit_learns(store, seed):
     assert found["macro_f1"] == pytest.approx(f1_score(truth, said, average="macro"))
 
 
+def warnings_of(what, scores):
+    return scores.warnings(what, scores.report())
+
+
 def test_a_good_score_on_enough_samples_has_no_warning(store):
-    assert warnings_of("val", scores_of(store, store.labels()).report()) == []
+    assert warnings_of("val", scores_of(store, store.labels())) == []
 
 
 def test_a_model_that_always_gives_the_commonest_class_is_found_out(store):
-    constant, never = warnings_of("val", scores_of(store, np.zeros(120)).report())
+    constant, never = warnings_of("val", scores_of(store, np.zeros(120)))
     assert "always answering 'common', which scores 83.3%" in constant
     assert "never predicts 'rare', 'third'." in never
 
 
 def test_few_samples_are_named(store):
-    found = warnings_of("test", scores_of(store, store.labels(), 25).report())
+    found = warnings_of("test", scores_of(store, store.labels(), 25))
     assert "test score rests on 25 samples, so by chance alone it can be up to 20" in found[-1]
 
 
