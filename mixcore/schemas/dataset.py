@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from mixcore.schemas.job import Input
 from mixcore.schemas.responses import DatasetState, ImportProgress, Record
@@ -25,11 +25,19 @@ class Columns(Input):
     """Each sample's file name or id. In parquet, the column of the files themselves."""
     label: ColumnName | Annotated[list[ColumnName], Field(max_length=10_000)] | None = None
     """The labels, or a list of columns, one for each class."""
+    target: ColumnName | None = None
+    """In place of `label`: a column of numbers to predict."""
     split: ColumnName | None = None
     group: ColumnName | None = None
     """Samples that must stay on one side of the validation split, such as one patient's."""
     separator: Annotated[str, Field(min_length=1, max_length=10)] | None = None
     """What stands between several labels in one cell. `none` makes each cell one label."""
+
+    @model_validator(mode="after")
+    def _one_kind_of_label(self) -> Self:
+        if self.target and (self.label or self.separator):
+            raise ValueError("target is a column of numbers, so leave label and separator out.")
+        return self
 
 
 class Clip(BaseModel, frozen=True):

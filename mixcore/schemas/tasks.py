@@ -25,6 +25,7 @@ TASKS = {
     "speech": "audio",
     "speech_multilabel": "audio",
     "detection": "detection",
+    "regression": "regression",
 }
 """The folder of each name that a dataset or a model file can have. Where two would both fit a
 dataset or a result, the later one is taken."""

@@ -3,6 +3,7 @@ import shlex
 import shutil
 import signal
 
+from support.bars import write_bars
 from support.cluster import until
 from support.images import write_classes, write_files
 
@@ -122,3 +123,14 @@ def test_a_job_that_never_mixes_says_so(mixcore):
 
 def test_the_dashboards_link(mixcore, service):
     assert mixcore("dashboard").stdout.startswith(service.url)
+
+
+def test_numbers_are_studied_trained_on_and_predicted(mixcore, tmp_path):
+    bars = write_bars(tmp_path / "bars", 100)
+    study = mixcore("study", bars, "--epochs", "2", "--seeds", "2", "--arm", "mixup").stdout
+    assert "R²" in study and "validation R²" in next(tmp_path.glob("*.html")).read_text()
+    job = mixcore.json("train", bars, "--epochs", "2")
+    assert f"R² {job['result']['val_r2']:.4g}" in mixcore("jobs", job["id"]).stdout
+    header, *rows = mixcore("predict", bars, "--job", job["id"]).stdout.splitlines()
+    assert (header, len(rows)) == ("file,value,error", 100)
+    assert all(40_000 < float(row.split(",")[1]) < 80_000 for row in rows)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from mixcore.data.importer.layouts.numbers import is_measured
 from mixcore.data.importer.layouts.splits import split_named
 from mixcore.data.importer.layouts.tables import Cell, Table, key
 from mixcore.errors import DataError, suggest
@@ -51,7 +52,7 @@ class ParsedTable(NamedTuple):
 
 def is_heading(cell: str, given: Columns) -> bool:
     name = key(cell)
-    asked = (key(one) for one in (given.file, given.label) if isinstance(one, str))
+    asked = (key(one) for one in (given.file, given.label, given.target) if isinstance(one, str))
     return bool(name) and (name in asked or any(known.fullmatch(name) for known in (FILE, *LABELS)))
 
 
@@ -68,7 +69,8 @@ def column_named(table: Table, name: str, kind: type[UnusableTable] = UnusableTa
 
 def interpret(table: Table, file: str, given: Columns, guess: bool = True) -> ParsedTable:
     """With `guess`, the only column left over holds the labels, whatever it is called."""
-    asked = [given.label] if isinstance(given.label, str) else given.label or []
+    named = given.target or given.label or []
+    asked = [named] if isinstance(named, str) else named
     labels = [column_named(table, name, NoLabels) for name in asked]
     spare = [name for name in table.columns if name != file and name not in labels]
     split = column_named(table, given.split) if given.split else _find_split(table, spare)
@@ -109,9 +111,8 @@ def _find_labels(table: Table, spare: list[str], guess: bool) -> list[str]:
             "name one in columns.label."
         )
     cells = table.columns[rest[0]]
-    # Captions and measurements hardly repeat.
-    repeats = len(set(cells)) <= max(10, 0.8 * len(cells))
-    if (guess and repeats) if len(rest) == 1 else rest == marks:
+    repeats = len(set(cells)) <= max(10, 0.8 * len(cells))  # Captions hardly do.
+    if (guess and (repeats or is_measured(rest[0], cells))) if len(rest) == 1 else rest == marks:
         return rest
     raise _unclear(table, rest, NoLabels)
 

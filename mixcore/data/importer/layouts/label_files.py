@@ -19,7 +19,7 @@ from mixcore.data.importer.layouts.file_index import FileIndex, narrow
 from mixcore.data.importer.layouts.labels import Labels, Vocabulary, settle_task
 from mixcore.data.importer.layouts.splits import split_mentioned, wrapper_of
 from mixcore.data.importer.layouts.tables import Table, key, read_table
-from mixcore.data.importer.source import Sample, Source
+from mixcore.data.importer.source import Source
 from mixcore.data.importer.tree import Tree
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
@@ -54,7 +54,7 @@ def read_label_files(
     """Those of `paths` that label nothing are skipped."""
     index, source = FileIndex(tree), Source([], [])
     files = _open_all(tree, paths, index, given, guess, source)
-    vocabulary = Vocabulary([file.reading for file in files], given.separator)
+    vocabulary = Vocabulary([file.reading for file in files], given)
     entries: dict[tuple[str, Split], _Entry] = {}
     for file in files:
         for row, found, split in _locate(tree, file, index, source):
@@ -70,7 +70,7 @@ def read_label_files(
     labelled = settle_task(source, [(split, entry.labels) for (_, split), entry in entries.items()])
     samples = [
         # The only split there is, whatever its name, is the one to train on.
-        Sample(
+        vocabulary.sample(
             split if len(labelled) > 1 else "train",
             entry.labels or (),
             utf8(found),
@@ -91,6 +91,7 @@ def read_label_files(
     source.samples = sorted(samples, key=lambda sample: (SPLITS.index(sample.split), sample.name))
     source.classes, source.total = vocabulary.classes, len(samples)
     source.notes += vocabulary.notes
+    source.annotations = vocabulary.numbers
     source.label_files = [file.reading.table.name for file in files]
     return source
 
@@ -121,12 +122,17 @@ def _open_all(
 def _open(tree: Tree, path: Path, index: FileIndex, given: Columns, guess: bool) -> _LabelFile:
     heading = partial(is_heading, given=given)
     table = read_table(tree.confined(path), tree.name(path), heading, index.knows)
-    if not given.label and "confidence" in table.columns and "error" in table.columns:
+    if not (given.label or given.target) and _holds_predictions(table):
         raise NotLabelFile(f"{table.name} holds predictions. To train on them, set columns.label.")
     column = _file_column(table, index, given)
     return _LabelFile(
         path, list(map(str, table.columns[column])), interpret(table, column, given, guess)
     )
+
+
+def _holds_predictions(table: Table) -> bool:
+    names = list(table.columns)
+    return {"confidence", "error"} <= set(names) or names == ["file", "value", "error"]
 
 
 def _file_column(table: Table, index: FileIndex, given: Columns) -> str:

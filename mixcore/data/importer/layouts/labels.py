@@ -7,21 +7,65 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
+from typing import Any
 
 from mixcore.data.importer.layouts.columns import ParsedTable
+from mixcore.data.importer.layouts.numbers import (
+    BLANKS,
+    Numbers,
+    ambiguous_comma,
+    is_measured,
+    read_numbers,
+)
 from mixcore.data.importer.layouts.tables import Cell, to_cell
-from mixcore.data.importer.source import Source
+from mixcore.data.importer.source import Sample, Source
 from mixcore.errors import DataError
+from mixcore.schemas.dataset import Columns, Split
 
 Labels = tuple[str, ...]
 RARE_SHARE = 0.02
+MANY_CLASSES = 10
 
 
 class Vocabulary:
-    def __init__(self, readings: Sequence[ParsedTable], separator: str | None) -> None:
+    """The labels that each cell stands for. A number stands for itself, until `sample` takes it."""
+
+    labels: dict[Cell, Labels | None]
+    """None for an empty cell, which is not the same as a list with nothing in it."""
+
+    def __init__(self, readings: Sequence[ParsedTable], given: Columns) -> None:
         counts = Counter(chain.from_iterable(reading.labels for reading in readings))
         self.readings = readings
         self.notes = list(dict.fromkeys(reading.note for reading in readings))[:10]
+        column, *others = readings[0].label_columns
+        self.numbers: Numbers | None = None
+        if given.target or (not (others or given.separator) and is_measured(column, counts)):
+            self._read_numbers(column, counts)
+        else:
+            self._read_classes(counts, given.separator)
+
+    def sample(self, split: Split, labels: Labels, name: str, *rest: Any) -> Sample:
+        if self.numbers is not None:
+            self.numbers[name], labels = float(labels[0]), (self.classes[0],)
+        return Sample(split, labels, name, *rest)
+
+    def _read_numbers(self, column: str, cells: Collection[Cell]) -> None:
+        texts = {cell: str(cell) for cell in cells if str(cell).lower() not in BLANKS}
+        numbers = read_numbers(set(texts.values()))
+        for cell in (cell for cell, text in texts.items() if numbers[text] is None):
+            raise DataError(f"{self._where(cell)} has {cell!r:.100} for {column!r}, not a number.")
+        if example := ambiguous_comma(numbers):
+            raise DataError(
+                f"{self._where(example)}: the comma in {example!r} could be a decimal point, or "
+                "mark thousands. Save the numbers with a full stop for a decimal point."
+            )
+        self.numbers, self.classes = Numbers(), [column]
+        self.labels = {it: (repr(numbers[texts[it]]),) if it in texts else None for it in cells}
+        self.notes.append(
+            f"{column!r} is read as numbers. For classes, set columns.separator to 'none'."
+        )
+
+    def _read_classes(self, counts: Counter[Cell], separator: str | None) -> None:
         cells = {cell: cell if separator == "none" else _as_list(cell) for cell in counts}
         texts = {cell: text for cell, text in cells.items() if isinstance(text, str) and text}
         for cell, text in texts.items():
@@ -41,11 +85,12 @@ class Vocabulary:
         }
         spelling = self._spellings((name, counts[cell]) for cell in parts for name in parts[cell])
         self.classes = sorted(set(spelling.values()))
-        self.labels: dict[Cell, Labels | None] = {
+        self.labels = {
             cell: tuple(sorted({spelling[name] for name in names})) if cell != "" else None
             for cell, names in parts.items()
         }
-        """None for an empty cell, which is not the same as a list with nothing in it."""
+        if len(self.classes) > MANY_CLASSES and all(map(str.isdecimal, self.classes)):
+            self.notes.append("The labels are classes. To predict a number, set columns.target.")
         if not stated:
             self._check_exceptions(counts)
 

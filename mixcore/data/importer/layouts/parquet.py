@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mixcore.data.importer.layouts.columns import NoLabels, ParsedTable, column_named, interpret
-from mixcore.data.importer.layouts.labels import Labels, Vocabulary, settle_task
+from mixcore.data.importer.layouts.labels import Vocabulary, settle_task
 from mixcore.data.importer.layouts.splits import split_mentioned, wrapper_of
 from mixcore.data.importer.layouts.tables import Cell, Table, to_cell
 from mixcore.data.importer.source import Sample, Source
@@ -43,9 +43,11 @@ def read_parquet(files: Mapping[str, Path], given: Columns) -> Source:
             source.skipped.add(name)
     if not shards:
         raise refusals[0]
-    vocabulary = Vocabulary([shard.reading for shard in shards], given.separator)
-    labels = vocabulary.labels
-    if published := list(dict.fromkeys(name for shard in shards for name in shard.classes)):
+    published = list(dict.fromkeys(name for shard in shards for name in shard.classes))
+    as_classes = given.model_copy(update={"separator": "none", "target": None})
+    vocabulary = Vocabulary([shard.reading for shard in shards], as_classes if published else given)
+    labels, source.annotations = vocabulary.labels, vocabulary.numbers
+    if published:
         # A schema's names are exact, and their order is what other models of the dataset use.
         labels |= {cell: tuple(sorted(set(cell))) for cell in labels if isinstance(cell, tuple)}
     rows = {
@@ -56,7 +58,7 @@ def read_parquet(files: Mapping[str, Path], given: Columns) -> Source:
     source.classes = published or vocabulary.classes
     source.notes += [shards[0].reading.note] if published else vocabulary.notes
     source.total = sum(len(shard.rows) for shard in shards)
-    source.samples = _samples(shards, labels, settle_task(source, rows), source)
+    source.samples = _samples(shards, vocabulary, settle_task(source, rows), source)
     return source
 
 
@@ -123,7 +125,7 @@ def _describe(name: str, path: Path, split: Split, given: Columns) -> _Shard:
         raise DataError(f"{name} has files in {media[0]!r} and {media[1]!r}. Set columns.file.")
     table.columns = {column: table.columns[column] for column in plain}
     names = _class_names(name, schema)
-    if not given.label and len(names) == 1 and names.keys() <= set(plain):
+    if not (given.label or given.target) and len(names) == 1 and names.keys() <= set(plain):
         given = given.model_copy(update={"label": next(iter(names))})
     reading = interpret(table, media[0], given)
     classes = names.get(reading.label_columns[0], []) if len(reading.label_columns) == 1 else []
@@ -171,7 +173,7 @@ def _named(table: Table, row: int, cell: Cell, classes: list[str]) -> Cell:
 
 
 def _samples(
-    shards: list[_Shard], labels: Mapping[Cell, Labels | None], labelled: set[str], source: Source
+    shards: list[_Shard], vocabulary: Vocabulary, labelled: set[str], source: Source
 ) -> Iterator[Sample]:
     for shard in shards:
         file = shard.reading.table.name
@@ -180,10 +182,11 @@ def _samples(
                 (value["bytes"], value.get("path")) if isinstance(value, dict) else (value, None)
             )
             name = f"{file}, row {row + 1}" + (f" ({path})" if path else "")
-            split, own = shard.rows[row], labels[shard.reading.labels[row]]
+            split, own = shard.rows[row], vocabulary.labels[shard.reading.labels[row]]
             if split in labelled and (own or source.multilabel):
                 split = split if len(labelled) > 1 else "train"
-                yield Sample(split, own or (), name, content or b"", shard.reading.groups[row])
+                group = shard.reading.groups[row]
+                yield vocabulary.sample(split, own or (), name, content or b"", group)
             else:
                 source.unlabelled.add(name)
 

@@ -9,6 +9,7 @@ const COLUMNS = {
   label: "The column of labels.",
   split: "The column that says train, val or test.",
   group: "Samples that stay on one side of the split, such as one patient's.",
+  target: "In place of label: a column of numbers to predict.",
   separator: "What stands between several labels in a cell.",
 };
 
