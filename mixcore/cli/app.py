@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from mixcore.cli.arguments.flags import SpecCommand, given
+from mixcore.cli.arguments.flags import ImportCommand, SpecCommand, given
 
 app = typer.Typer(
     help="Train models with mixup and CutMix. Start with `mixcore train FOLDER`.",
@@ -132,20 +132,33 @@ def studies(
     run_studies(id, as_json)
 
 
-@app.command()
+@app.command(cls=ImportCommand)
 def datasets(
+    context: typer.Context,
     name: Annotated[
         str | None, typer.Argument(metavar="NAME", help="Show this one's classes and findings.")
+    ] = None,
+    path: Annotated[
+        Path | None, typer.Argument(exists=True, help="After `check`: a folder or a file.")
     ] = None,
     imports: Annotated[
         bool, typer.Option("--imports", help="List every import, the older ones too.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """List datasets and the disk that they use, or show one."""
+    """List datasets and the disk that they use, show one, or check files.
+
+    `mixcore datasets check PATH` prints what an import would find. It needs no service.
+    """
+    if name == "check" and path:
+        from mixcore.cli.commands.check import run_check
+
+        return run_check(path, given(context), as_json)
+    if path or given(context):
+        raise typer.BadParameter("a path and import flags go with `mixcore datasets check PATH`.")
     from mixcore.cli.commands.listings import run_datasets
 
-    run_datasets(name, imports, as_json)
+    return run_datasets(name, imports, as_json)
 
 
 @app.command()

@@ -18,7 +18,7 @@ from mixcore.client.upload import file_stream, tar_stream
 from mixcore.errors import DataError, InvalidInput, ServiceError
 from mixcore.runtime.settings import load_settings
 from mixcore.runtime.storage import MODEL_FILE, atomic_write
-from mixcore.schemas.dataset import Dataset
+from mixcore.schemas.dataset import Dataset, Reading
 from mixcore.schemas.evaluation import Evaluation, Preview
 from mixcore.schemas.job import JobSpec
 from mixcore.schemas.predictions import Prediction, Predictions
@@ -193,13 +193,14 @@ class Client:
         return self._save(f"{_study(id)}/{quote(file, safe='')}", file, to)
 
     def import_dataset(
-        self, name: str, path: str | Path | None = None, *, wait: bool = True, **columns: Any
+        self, name: str, path: str | Path | None = None, *, wait: bool = True, **options: Any
     ) -> Dataset:
         """Import `path`, as the service sees it, and wait until it is ready.
 
-        `columns` are those of a label file, where their names do not tell: `label="breed"`.
+        `options` are `format`, `label_file`, `encoding`, and a label file's columns: `label="dx"`.
         """
-        body = {"name": name, "path": path and str(path), "columns": columns or None}
+        reading = {key: options.pop(key) for key in Reading.model_fields if key in options}
+        body = {"name": name, "path": path and str(path), "columns": options or None, **reading}
         dataset = self._call(Dataset, "POST", "/v1/datasets", json=body)
         return self._imported(dataset) if wait else dataset
 
@@ -211,13 +212,13 @@ class Client:
         wait: bool = True,
         without: Collection[Path] = (),
         on_sent: Callable[[int], object] = lambda count: None,
-        **columns: Any,
+        **options: Any,
     ) -> Dataset:
         """Send a folder, or a zip, tar or parquet file, and wait until it is imported.
 
         `without` are files of the folder to leave out. `on_sent` is told the bytes sent so far.
         """
-        path, given = Path(path), {key: it for key, it in columns.items() if it is not None}
+        path, given = Path(path), {key: it for key, it in options.items() if it is not None}
         request: dict[str, Any] = {"params": given, "timeout": SLOW_SECONDS}
         try:
             if path.is_file():  # With its length, too large a file is refused before it is sent.

@@ -1,8 +1,14 @@
 """Walking a user's folders."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+
+SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt", ".lst", *SHEET_SUFFIXES)
+LABEL_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".xml", ".yaml", ".yml")
+LABEL_FOLDER = re.compile("label|annot|meta|split|csv", re.I)
 
 
 def walk(
@@ -37,6 +43,10 @@ def utf8(name: str | os.PathLike[str]) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def is_yolo_index(path: Path) -> bool:
-    """Whether `path` may be a YOLO dataset's `data.yaml`, which stands for its folder."""
-    return path.suffix.lower() in (".yaml", ".yml") and path.is_file()
+def samples_folder(label_file: Path) -> Path:
+    """The folder of a label file's samples: its own, or the one above if it lies apart."""
+    folder = label_file.parent
+    with label_file.open("rb") as file:
+        apart = b"../" in file.read(4096) or LABEL_FOLDER.search(folder.name)
+    holds_more = any(it.suffix.lower() not in (*LABEL_SUFFIXES, ".md") for it in files_in(folder))
+    return folder.parent if apart and not holds_more else folder

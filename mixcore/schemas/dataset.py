@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from mixcore.schemas.job import Input
 from mixcore.schemas.responses import DatasetState, ImportProgress, Record
@@ -38,6 +38,34 @@ class Columns(Input):
         if self.target and (self.label or self.separator):
             raise ValueError("target is a column of numbers, so leave label and separator out.")
         return self
+
+
+class Reading(Input):
+    """How to read a dataset, where its files do not tell."""
+
+    format: Annotated[str, Field(max_length=50)] | None = None
+    """The reader to use, such as `class-folders`. It may then pass over label files."""
+    label_file: Annotated[str, Field(max_length=4096)] | None = None
+    """The one label file to use, by its path inside the folder or the archive."""
+    encoding: Annotated[str, Field(max_length=50)] | None = None
+    """The encoding of label files and of the names in a zip, such as `gbk`."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            b" ".decode(name or "ascii", "ignore")
+        except LookupError:
+            raise ValueError(f"{name!r} is no text encoding. Give one such as gbk.") from None
+        return name
+
+
+class ImportOptions(Columns, Reading):
+    """Everything that a user can say about an import."""
+
+    @property
+    def names_columns(self) -> bool:
+        return any(getattr(self, name) for name in Columns.model_fields)
 
 
 class Clip(BaseModel, frozen=True):
@@ -140,8 +168,10 @@ class ImportReport(Record):
     """Null for a dataset that was imported before they were looked for."""
     boxes: BoxReport | None = None
     """Null for a dataset without boxes."""
+    reader: str | None = None
+    """The layout that the dataset was read as, which `format` overrides."""
     label_files: list[str] = []
-    """The tables that the labels were read from."""
+    """The first 100 files that labels or splits were read from, or were found to agree with."""
     notes: list[str] = []
     """What the import decided, such as which column holds the labels."""
 

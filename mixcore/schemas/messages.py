@@ -18,7 +18,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from mixcore.schemas import responses
-from mixcore.schemas.dataset import Columns
+from mixcore.schemas.dataset import ImportOptions
 from mixcore.schemas.job import JobSpec
 
 Outcome = Literal["succeeded", "failed", "interrupted", "out_of_memory", "fault"]
@@ -132,7 +132,7 @@ class Import(BaseModel):
     roots: list[Path]
     upload: Path | None = None
     """In place of `path`: a file, relative to the storage folder."""
-    columns: Columns | None = None
+    options: ImportOptions = ImportOptions()
     earlier: list[Path] = []
     """The folders of the imports that it may share files with."""
 

@@ -101,7 +101,7 @@ def run_import(channel: ChildChannel, assignment: Assignment, settings: Settings
         channel.report(messages.Importing(progress=progress))
 
     earlier = [settings.storage / it for it in work.earlier]
-    result = import_dataset(work.name, path, roots, folder, work.columns, report, earlier)
+    result = import_dataset(work.name, path, roots, folder, work.options, report, earlier)
     return Ended(outcome="succeeded", result=result)
 
 

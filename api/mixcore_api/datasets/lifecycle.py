@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from mixcore.errors import DataError, suggest
 from mixcore.runtime import storage
 from mixcore.runtime.storage import Storage
-from mixcore.schemas.dataset import Columns, Dataset
+from mixcore.schemas.dataset import Dataset, ImportOptions
 from mixcore.schemas.job import BUILTIN_DATASETS, JobSpec
 from mixcore.schemas.responses import ImportProgress, Page
 from mixcore.schemas.tasks import DEFAULT_TASK
@@ -46,7 +46,7 @@ def create(
     tx: Transaction,
     name: str,
     path: Path | None = None,
-    columns: Columns | None = None,
+    options: ImportOptions | None = None,
     upload: str | None = None,
 ) -> DatasetRow:
     """Queue an import. `upload` is the id of a received file, and becomes the import's id."""
@@ -55,7 +55,7 @@ def create(
         name=name,
         path=str(path) if path else None,
         uploaded=bool(upload),
-        columns=columns.model_dump(exclude_none=True) if columns else None,
+        options=options.model_dump(exclude_none=True) if options else None,
         state="importing",
     )
     tx.add(dataset)

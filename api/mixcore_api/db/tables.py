@@ -167,7 +167,7 @@ class DatasetRow(Work):
     name: Mapped[str] = mapped_column(index=True)
     path: Mapped[str | None]
     uploaded: Mapped[bool] = mapped_column(default=False)
-    columns: Mapped[dict[str, Any] | None]
+    options: Mapped[dict[str, Any] | None] = mapped_column("columns")
     progress: Mapped[dict[str, Any] | None]
     state: Mapped[DatasetState] = mapped_column(index=True)
     contents: Mapped[dict[str, Any]] = mapped_column(default=dict)

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from mixcore.runtime.settings import Settings
 from mixcore.runtime.storage import Storage
-from mixcore.schemas.dataset import Columns
+from mixcore.schemas.dataset import ImportOptions
 from mixcore.schemas.job import JobSpec
 from mixcore.schemas.messages import Assignment, Claim, Import, JobInputs, Preparation, Training
 from mixcore_api.cluster import leases
@@ -43,7 +43,7 @@ def assign(session: Session, settings: Settings, claim: Claim) -> Assignment:
             path=Path(row.path) if row.path else None,
             roots=settings.import_roots,
             upload=uploads.file_of(_RELATIVE, row.id) if row.uploaded else None,
-            columns=Columns.model_validate(row.columns) if row.columns else None,
+            options=ImportOptions.model_validate(row.options or {}),
             earlier=_earlier_imports(session, row.name),
         )
     return Assignment(id=lease.id, attempt=lease.attempt, work=work)

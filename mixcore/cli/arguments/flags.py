@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 import typer
@@ -25,16 +26,26 @@ class SpecCommand(TyperCommand):
         own = super().get_params(ctx)
         return [*own[:-1], *self._flags, own[-1]]  # The last is --help.
 
+    def fields(self) -> Iterator[tuple[str, "FieldInfo"]]:
+        return chain(_job_fields(), _import_fields())
+
     @cached_property
     def _flags(self) -> list[Any]:
         def holder() -> None: ...
 
-        parameters = [_parameter(path, field) for path, field in _fields()]
+        parameters = [_parameter(path, field) for path, field in self.fields()]
         holder.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         holder.__annotations__ = {it.name: it.annotation for it in parameters}
         app = typer.Typer(add_completion=False, rich_markup_mode=None)
         app.command()(holder)
         return get_command(app).params
+
+
+class ImportCommand(SpecCommand):
+    """A command with the flags of an import."""
+
+    def fields(self) -> Iterator[tuple[str, "FieldInfo"]]:
+        return _import_fields()
 
 
 def given(context: typer.Context) -> Given:
@@ -58,14 +69,19 @@ def as_flags(spec: Given) -> Iterator[str]:
             yield from (flag(name), ",".join(value) if isinstance(value, list) else str(value))
 
 
-def _fields() -> Iterator[tuple[str, "FieldInfo"]]:
-    from mixcore.schemas.dataset import Columns
+def _job_fields() -> Iterator[tuple[str, "FieldInfo"]]:
     from mixcore.schemas.job import JobSpec
 
     for name, field in JobSpec.model_fields.items():
         yield name, field
         for inner, part in getattr(field.annotation, "model_fields", {}).items():
             yield f"{name}.{inner}", part
+
+
+def _import_fields() -> Iterator[tuple[str, "FieldInfo"]]:
+    from mixcore.schemas.dataset import Columns, Reading
+
+    yield from Reading.model_fields.items()
     for name, field in Columns.model_fields.items():
         yield f"columns.{name}", field
 

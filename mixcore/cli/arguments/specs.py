@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from mixcore.cli.arguments.flags import Given, flag
 from mixcore.cli.arguments.spec_files import read_spec
 from mixcore.errors import InvalidInput
-from mixcore.schemas.dataset import Columns
+from mixcore.schemas.dataset import ImportOptions, Reading
 from mixcore.schemas.job import DatasetName, Input, JobSpec
 from mixcore.schemas.study import MAX_JOBS, StudySpec, split_study_fields
 from mixcore.schemas.validation import explain, summary
@@ -35,7 +35,7 @@ class JobRequest:
     job: Fields
     path: Path | None
     """The data, if it is on this machine. `job` then has only a stand-in for its name."""
-    columns: Fields
+    import_options: Fields
 
 
 def job_request(data: str | None, file: Path | None, flags: Given) -> JobRequest:
@@ -81,21 +81,34 @@ def _request(data: str | None, fields: Fields, file: Path | None, flags: Given) 
         fields.pop("dataset_id", None)  # It belongs to the dataset that the file names.
     if path and "dataset_id" in flags:
         raise InvalidInput("--dataset-id goes with a dataset's name, and DATA is a path.")
-    nested: dict[str, Fields] = {"augment": {}, "columns": {}}
+    augment: Fields = {}
     for name, value in flags.items():
-        outer, _, inner = name.partition(".")
-        (nested[outer] if inner else fields)[inner or outer] = value
+        if name.startswith("augment."):
+            augment[name.removeprefix("augment.")] = value
+        elif not _is_for_import(name):
+            fields[name] = value
+        elif not path:
+            raise InvalidInput(f"{flag(name)} is for an import, so DATA must be a path.")
     if "dataset" not in fields:
         raise InvalidInput("Give DATA: a folder, a file or a dataset's name, such as digits.")
-    if nested["columns"] and not path:
-        raise InvalidInput("--columns flags are for an import, so DATA must be a path.")
     namer = _namer(flags, file)
-    if nested["augment"]:
-        augment = _checked(_Job, fields, namer).augment.model_dump(exclude_unset=True)
-        fields["augment"] = augment | nested["augment"]
+    if augment:
+        preset = _checked(_Job, fields, namer).augment.model_dump(exclude_unset=True)
+        fields["augment"] = preset | augment
     job = _checked(_Job, fields, namer).model_dump(exclude_unset=True)
-    columns = _checked(Columns, nested["columns"], lambda name: flag(f"columns.{name}"))
-    return JobRequest(job, path, columns.model_dump(exclude_unset=True))
+    return JobRequest(job, path, import_options(flags))
+
+
+def import_options(flags: Given) -> Fields:
+    """The flags that say how to read a dataset, by the names that the client takes."""
+    names = {name.removeprefix("columns."): name for name in flags if _is_for_import(name)}
+    given = {field: flags[name] for field, name in names.items()}
+    options = _checked(ImportOptions, given, lambda field: flag(names.get(field, field)))
+    return options.model_dump(exclude_unset=True)
+
+
+def _is_for_import(name: str) -> bool:
+    return name.startswith("columns.") or name in Reading.model_fields
 
 
 def _dataset_name(data: str) -> str:

@@ -9,7 +9,7 @@ from rich.filesize import decimal
 
 from mixcore.cli.commands.saving import check_output, save
 from mixcore.cli.commands.train import pause
-from mixcore.cli.display.datasets import findings, outline, splits
+from mixcore.cli.display.datasets import say_report, splits
 from mixcore.cli.display.jobs import headline, methods, warnings
 from mixcore.cli.display.output import note, say, say_json, say_table
 from mixcore.cli.display.studies import say_study
@@ -179,12 +179,8 @@ def _say_study(study: Study) -> None:
 
 
 def _say_dataset(dataset: Dataset, imports: list[Dataset]) -> None:
-    if report := dataset.report:
-        for line in (outline(dataset), *findings(dataset), ""):
-            say(line)
-        counts = (report.boxes or report).counts
-        rows = ([name, *(it.get(name, 0) for it in counts.values())] for name in dataset.classes)
-        say_table(["BOXES OF" if report.boxes else "CLASS", *map(str.upper, counts)], rows)
+    if dataset.report:
+        say_report(dataset)
     else:
         say(f"Dataset {dataset.name}: {dataset.state}. {dataset.error or ''}".strip())
     say("")

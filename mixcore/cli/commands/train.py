@@ -127,7 +127,7 @@ def _with_data(session: CliSession, request: JobRequest) -> Fields:
     if not request.path:
         return request.job
     try:
-        dataset = ensure_dataset(session, request.path, request.columns)
+        dataset = ensure_dataset(session, request.path, request.import_options)
     except KeyboardInterrupt:
         note("Stopped before any training. To go on, run the same command again.")
         raise

@@ -16,17 +16,14 @@ from mixcore.cli.display.output import note
 from mixcore.cli.display.progress_bar import Bar
 from mixcore.cli.local_service.session import CliSession
 from mixcore.errors import DataError, ServiceError
-from mixcore.runtime.files import files_in, is_yolo_index
+from mixcore.runtime.files import LABEL_SUFFIXES, files_in, samples_folder
 from mixcore.runtime.settings import load_settings
 from mixcore.runtime.storage import write_file
 from mixcore.schemas.dataset import Dataset
 from mixcore.schemas.job import BUILTIN_DATASETS
 
-LABEL_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
 
-
-def ensure_dataset(session: CliSession, path: Path, columns: dict[str, Any]) -> Dataset:
-    path = path.parent if is_yolo_index(path) else path
+def ensure_dataset(session: CliSession, path: Path, options: dict[str, Any]) -> Dataset:
     title, path = Path(os.path.abspath(path)), path.resolve()  # noqa: PTH100  A link keeps its name.
     key = hashlib.sha256(os.fsencode(path)).hexdigest()
     # An import's id is random, so finding it on the service proves where its data came from.
@@ -39,11 +36,11 @@ def ensure_dataset(session: CliSession, path: Path, columns: dict[str, Any]) -> 
         note(f"The service has a {taken} from elsewhere, so this one is {name}.")
         dataset = _newest(session, name)
     # A label file's stamp would say nothing of the files that it names.
-    now = None if _is_label_file(path) else f"{stamp(path)} {json.dumps(columns, sort_keys=True)}"
+    now = None if _is_label_file(path) else f"{stamp(path)} {json.dumps(options, sort_keys=True)}"
     if now and dataset and dataset.state != "failed" and stamps.get(dataset.id) == now:
         note(f"{title.name} has not changed since it was imported.")
     else:
-        dataset = _start(session, name, path, columns)
+        dataset = _start(session, name, path, options)
         record.parent.mkdir(parents=True, exist_ok=True)
         write_file(record, json.dumps(stamps | {dataset.id: now}).encode())
     dataset = follow_import(session, dataset)
@@ -51,19 +48,16 @@ def ensure_dataset(session: CliSession, path: Path, columns: dict[str, Any]) -> 
         raise DataError(f"{title.name} cannot be imported. {dataset.error}")
     for line in (outline(dataset), *findings(dataset)):
         note(line)
-    if _is_label_file(path) and not _labelled_by(path, dataset):
-        raise DataError(f"The labels are not those of {path.name}. Give --columns.label COLUMN.")
     return dataset
 
 
-def _start(session: CliSession, name: str, path: Path, columns: dict[str, Any]) -> Dataset:
+def _start(session: CliSession, name: str, path: Path, options: dict[str, Any]) -> Dataset:
     if session.private:
-        return session.client.import_dataset(name, path, wait=False, **columns)
-    others = set()
+        return session.client.import_dataset(name, path, wait=False, **options)
     if _is_label_file(path):
-        others = set(filter(_is_label_file, files_in(path.parent))) - {path}
-        note(f"Sending {path.name} with the files of its folder, {path.parent}.")
-        path = path.parent
+        folder = samples_folder(path)
+        note(f"Sending {path.name} with the files of the folder {folder}.")
+        path, options = folder, options | {"label_file": path.relative_to(folder).as_posix()}
     size = sum(it.stat().st_size for it in (files_in(path) if path.is_dir() else [path]))
     with Bar() as bar:
         text = f"Uploading {decimal(size)}"
@@ -71,24 +65,23 @@ def _start(session: CliSession, name: str, path: Path, columns: dict[str, Any]) 
             name,
             path,
             wait=False,
-            without=others,
             on_sent=lambda sent: bar.show(text, sent, size),
-            **columns,
+            **options,
         )
 
 
 def _is_label_file(path: Path) -> bool:
-    return path.suffix.lower() in LABEL_SUFFIXES and path.is_file()
+    """Whether it is a file about samples, and not one that holds them."""
+    if path.suffix.lower() not in LABEL_SUFFIXES or not path.is_file():
+        return False
+    from mixcore.data.importer.layouts.arrays import has_pixels  # It loads NumPy.
 
-
-def _labelled_by(path: Path, dataset: Dataset) -> bool:
-    """Whether the import used this label file. It may prefer class folders or boxes beside it."""
-    return path.suffix.lower() == ".json" or bool(dataset.report and dataset.report.label_files)
+    return not has_pixels(path)
 
 
 def _name(path: Path) -> str:
     name = path.parent.name if _is_label_file(path) else path.name
-    name = re.sub(r"(\.(zip|tar|t?gz|bz2|xz|zst|parquet))+$", "", name, flags=re.I)
+    name = re.sub(r"(\.(zip|tar|t?gz|bz2|xz|zst|parquet|npz|csv))+$", "", name, flags=re.I)
     return re.sub(r"[^\w.-]+", "-", name).strip(".-")[:80] or "data"
 
 

@@ -2,17 +2,27 @@
 
 from collections.abc import Iterator, Sequence
 
-from mixcore.cli.display.output import one_line
+from mixcore.cli.display.output import one_line, say, say_table
 from mixcore.runtime.text import count
 from mixcore.schemas.dataset import Dataset, ImportReport
 
 EXAMPLES = 3
 
 
+def say_report(dataset: Dataset) -> None:
+    if report := dataset.report:
+        for line in (outline(dataset), *findings(dataset), ""):
+            say(line)
+        counts = (report.boxes or report).counts
+        rows = ([name, *(it.get(name, 0) for it in counts.values())] for name in dataset.classes)
+        say_table(["BOXES OF" if report.boxes else "CLASS", *map(str.upper, counts)], rows)
+
+
 def outline(dataset: Dataset) -> str:
     names = dataset.classes
     classes = repr(names[0]) if len(names) == 1 else f"{len(names):,} classes"
-    return f"Dataset {dataset.name}: {dataset.task}, {classes}, {splits(dataset)}."
+    reader = f" Read as {it.reader}." if (it := dataset.report) and it.reader else ""
+    return f"Dataset {dataset.name}: {dataset.task}, {classes}, {splits(dataset)}.{reader}"
 
 
 def splits(dataset: Dataset) -> str:

@@ -24,7 +24,7 @@ from mixcore.errors import DataError
 from mixcore.runtime.parallel import map_chunks
 from mixcore.runtime.progress import OnProgress, throttled
 from mixcore.runtime.storage import CONTACT_SHEET, atomic_write, write_file
-from mixcore.schemas.dataset import SPLITS, Columns
+from mixcore.schemas.dataset import SPLITS, Columns, ImportOptions
 from mixcore.schemas.responses import ImportProgress
 
 CHUNK_BYTES = 2**23
@@ -38,19 +38,21 @@ def import_dataset(
     columns: Columns | None = None,
     progress: Callable[[ImportProgress], None] = lambda progress: None,
     earlier: Sequence[Path] = (),
+    **reading: str | None,
 ) -> dict[str, Any]:
     """Import `path`, or else the built-in dataset `name`, into `folder`, and describe it.
 
     Files that the imports in the folders `earlier` have too are shared with them.
+    `reading` takes `format`, `label_file` and `encoding`.
     """
-    tell = throttled(progress)
+    tell, options = throttled(progress), ImportOptions.model_validate(dict(columns or ()) | reading)
     folder.mkdir(parents=True, exist_ok=True)
     before = set(folder.iterdir())
     try:
         if path is None:
             contents = _write_store(read_builtin(name, folder), folder, tell)
         else:
-            request = ReadRequest(roots, columns or Columns(), tell)
+            request = ReadRequest(roots, options, tell)
             with open_source(path, folder, request) as source:
                 contents = _write_store(source, folder, tell)
         share_files(store.Store(folder), earlier, tell)

@@ -37,7 +37,8 @@ def describe(
         unlabelled=source.unlabelled.count,
         unlabelled_names=source.unlabelled.names,
         duplicates=_duplicates(index, copy_of, store),
-        label_files=source.label_files,
+        reader=source.reader,
+        label_files=source.label_files[:NAMED],
         notes=[*notes, *_class_notes(counts["train"])],
     )
 
@@ -49,6 +50,11 @@ def _class_notes(counts: dict[str, int]) -> Iterator[str]:
         if (twin := first.setdefault(re.sub(r"\.0+$", "", name.casefold()), name)) != name:
             yield f"{twin!r} and {name!r} are two classes. If they are one, spell them alike."
             break
+    if unseen := [repr(name) for name, count in counts.items() if not count]:
+        yield (
+            f"Classes that cannot be learnt, since they have no training sample: {len(unseen)}, "
+            f"such as {', '.join(unseen[:5])}. They still count in the scores."
+        )
     if lone := [repr(name) for name, count in counts.items() if count == 1]:
         yield f"Classes with one training sample: {len(lone)}, such as {', '.join(lone[:5])}."
 

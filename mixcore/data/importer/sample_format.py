@@ -26,6 +26,8 @@ class SampleFormat(ABC):
 
     medium: ClassVar[Medium]
     min_classes = 2
+    layouts: ClassVar[tuple[str, ...]] = ()
+    """The names that `format` has for what `read_tree` reads. The first stands for any of them."""
     chunk_size = 64
     cache: Cache | None = None
     """A cache that the import fills as it goes."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from mixcore.data.importer.source import Sample
+from mixcore.data.importer.source import NAMED, Sample
 from mixcore.data.media import Medium
 from mixcore.data.store import SAMPLE, Rows, membership
 from mixcore.errors import DataError, suggest
@@ -76,8 +76,12 @@ class SampleIndexBuilder:
 
     def __init__(self, classes: Sequence[str], multilabel: bool) -> None:
         _check_limits(classes)
-        self.classes, self.multilabel = classes, multilabel
+        self.classes, self.multilabel = list(classes), multilabel
         self.places = {label: place for place, label in enumerate(classes)}
+        self._spelt: dict[str, list[int]] = {}
+        """The classes that differ only in letter case."""
+        for place, label in enumerate(classes):
+            self._spelt.setdefault(label.casefold(), []).append(place)
         self.label_sets: dict[tuple[str, ...], int] = {}
         self.records = [np.zeros(0, SAMPLE)]
         self.groups = [np.zeros(0, np.uint64)]
@@ -105,21 +109,28 @@ class SampleIndexBuilder:
                 f"{bad} of {bad + good} {medium.plural} cannot be read, such as {name} ({error})."
             )
         sets = [[self.places[label] for label in labels] for labels in self.label_sets]
-        in_train = np.unique(records["label"][records["split"] == SPLITS.index("train")])
-        trained = sorted({place for label in in_train for place in sets[label]})
-        classes = [self.classes[place] for place in trained]
-        if len(classes) < min_classes:
-            found = f"only {classes[0]!r} has any" if classes else "there are none"
+        in_split = {
+            split: {
+                self.classes[place]
+                for label in np.unique(records["label"][records["split"] == number])
+                for place in sets[label]
+            }
+            for number, split in enumerate(SPLITS)
+        }
+        if len(trained := in_split.pop("train")) < min_classes:
+            found = f"only {min(trained)!r} has any" if trained else "there are none"
             needed = "with labels" if min_classes == 1 else "of at least two classes"
             raise DataError(
                 f"Training needs {medium.plural} {needed}, but {found}. The formats that "
                 f"are read: {', '.join(medium.formats)}."
             )
-        index = {place: new for new, place in enumerate(trained)}
-        for label, places in enumerate(sets):
-            for stray in set(places) - index.keys():
-                split = SPLITS[records["split"][records["label"] == label][0]]
-                raise _untrained(self.classes[stray], split, classes)
+        for split, own in in_split.items():
+            _check_held_out(split, own, trained)
+        used = trained.union(*in_split.values())
+        classes = [name for name in self.classes if name in used]
+        _check_limits(classes)
+        kept = {name: new for new, name in enumerate(classes)}
+        index = {place: kept[name] for place, name in enumerate(self.classes) if name in kept}
         sets = [sorted(index[place] for place in places) for places in sets]
         if not self.multilabel:
             records["label"] = np.array(sets)[records["label"], 0]
@@ -129,11 +140,12 @@ class SampleIndexBuilder:
 
     def _label(self, sample: Sample) -> int:
         if sample.labels not in self.label_sets:
-            for label in set(sample.labels) - self.places.keys():
-                alike = [name for name in self.classes if name.casefold() == label.casefold()]
+            for label in sorted(set(sample.labels) - self.places.keys()):
+                alike = self._spelt.setdefault(label.casefold(), [])
                 if len(alike) != 1:
-                    raise _untrained(label, sample.split, self.classes)
-                self.places[label] = self.places[alike[0]]
+                    alike.append(len(self.classes))
+                    self.classes.append(label)
+                self.places[label] = alike[-1]
             self.label_sets[sample.labels] = len(self.label_sets)
         return self.label_sets[sample.labels]
 
@@ -151,8 +163,14 @@ def _check_limits(classes: Sequence[str]) -> None:
         )
 
 
-def _untrained(label: str, split: str, classes: Sequence[str]) -> DataError:
-    return DataError(
-        f"The class {label!r} is in the {split} split but has no training samples."
-        f"{suggest(label, classes)} If those files have no labels, leave them out."
-    )
+def _check_held_out(split: str, classes: set[str], trained: set[str]) -> None:
+    """A class that training lacks is allowed, unless it looks like a slip."""
+    strays, absent = sorted(classes - trained), sorted(trained - classes)
+    for stray in strays[:NAMED]:
+        hint = suggest(stray, absent[:1000]) if not any(map(str.isdigit, stray)) else ""
+        if hint or classes.isdisjoint(trained):
+            raise DataError(
+                f"The class {stray!r} is in the {split} split but has no training samples."
+                f"{hint or ' Nor has any other of its classes.'} Name the classes alike or, if "
+                "those files have no labels, leave them out."
+            )

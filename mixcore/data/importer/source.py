@@ -57,7 +57,7 @@ class NameList:
 @dataclass
 class Source:
     classes: Sequence[str]
-    """In the order of their indices. Those with no training sample are dropped."""
+    """In the order of their indices. Those with no sample are dropped."""
     samples: Iterable[Sample]
     flippable: bool = False
     """Whether mirroring an image is known to keep its label."""
@@ -65,7 +65,11 @@ class Source:
     multilabel: bool = False
     annotations: Any = None
     """Labels other than classes, in a form that their task's `SampleFormat` accepts."""
+    reader: str = ""
     label_files: list[str] = field(default_factory=list)
+    """The files that the reader used, or found to agree with it."""
+    explains_all: bool = False
+    """Whether the reader has accounted for every file, as it can in a published layout."""
     skipped: NameList = field(default_factory=NameList)
     missing: NameList = field(default_factory=NameList)
     unlabelled: NameList = field(default_factory=NameList)

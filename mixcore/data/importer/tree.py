@@ -6,12 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from charset_normalizer import from_bytes
+
 from mixcore.data import decode
+from mixcore.data.importer.source import MAX_FILE_BYTES
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8, walk
 from mixcore.runtime.storage import confine
+from mixcore.schemas.dataset import ImportOptions
 
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "_background_noise_")
+USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 class Listing(NamedTuple):
@@ -27,8 +32,10 @@ class Tree:
         top: Path,
         roots: Sequence[Path],
         suffixes: Collection[str],
+        options: ImportOptions,
         on_listed: Callable[[int], None],
     ) -> None:
+        self.options = options
         self.top, self.roots, self.suffixes = top, roots, suffixes
         self._on_listed, self._found = on_listed, 0
         self._listings: dict[Path, Listing] = {}
@@ -49,10 +56,9 @@ class Tree:
     def narrow(self, suffixes: Collection[str]) -> None:
         """Count fewer kinds of file as samples, in the folders listed so far too."""
         self.suffixes = suffixes
-        for folder, (folders, media, others) in self._listings.items():
-            if dropped := {name for name in media if not self._is_media(name)}:
-                kept = [name for name in media if name not in dropped]
-                self._listings[folder] = Listing(folders, kept, sorted([*others, *dropped]))
+        for folder, listing in self._listings.items():
+            if dropped := {name for name in listing.media if not self._is_media(name)}:
+                self.exclude(folder, dropped)
 
     def walk(self, top: Path) -> Iterator[tuple[Path, Listing]]:
         def refuse(link: Path) -> None:
@@ -75,6 +81,36 @@ class Tree:
             level = below
             forks += forks > 0 or len(below) != 1 or below[0].is_symlink()
         return [path for path in found if path.is_file()]
+
+    def read_text(self, path: Path, limit: int | None = None) -> str:
+        """A text file, or the whole lines in its first `limit` bytes."""
+        name, encoding = self.name(path), self.options.encoding
+        try:
+            if not limit and path.stat().st_size > MAX_FILE_BYTES:
+                raise DataError(f"{name} is larger than 1 GiB, the limit for a label file.")
+            with self.confined(path).open("rb") as file:
+                data = file.read(limit)
+        except OSError as error:
+            raise DataError(f"{name} cannot be read: {error.strerror}.") from error
+        if len(data) == limit:
+            data = data[: data.rfind(b"\n")]
+        # Between other code pages, a few short names are too little to guess by.
+        found = from_bytes(
+            data, cp_isolation=[encoding] if encoding else USUAL_ENCODINGS, threshold=9
+        )
+        if (text := found.best()) is None:
+            what = encoding or "UTF-8, UTF-16 or Western European"
+            raise DataError(f"{name} is not {what} text. Give its `encoding`, such as gbk.")
+        return str(text)
+
+    def exclude(self, folder: Path, names: Collection[str]) -> None:
+        """Count these files of a folder as no samples."""
+        folders, media, others = self._listings[folder]
+        kept = [name for name in media if name not in names]
+        self._listings[folder] = Listing(folders, kept, sorted([*others, *names]))
+
+    def has_media(self, folder: Path) -> bool:
+        return any(listing.media for _, listing in self.walk(folder))
 
     def confined(self, path: Path) -> Path:
         confine(path, self.roots)

@@ -61,6 +61,8 @@ def read_boxes(tree: Tree, has_classes: Callable[[], bool], progress: OnProgress
 
 def read_coco_file(tree: Tree, path: Path, progress: OnProgress) -> Source | None:
     """Read a COCO file imported by its own path. It is the whole dataset, whatever its name."""
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return read_boxes(tree, lambda: False, progress)
     if path.suffix.lower() != ".json":
         return None
     files = AnnotationFiles(tree)
@@ -83,6 +85,7 @@ def _has_boxes(reading: ParsedAnnotations) -> bool:
 
 class BoxedImages(ImageFormat):
     task, min_classes = "detection", 1
+    layouts = ("boxes",)
     read_tree, read_file = staticmethod(read_boxes), staticmethod(read_coco_file)
 
     @classmethod

@@ -10,8 +10,8 @@ from fastapi.openapi.models import Example
 from fastapi.responses import FileResponse
 from pydantic import Field
 
-from mixcore.schemas.dataset import Columns, Dataset
-from mixcore.schemas.job import DatasetName, Id, Input
+from mixcore.schemas.dataset import Columns, Dataset, ImportOptions, Reading
+from mixcore.schemas.job import DatasetName, Id
 from mixcore.schemas.responses import Page
 from mixcore_api.datasets import lifecycle as datasets, uploads
 from mixcore_api.db import notifier
@@ -33,7 +33,7 @@ UPLOAD = {
 WhichImport = Annotated[Id | None, Query(description="One import's id. Default: the newest.")]
 
 
-class ImportRequest(Input):
+class ImportRequest(Reading):
     name: DatasetName
     """What jobs will call it."""
     path: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
@@ -47,27 +47,30 @@ def import_dataset(
 ) -> Dataset:
     """Start an import. Jobs can name the dataset at once, and will wait for it."""
     path = datasets.source(body.name, body.path, api.settings.import_roots)
-    return _start(api, response, body.name, path, body.columns)
+    options = ImportOptions(
+        **body.model_dump(include={*Reading.model_fields}), **dict(body.columns or ())
+    )
+    return _start(api, response, body.name, path, options)
 
 
 @router.put("/{name}", status_code=202, openapi_extra={"requestBody": UPLOAD})
 async def upload_dataset(
     api: Api,
     name: DatasetName,
-    columns: Annotated[Columns, Query()],
+    options: Annotated[ImportOptions, Query()],
     request: Request,
     response: Response,
 ) -> Dataset:
-    """Import the body: a zip, a tar or a parquet file. Repeat `label` for a column per class."""
+    """Import the body, such as a zip or a parquet file. Repeat `label` for a column per class."""
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise Unsupported("Send the file as the body itself, not in a form: curl -T FILE.")
-    if isinstance(columns.label, list) and len(columns.label) == 1:
-        columns.label = columns.label[0]
+    if isinstance(options.label, list) and len(options.label) == 1:
+        options.label = options.label[0]
     files, id = api.settings.files, new_id()
     declared = int(request.headers.get("content-length", 0))
     try:
         await uploads.receive(uploads.file_of(files, id), request.stream(), declared)
-        return await run_in_threadpool(_start, api, response, name, None, columns, id)
+        return await run_in_threadpool(_start, api, response, name, None, options, id)
     except Exception:
         await run_in_threadpool(uploads.remove, files, id)
         raise
@@ -123,10 +126,10 @@ def _start(
     response: Response,
     name: str,
     path: Path | None,
-    columns: Columns | None,
+    options: ImportOptions,
     upload: str | None = None,
 ) -> Dataset:
     with api.database.write() as tx:
-        dataset = datasets.view(tx.files, datasets.create(tx, name, path, columns, upload))
+        dataset = datasets.view(tx.files, datasets.create(tx, name, path, options, upload))
     response.headers["Location"] = f"{router.prefix}/{quote(name)}"
     return dataset

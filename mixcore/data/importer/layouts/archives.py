@@ -11,7 +11,7 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -46,13 +46,19 @@ def is_archive(head: bytes) -> bool:
     return head.startswith((*ZIP, *COMPRESSIONS)) or head[257:262] == b"ustar"
 
 
-def unpack(path: Path, head: bytes, into: Path, progress: OnProgress) -> None:
-    target = _Target(into, path.stat().st_size)
+def unpack(
+    paths: Mapping[str, Path], into: Path, encoding: str | None, progress: OnProgress
+) -> None:
+    """Unpack each archive into its own subfolder of `into`, under one limit for them all."""
+    target = _Target(into, sum(path.stat().st_size for path in paths.values()))
     try:
-        if head.startswith(ZIP):
-            _unzip(path, target, progress)
-        else:
-            _untar(path, head, target, progress)
+        for target.prefix, path in paths.items():
+            with path.open("rb") as file:
+                head = file.read(8)
+            if head.startswith(ZIP):
+                _unzip(path, target, encoding, progress)
+            else:
+                _untar(path, head, target, progress)
     except (*DAMAGE, OSError) as error:
         if getattr(error, "errno", None):  # The disk's fault. A decompressor's errors have none.
             raise
@@ -67,6 +73,7 @@ class _Target:
         self.limit = max(ALWAYS_ALLOWED, MAX_RATIO * packed)
         self.free = shutil.disk_usage(folder).free
         self.members = self.bytes = 0
+        self.prefix = ""
 
     def admit(self, name: str, size: int, ordinary: bool) -> str:
         """Where a member goes, if it may be unpacked."""
@@ -97,7 +104,7 @@ class _Target:
                 f"Importing the archive takes at least {needed / 1e9:.1f} GB, and the storage "
                 f"disk has {self.free / 1e9:.1f} GB free."
             )
-        return "/".join([self.folder, *parts])
+        return "/".join(filter(None, [self.folder, self.prefix, *parts]))
 
     def write(self, place: str, content: IO[bytes]) -> None:
         try:
@@ -127,12 +134,12 @@ class _ZipBytes(io.BufferedReader):
         return super().read(size)
 
 
-def _unzip(path: Path, target: _Target, progress: OnProgress) -> None:
+def _unzip(path: Path, target: _Target, encoding: str | None, progress: OnProgress) -> None:
     with _ZipBytes(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
         members = archive.infolist()
         if any(member.filename == "xl/workbook.xml" for member in members):
-            raise DataError("This is an Excel workbook. Save it as CSV UTF-8, beside its images.")
-        places = [_admit_zipped(member, target) for member in members]
+            raise DataError("This is an Excel workbook. Pack it in a zip with its images.")
+        places = [_admit_zipped(member, target, encoding) for member in members]
         for done, (member, place) in enumerate(zip(members, places, strict=True)):
             progress("unpacking", done, len(members))
             if not member.filename.endswith(("/", "\\")):
@@ -140,7 +147,7 @@ def _unzip(path: Path, target: _Target, progress: OnProgress) -> None:
                     target.write(place, content)
 
 
-def _admit_zipped(member: zipfile.ZipInfo, target: _Target) -> str:
+def _admit_zipped(member: zipfile.ZipInfo, target: _Target, encoding: str | None) -> str:
     encrypted, marked_utf8 = member.flag_bits & 0x1, member.flag_bits & 0x800
     if encrypted:
         raise DataError("The archive is encrypted. Pack it again without a password.")
@@ -151,7 +158,17 @@ def _admit_zipped(member: zipfile.ZipInfo, target: _Target) -> str:
     # macOS and Linux write a name's own bytes and no mark, which zipfile takes for cp437.
     # From Python 3.12 it prefers the Unicode name that some Windows programs add in another field.
     decoded = marked_utf8 or member.filename != member.orig_filename
-    name = member.filename if decoded else os.fsdecode(member.filename.encode("cp437"))
+    try:
+        name = (
+            member.filename
+            if decoded
+            else member.filename.encode("cp437").decode(encoding or "utf-8")
+        )
+    except UnicodeError:
+        raise DataError(
+            f"The zip does not say its names' encoding, and it is not {encoding or 'UTF-8'}. "
+            "Give the `encoding` of the system that made it, such as gbk, shift_jis or cp437."
+        ) from None
     kind = stat.S_IFMT(member.external_attr >> 16)
     return target.admit(name, member.file_size, kind in (0, stat.S_IFREG, stat.S_IFDIR))
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -26,11 +27,13 @@ SPLIT_FLAGS: dict[str, tuple[Split, Split]] = {
 }
 """The split for a 0, and for a 1."""
 GROUPS = (re.compile(r"group(id)?"), re.compile(r"(patient|subject|speaker|lesion)(id)?"))
-BOOKKEEPING = re.compile(r"unnamed\d+|k?fold|width|height|url")
+BOOKKEEPING = re.compile(r"unnamed\d+|k?fold|width|height|url|(remark|note|comment)s?")
 MARKS = dict.fromkeys(("true", "yes", "y", "x"), True) | dict.fromkeys(("false", "no", "n"), False)
 
 
 class UnusableTable(DataError):
+    is_unclear = False
+    """Whether it has labels, in one of several columns."""
     is_near_miss = False
     """Whether it has a column much like the one that was asked for, and so may be the one meant."""
 
@@ -67,7 +70,9 @@ def column_named(table: Table, name: str, kind: type[UnusableTable] = UnusableTa
     return alike[0]
 
 
-def interpret(table: Table, file: str, given: Columns, guess: bool = True) -> ParsedTable:
+def interpret(
+    table: Table, file: str, given: Columns, guess: bool = True, required: bool = True
+) -> ParsedTable:
     """With `guess`, the only column left over holds the labels, whatever it is called."""
     named = given.target or given.label or []
     asked = [named] if isinstance(named, str) else named
@@ -77,7 +82,8 @@ def interpret(table: Table, file: str, given: Columns, guess: bool = True) -> Pa
     groups = [name for known in GROUPS for name in spare if known.fullmatch(key(name))]
     group = column_named(table, given.group) if given.group else next(iter(groups), None)
     spare = [name for name in spare if name not in (split, group, *groups)]
-    labels = labels or _find_labels(table, spare, guess)
+    with nullcontext() if required else suppress(NoLabels):
+        labels = labels or _find_labels(table, spare, guess)
     roles = {"splits": split, "groups": group}
     used = [f"files from {file!r}", f"labels from {_listed(labels)}"]
     used += [f"{role} from {name!r}" for role, name in roles.items() if name]
@@ -96,20 +102,24 @@ def interpret(table: Table, file: str, given: Columns, guess: bool = True) -> Pa
 
 
 def _find_labels(table: Table, spare: list[str], guess: bool) -> list[str]:
+    if {"xmin", "ymin", "xmax", "ymax"} <= set(map(key, spare)):
+        raise DataError(f"{table.name} has boxes. To use only its classes, set columns.label.")
     rest = [name for name in spare if not BOOKKEEPING.fullmatch(key(name))]
     marks = [name for name in rest if _is_marks(table.columns[name])]
     rest = [name for name in rest if name in marks or not FILE.fullmatch(key(name))]
     for known in LABELS:
         if found := [name for name in spare if known.fullmatch(key(name))]:
             # Among columns of 0s and 1s, "target" may be the labels or just another class.
-            if len(found) > 1 or (len(rest) > 2 and rest == marks):
+            if not _agree(table, found) or (len(rest) > 2 and rest == marks):
                 raise _unclear(table, found if len(found) > 1 else rest)
-            return found
+            return [_most_readable(table, found)]
     if not rest:
         raise NoLabels(
             f"{table.name} has no column of labels. Its columns are {_listed(table.columns)}; "
             "name one in columns.label."
         )
+    if len(rest) > 1 and rest != marks and _agree(table, rest):
+        rest = [_most_readable(table, rest)]
     cells = table.columns[rest[0]]
     repeats = len(set(cells)) <= max(10, 0.8 * len(cells))  # Captions hardly do.
     if (guess and (repeats or is_measured(rest[0], cells))) if len(rest) == 1 else rest == marks:
@@ -117,11 +127,25 @@ def _find_labels(table: Table, spare: list[str], guess: bool) -> list[str]:
     raise _unclear(table, rest, NoLabels)
 
 
-def _unclear(table: Table, names: list[str], kind: type[DataError] = DataError) -> DataError:
-    return kind(
+def _agree(table: Table, names: list[str]) -> bool:
+    """Whether these columns divide the rows in the same way, as a class's name and number do."""
+    columns = [table.columns[name] for name in names]
+    return {len(set(it)) for it in columns} == {len(set(zip(*columns, strict=True)))}
+
+
+def _most_readable(table: Table, names: list[str]) -> str:
+    return min(names, key=lambda name: all(str(it).isdecimal() for it in table.columns[name]))
+
+
+def _unclear(
+    table: Table, names: list[str], kind: type[UnusableTable] = UnusableTable
+) -> DataError:
+    error = kind(
         f"It is not clear which of the columns of {table.name} holds the labels: {_listed(names)}. "
         "Name it in columns.label, or list there one column of 0s and 1s for each class."
     )
+    error.is_unclear = True
+    return error
 
 
 def _is_marks(cells: list[Cell]) -> bool:

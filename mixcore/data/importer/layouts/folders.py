@@ -1,7 +1,8 @@
 """Class folders: `cat/1.jpg`, or `train/cat/1.jpg` beside `val` and `test`."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_named
@@ -11,9 +12,8 @@ from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
 from mixcore.schemas.dataset import SPLITS, Split
 
-LISTS: dict[str, Split] = {"validation_list.txt": "val", "testing_list.txt": "test"}
 SPEAKER_ENDS = "_nohash_"
-MAX_LIST_BYTES = 2**28
+"""In the file names of Warden's keyword dataset (arXiv 1804.03209)."""
 
 
 class ClassFolders:
@@ -29,23 +29,32 @@ class ClassFolders:
                 "label file."
             )
         self._check_no_copy(class_folders["train"])
-        self.places: dict[Path, tuple[Split, str]] = {}
-        """The split and the class of each folder that holds samples."""
-        for split, folders in class_folders.items():
-            for top in folders:
+        self.places: dict[Path, tuple[Split, str | None]] = {}
+        """The split and the class of each folder that holds samples. A held-out split whose files
+        are not sorted into classes has None."""
+        trained = {_class_name(top).casefold() for top in class_folders["train"]}
+        for split, tops in class_folders.items():
+            loose = len(tops) < 2 and not trained & {_class_name(top).casefold() for top in tops}
+            if not loose:
+                self._skip(splits[split], tree.listing(splits[split]).media)
+            for top in [splits[split]] if loose else tops:
                 for folder, listing in tree.walk(top):
-                    self._skip(folder, listing.others)
-                    self.source.total += len(listing.media)
+                    self._skip(folder, listing.others if folder != splits[split] else ())
                     if listing.media:
-                        self.places[folder] = split, utf8(top.name)
-        self.source.classes = [utf8(folder.name) for folder in class_folders["train"]]
-        self.source.samples = self._samples()
+                        self.places[folder] = split, None if loose else _class_name(top)
+        self.source.classes = list(dict.fromkeys(map(_class_name, class_folders["train"])))
 
-    def _samples(self) -> Iterator[Sample]:
+    def train_classes(self) -> set[str]:
+        return {label for split, label in self.places.values() if split == "train" and label}
+
+    def samples(self) -> Iterator[Sample]:
+        """One whose folder tells no class has no label."""
         for folder, (split, label) in self.places.items():
-            shown, labels = self.tree.name(folder), (label,)
+            shown, labels = self.tree.name(folder), (label,) if label else ()
             for name in self.tree.listing(folder).media:
-                yield Sample(split, labels, f"{shown}/{utf8(name)}", f"{folder}/{name}")
+                speaker, known, _ = name.partition(SPEAKER_ENDS)
+                group = speaker if known else ""
+                yield Sample(split, labels, f"{shown}/{utf8(name)}", f"{folder}/{name}", group)
 
     def _find_splits(self, folder: Path) -> dict[Split, Path]:
         listing, name = self.tree.listing(folder), self.tree.name
@@ -57,9 +66,11 @@ class ClassFolders:
             or 0 < len(plain) == len(listing.folders)
             or len({split_named(inner.name) for inner in nested} - {None}) > 1
         ):
-            if len(listing.folders) == 1 and nested:
+            # Folders of lists and notes may lie beside the one that has the samples.
+            filled = list(islice(filter(self.tree.has_media, listing.folders), 2))
+            if len(filled) == 1 and filled[0] in nested:
                 self._skip(folder, listing.media, listing.others)
-                return self._find_splits(nested[0])
+                return self._find_splits(filled[0])
             self._check_not_splits(listing.folders)
             return {"train": folder}
         found: dict[Split, Path] = {}
@@ -114,7 +125,7 @@ class ClassFolders:
 
     def _subfolders(self, folder: Path) -> list[Path]:
         listing = self.tree.listing(folder)
-        self._skip(folder, listing.media, listing.others)
+        self._skip(folder, listing.others)
         # Unpacking an archive often gives train/train/cat.
         doubled = [inner.name for inner in listing.folders] == [folder.name]
         if doubled and self._holds_classes(listing.folders[0]):
@@ -126,44 +137,6 @@ class ClassFolders:
             self.source.skipped.add(self.tree.name(f"{folder}/{name}"))
 
 
-def read_split_lists(folders: ClassFolders) -> Source | None:
-    """Splits that are lists of files, as in Warden's keyword dataset (arXiv 1804.03209)."""
-    tree, source = folders.tree, folders.source
-    lists = tree.near_top(LISTS.__contains__)
-    if not lists or {split for split, _ in folders.places.values()} != {"train"}:
-        return None
-    splits: dict[str, Split] = {}
-    for path in lists:
-        split = LISTS[path.name.lower()]
-        for name in _names(tree, path):
-            if splits.setdefault(name, split) != split:
-                raise DataError(f"{name} is in both the validation list and the testing list.")
-    source.samples = _resplit(source.samples, splits, source)
-    return source
-
-
-def _names(tree: Tree, path: Path) -> Iterator[str]:
-    try:
-        with tree.confined(path).open(encoding="utf-8-sig") as file:
-            lines = file.readlines(MAX_LIST_BYTES)
-    except (OSError, UnicodeDecodeError) as error:
-        raise DataError(f"{tree.name(path)} cannot be read as UTF-8 text.") from error
-    for line in filter(None, map(str.strip, lines)):
-        yield tree.name(path.parent / line.strip('"').replace("\\", "/")).casefold()
-
-
-def _resplit(
-    samples: Iterable[Sample], splits: dict[str, Split], source: Source
-) -> Iterator[Sample]:
-    listed = len(splits)
-    for sample in samples:
-        speaker, known, _ = sample.name.rpartition("/")[2].partition(SPEAKER_ENDS)
-        split = splits.pop(sample.name.casefold(), "train")
-        yield sample._replace(split=split, group=speaker if known else "")
-    if listed and len(splits) == listed:
-        raise DataError(
-            f"The lists of validation and testing files name none of the dataset's. They should "
-            f"hold lines such as {sample.name}, and not {next(iter(splits))[:200]}."
-        )
-    for name in splits:
-        source.missing.add(name)
+def _class_name(folder: Path) -> str:
+    """macOS stores an accent apart from its letter, and other systems do not."""
+    return unicodedata.normalize("NFC", utf8(folder.name))

@@ -17,13 +17,13 @@ from mixcore.data.importer.layouts.columns import (
 )
 from mixcore.data.importer.layouts.file_index import FileIndex, narrow
 from mixcore.data.importer.layouts.labels import Labels, Vocabulary, settle_task
+from mixcore.data.importer.layouts.scan import Scan
 from mixcore.data.importer.layouts.splits import split_mentioned, wrapper_of
 from mixcore.data.importer.layouts.tables import Table, key, read_table
 from mixcore.data.importer.source import Source
 from mixcore.data.importer.tree import Tree
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
-from mixcore.runtime.progress import OnProgress
 from mixcore.schemas.dataset import SPLITS, Columns, Split
 
 MAX_MISSING_SHARE = 0.5
@@ -48,17 +48,15 @@ class _Entry(NamedTuple):
     row: int
 
 
-def read_label_files(
-    tree: Tree, paths: Sequence[Path], given: Columns, progress: OnProgress, guess: bool = True
-) -> Source:
+def read_label_files(scan: Scan, paths: Sequence[Path], guess: bool = True) -> Source:
     """Those of `paths` that label nothing are skipped."""
-    index, source = FileIndex(tree), Source([], [])
-    files = _open_all(tree, paths, index, given, guess, source)
+    tree, index, given, source = scan.tree, scan.index, scan.tree.options, Source([], [])
+    files = _open_all(tree, paths, index, guess, source)
     vocabulary = Vocabulary([file.reading for file in files], given)
     entries: dict[tuple[str, Split], _Entry] = {}
     for file in files:
         for row, found, split in _locate(tree, file, index, source):
-            progress("matching", row, len(file.ids))
+            scan.progress("matching", row, len(file.ids))
             labels, group = vocabulary.labels[file.reading.labels[row]], file.reading.groups[row]
             entry = _Entry(split, labels, group, file.reading.table, row)
             _enter(entries, found, entry, merge=given.separator not in (None, "none"))
@@ -92,7 +90,7 @@ def read_label_files(
     source.classes, source.total = vocabulary.classes, len(samples)
     source.notes += vocabulary.notes
     source.annotations = vocabulary.numbers
-    source.label_files = [file.reading.table.name for file in files]
+    source.label_files += [file.reading.table.name for file in files]
     return source
 
 
@@ -100,17 +98,18 @@ def _open_all(
     tree: Tree,
     paths: Sequence[Path],
     index: FileIndex,
-    given: Columns,
     guess: bool,
     source: Source,
 ) -> list[_LabelFile]:
     files, refusals = [], []
     for path in paths:
         try:
-            files.append(_open(tree, path, index, given, guess))
+            files.append(_open(tree, path, index, guess))
         except (NotLabelFile, NoLabels) as refusal:
             refusals.append(refusal)
             source.notes.append(f"Not used: {refusal}")
+            if isinstance(refusal, NoLabels) and not refusal.is_unclear:
+                source.label_files.append(tree.name(path))  # It only lists unlabelled samples.
     if not any(any(file.reading.labels) for file in files):
         refusals += [
             NoLabels(f"The labels in {file.reading.table.name} are empty.") for file in files
@@ -119,15 +118,19 @@ def _open_all(
     return files
 
 
-def _open(tree: Tree, path: Path, index: FileIndex, given: Columns, guess: bool) -> _LabelFile:
-    heading = partial(is_heading, given=given)
-    table = read_table(tree.confined(path), tree.name(path), heading, index.knows)
+def _open(tree: Tree, path: Path, index: FileIndex, guess: bool) -> _LabelFile:
+    table, column = open_table(tree, path, index)
+    ids = list(map(str, table.columns[column]))
+    return _LabelFile(path, ids, interpret(table, column, tree.options, guess))
+
+
+def open_table(tree: Tree, path: Path, index: FileIndex) -> tuple[Table, str]:
+    """A table that names samples, and the column that does so."""
+    given = tree.options
+    table = read_table(tree, path, partial(is_heading, given=given), index.knows)
     if not (given.label or given.target) and _holds_predictions(table):
         raise NotLabelFile(f"{table.name} holds predictions. To train on them, set columns.label.")
-    column = _file_column(table, index, given)
-    return _LabelFile(
-        path, list(map(str, table.columns[column])), interpret(table, column, given, guess)
-    )
+    return table, _file_column(table, index, given)
 
 
 def _holds_predictions(table: Table) -> bool:
@@ -137,7 +140,7 @@ def _holds_predictions(table: Table) -> bool:
 
 def _file_column(table: Table, index: FileIndex, given: Columns) -> str:
     if not table.lines:
-        raise NotLabelFile(f"{table.name} is no archive, and has no rows that name samples.")
+        raise NotLabelFile(f"{table.name} is empty, or has only a header.")
     names = [column_named(table, given.file, NotLabelFile)] if given.file else list(table.columns)
     step = len(table.lines) // 500 + 1
 

@@ -57,6 +57,7 @@ def read_parquet(files: Mapping[str, Path], given: Columns) -> Source:
     }
     source.classes = published or vocabulary.classes
     source.notes += [shards[0].reading.note] if published else vocabulary.notes
+    source.label_files = list(files)
     source.total = sum(len(shard.rows) for shard in shards)
     source.samples = _samples(shards, vocabulary, settle_task(source, rows), source)
     return source

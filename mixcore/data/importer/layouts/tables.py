@@ -1,21 +1,24 @@
-"""CSV, TSV and JSON Lines files as columns of text, however they were saved."""
+"""CSV, TSV, JSON Lines, lists and spreadsheets as columns of text, however they were saved."""
 
 import csv
 import json
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from io import StringIO
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from mixcore.data.importer.source import MAX_FILE_BYTES
+from mixcore.data.importer.tree import Tree
 from mixcore.errors import DataError
+from mixcore.runtime.files import SHEET_SUFFIXES
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 DELIMITERS = ",;\t|"
-MAX_BYTES = 2**30
 HEAD_LINES = 200
 
 Cell = str | tuple[str, ...]
@@ -31,6 +34,10 @@ class Table:
     """Where each row is in the file."""
     unit: str = "line"
 
+    @property
+    def has_header(self) -> bool:
+        return list(self.columns)[:1] != ["1"]
+
     def where(self, row: int) -> str:
         return f"{self.name}, {self.unit} {self.lines[row]}"
 
@@ -40,40 +47,89 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def read_table(path: Path, name: str, is_heading: Test, is_file: Test) -> Table:
-    """Read a table. Its header is found by `is_heading` (a column's name) and `is_file` (an id)."""
+def read_table(tree: Tree, path: Path, is_heading: Test, is_file: Test) -> Table:
+    """The two tests find the header: one knows columns' names, and the other samples' ids."""
+    name = tree.name(path)
+    if path.suffix.lower() in SHEET_SUFFIXES:
+        table = _under_header(name, _sheet_rows(tree, path, is_file), is_heading, is_file)
+        return replace(table, unit="row")
+    lines = list(StringIO(tree.read_text(path), newline=None))
+    head = lines[:HEAD_LINES]
+    if path.suffix.lower() in (".jsonl", ".ndjson") or "".join(head).lstrip()[:1] == "{":
+        return _json_lines(name, lines)
+    fits = {mark: _fit(head, mark, is_heading, is_file) for mark in DELIMITERS}
+    delimiter = max(fits, key=fits.__getitem__)
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise DataError(f"{name} is larger than 1 GiB, the limit for a label file.")
-        with path.open(encoding="utf-8-sig") as file:
-            head = list(islice(file, HEAD_LINES))
-            if path.suffix.lower() in (".jsonl", ".ndjson") or "".join(head).lstrip()[:1] == "{":
-                return _json_lines(name, chain(head, file))
-            delimiter = max(DELIMITERS, key=lambda mark: _fit(head, mark, is_heading, is_file))
-            rows = list(_rows(chain(head, file), delimiter))
-    except UnicodeDecodeError:
-        raise DataError(f"{name} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    except (OSError, csv.Error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise DataError(f"{name} cannot be read: {reason}.") from error
-    return _under_header(name, rows, is_heading, is_file)
+        spaced = not fits[delimiter][0] and any(is_file(it[0]) for _, it in _words(head, is_file))
+        rows = _words(lines, is_file) if spaced else split_rows(lines, delimiter)
+        return _under_header(name, list(rows), is_heading, is_file)
+    except csv.Error as error:
+        raise DataError(f"{name} cannot be read: {error}.") from error
 
 
-def _rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
-    for row in reader:
-        cells = [cell.strip() for cell in row]
+def _sheet_rows(tree: Tree, path: Path, is_file: Test) -> list[tuple[int, list[str]]]:
+    """Those of the one sheet of a workbook that names samples."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    name = tree.name(path)
+    try:
+        if zipfile.is_zipfile(tree.confined(path)):
+            with zipfile.ZipFile(path) as book:
+                if sum(part.file_size for part in book.infolist()) > MAX_FILE_BYTES:
+                    raise DataError(f"{name} unpacks to over 1 GiB, the limit for a label file.")
+        workbook = CalamineWorkbook.from_path(path)
+        sheets = {it: workbook.get_sheet_by_name(it) for it in workbook.sheet_names}
+        cells = {title: sheet.to_python(skip_empty_area=False) for title, sheet in sheets.items()}
+    except (CalamineError, OSError, zipfile.BadZipFile) as error:
+        raise DataError(f"{name} is damaged, or is not a workbook: {error}.") from error
+    rows = {title: list(_filled(enumerate(map(_texts, it), 1))) for title, it in cells.items()}
+    naming = [
+        title for title, it in rows.items() if any(any(map(is_file, r)) for _, r in it[:HEAD_LINES])
+    ]
+    if len(naming) > 1:
+        raise DataError(
+            f"The sheets {naming[0]!r} and {naming[1]!r} of {name} both name samples. "
+            "Join them in one, with a column called split."
+        )
+    return rows[naming[0]] if naming else next(iter(rows.values()), [])
+
+
+def _texts(values: list[Any]) -> list[str]:
+    """A spreadsheet stores a whole number as a float."""
+    return [
+        str(to_cell(int(it) if isinstance(it, float) and it.is_integer() else it)) for it in values
+    ]
+
+
+def _words(lines: Iterable[str], is_file: Test) -> Iterator[tuple[int, list[str]]]:
+    """Lines such as `a/1.jpg 3`, where a file's name may have spaces too."""
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line and not line.startswith("#"):
+            cuts = [line.strip('"')], line.rsplit(None, 1)
+            yield number, next((cells for cells in cuts if is_file(cells[0])), line.split())
+
+
+def _filled(rows: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    """Without empty rows, and without the empty cells that end a row."""
+    for line, cells in rows:
         while cells and not cells[-1]:
             cells.pop()
         if cells:
             yield line, cells
+
+
+def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, with the line that it starts on."""
+    reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
+    for row in reader:
+        yield from _filled([(line, [cell.strip() for cell in row])])
         line = reader.line_num + 1
 
 
 def _fit(head: list[str], delimiter: str, is_heading: Test, is_file: Test) -> tuple[int, int]:
     rows = []
     with suppress(csv.Error):
-        rows = [cells for _, cells in _rows(head, delimiter) if len(cells) > 1]
+        rows = [cells for _, cells in split_rows(head, delimiter) if len(cells) > 1]
     return sum(any(is_file(cell) or is_heading(cell) for cell in row) for row in rows), len(rows)
 
 

@@ -70,10 +70,8 @@ class AnnotationFiles:
             raise DataError(f"{utf8(file)} cannot be read: {error.strerror}.") from error
 
     def text(self, file: str) -> str:
-        try:
-            return self.read(file).decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise DataError(f"{utf8(file)} is not UTF-8 text. Save it as UTF-8.") from error
+        path = self.tree.top / file
+        return self.tree.read_text(path) if path.is_file() else ""
 
     def split_of(self, file: str) -> Split | None:
         """The split that an annotation file's name or folder mentions."""

@@ -60,6 +60,7 @@ function ready({ id, classes, splits, report }, path) {
       boxes && ["Boxes", count(sum(Object.values(boxes.counts).flatMap(Object.values)))],
       ["Unreadable", count(Object.keys(unreadable).length)],
       duplicates && ["Copies", count(duplicates.exact + duplicates.near)],
+      report.reader && ["Read as", report.reader],
     ])),
     duplicates?.across_splits > 0 && notice(`${counted(duplicates.across_splits, "picture")} turned up in more than one split, which flatters the scores.`, "warn"),
     duplicates?.conflicting_labels > 0 && notice(`${counted(duplicates.conflicting_labels, "picture")} turned up under different labels.`, "warn"),

@@ -4,6 +4,11 @@ import { NONE, bytes, count, sampleCount, words } from "../format.js";
 import { Form } from "../parts/form.js";
 import { badge, datasetHref, dropZone, heading, progress, table, when } from "../parts/widgets.js";
 
+const READING = {
+  format: "The reader to use, such as class-folders or label-files.",
+  label_file: "The one label file to use, by its path in the archive.",
+  encoding: "Of label files and of the names in a zip, such as gbk.",
+};
 const COLUMNS = {
   file: "The column that names each file.",
   label: "The column of labels.",
@@ -37,7 +42,7 @@ export default async function ({ root, signal, live, title }) {
 }
 
 function offer() {
-  const hint = "Images or sounds in a folder for each class, or with a label file, or with COCO, VOC or YOLO boxes. A tar or parquet file works too.";
+  const hint = "Images or sounds in a folder for each class, or with a label file, or with boxes. A tar, parquet or npz file works too.";
   fill(intake, dropZone("Drop a zip here, or choose one", hint, ([file]) => review(file)));
 }
 
@@ -52,7 +57,7 @@ function review(file) {
 
   async function onsubmit(event) {
     event.preventDefault();
-    const { name = "", ...columns } = form.value();
+    const { name = "", ...options } = form.value();
     // The API would refuse it too, but in a URL some names would lead elsewhere.
     if (!/^[\p{L}\p{N}_][^/]*$/u.test(name)) return form.explain({ errors: { name: "Start with a letter or digit, and use no slash." } }, true);
     const show = (sent) => update(status, progress(sent, file.size, "Upload"), h("span.soft", `${bytes(sent)} of ${bytes(file.size)}`));
@@ -62,7 +67,7 @@ function review(file) {
     addEventListener("beforeunload", hold);
     try {
       show(0);
-      await upload(`v1/datasets/${encodeURIComponent(name)}?${new URLSearchParams(columns)}`, file, show, stop.signal);
+      await upload(`v1/datasets/${encodeURIComponent(name)}?${new URLSearchParams(options)}`, file, show, stop.signal);
       if (intake.isConnected) location.hash = datasetHref(name);
       offer();
     } catch (problem) {
@@ -73,11 +78,12 @@ function review(file) {
     removeEventListener("beforeunload", hold);
   }
 
-  const columns = Object.entries(COLUMNS).map(([name, description]) => form.field(name, { type: "string", description }));
+  const fold = (title, fields) => h("details", h("summary", title),
+    h("div.fields", Object.entries(fields).map(([name, description]) => form.field(name, { type: "string", description }))));
   fill(intake, h("form.card.stack", { onsubmit },
     h("header", h("h2", file.name), h("p.hint", bytes(file.size))),
     h("div.fields", nameField),
-    h("div.folds", h("details", h("summary", "Columns of a label file"), h("div.fields", columns))),
+    h("div.folds", fold("Columns of a label file", COLUMNS), fold("Format and encoding", READING)),
     form.problem,
     h("div.actions", start, h("button", { type: "button", onclick: () => (stop.abort(), offer()) }, "Cancel"), status)));
   warn();
