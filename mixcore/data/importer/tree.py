@@ -1,12 +1,11 @@
 """A dataset's folder: each part of it listed once, and named as its user knows it."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-
-from charset_normalizer import from_bytes
 
 from mixcore.data import decode
 from mixcore.data.importer.source import MAX_FILE_BYTES
@@ -16,7 +15,10 @@ from mixcore.runtime.storage import confine
 from mixcore.schemas.dataset import ImportOptions
 
 SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "_background_noise_")
-USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+NOT_WESTERN = re.compile(
+    r"[^\0-\x7f]{3}|[\x80-\x9f¡-ª¬-º¼-¿][^\0-\x7f]|[^\0-\x7f][\x80-\x9f¡-ª¬-º¼-¿]"
+)
+"""What other scripts look like when they are read as Western European."""
 
 
 class Listing(NamedTuple):
@@ -84,6 +86,8 @@ class Tree:
 
     def read_text(self, path: Path, limit: int | None = None) -> str:
         """A text file, or the whole lines in its first `limit` bytes."""
+        from ftfy import guess_bytes  # Many imports read no text.
+
         name, encoding = self.name(path), self.options.encoding
         try:
             if not limit and path.stat().st_size > MAX_FILE_BYTES:
@@ -94,14 +98,16 @@ class Tree:
             raise DataError(f"{name} cannot be read: {error.strerror}.") from error
         if len(data) == limit:
             data = data[: data.rfind(b"\n")]
-        # Between other code pages, a few short names are too little to guess by.
-        found = from_bytes(
-            data, cp_isolation=[encoding] if encoding else USUAL_ENCODINGS, threshold=9
-        )
-        if (text := found.best()) is None:
-            what = encoding or "UTF-8, UTF-16 or Western European"
-            raise DataError(f"{name} is not {what} text. Give its `encoding`, such as gbk.")
-        return str(text)
+        try:
+            text, found = (data.decode(encoding), "") if encoding else guess_bytes(data)
+        except UnicodeDecodeError as error:
+            raise DataError(f"{name} is not {error.encoding} text. Give its `encoding`.") from None
+        if not limit and found.endswith("1252") and NOT_WESTERN.search(text):
+            raise DataError(
+                f"{name} is not UTF-8, UTF-16 or Western European text. Save it as UTF-8, or give "
+                "its `encoding`, such as gbk, shift_jis or cp1251."
+            )
+        return text.removeprefix("\ufeff")
 
     def exclude(self, folder: Path, names: Collection[str]) -> None:
         """Count these files of a folder as no samples."""

@@ -141,7 +141,8 @@ def test_a_loop_of_links_is_named(top, load):
 
 def test_names_that_are_not_utf8_become_text(top, load):
     write_classes(top, {os.fsdecode(b"caf\xe9"): 1, "tea": 1})
-    assert load()["classes"] == ["caf\\xe9", "tea"]
+    with pytest.raises(DataError, match=r"caf\\xe9 is not UTF-8"):
+        load()
 
 
 def write_idx(path, array):

@@ -94,10 +94,10 @@ def test_speech_commands_are_split_by_their_lists_and_their_noise_is_no_class(tm
     found = load(top)
     assert found["classes"] == sorted(PITCHES)
     assert found["splits"] == {"train": 21, "val": 2, "test": 1}
-    assert found["report"]["missing_names"] == ["low/gone.wav"]
+    assert found["report"]["missing_names"] == ["'low/gone.wav' (testing_list.txt, line 2)"]
     (top / "validation_list.txt").write_text("s0_nohash_0")
     (top / "testing_list.txt").unlink()
-    with pytest.raises(DataError, match="name none of the dataset's"):
+    with pytest.raises(DataError, match=r"line 1: .s0_nohash_0. could be high/"):
         load(top, "again")
 
 

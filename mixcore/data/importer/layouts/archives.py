@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from mixcore.errors import DataError
-from mixcore.runtime.files import utf8
+from mixcore.runtime.files import LABEL_SUFFIXES, utf8
 from mixcore.runtime.progress import OnProgress
 
 MAX_MEMBERS, MAX_DEPTH, MAX_NAME = 2_000_000, 32, 255
@@ -139,7 +139,10 @@ def _unzip(path: Path, target: _Target, encoding: str | None, progress: OnProgre
         members = archive.infolist()
         if any(member.filename == "xl/workbook.xml" for member in members):
             raise DataError("This is an Excel workbook. Pack it in a zip with its images.")
-        places = [_admit_zipped(member, target, encoding) for member in members]
+        # A garbled name does harm only in a class, which is checked later, or beside a label file.
+        matters = encoding or any(it.filename.lower().endswith(LABEL_SUFFIXES) for it in members)
+        codec = encoding or "utf-8", "strict" if matters else "surrogateescape"
+        places = [_admit_zipped(member, target, *codec) for member in members]
         for done, (member, place) in enumerate(zip(members, places, strict=True)):
             progress("unpacking", done, len(members))
             if not member.filename.endswith(("/", "\\")):
@@ -147,7 +150,7 @@ def _unzip(path: Path, target: _Target, encoding: str | None, progress: OnProgre
                     target.write(place, content)
 
 
-def _admit_zipped(member: zipfile.ZipInfo, target: _Target, encoding: str | None) -> str:
+def _admit_zipped(member: zipfile.ZipInfo, target: _Target, encoding: str, errors: str) -> str:
     encrypted, marked_utf8 = member.flag_bits & 0x1, member.flag_bits & 0x800
     if encrypted:
         raise DataError("The archive is encrypted. Pack it again without a password.")
@@ -160,13 +163,11 @@ def _admit_zipped(member: zipfile.ZipInfo, target: _Target, encoding: str | None
     decoded = marked_utf8 or member.filename != member.orig_filename
     try:
         name = (
-            member.filename
-            if decoded
-            else member.filename.encode("cp437").decode(encoding or "utf-8")
+            member.filename if decoded else member.filename.encode("cp437").decode(encoding, errors)
         )
     except UnicodeError:
         raise DataError(
-            f"The zip does not say its names' encoding, and it is not {encoding or 'UTF-8'}. "
+            f"The zip does not say its names' encoding, and it is not {encoding}. "
             "Give the `encoding` of the system that made it, such as gbk, shift_jis or cp437."
         ) from None
     kind = stat.S_IFMT(member.external_attr >> 16)

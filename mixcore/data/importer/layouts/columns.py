@@ -130,7 +130,10 @@ def _find_labels(table: Table, spare: list[str], guess: bool) -> list[str]:
 def _agree(table: Table, names: list[str]) -> bool:
     """Whether these columns divide the rows in the same way, as a class's name and number do."""
     columns = [table.columns[name] for name in names]
-    return {len(set(it)) for it in columns} == {len(set(zip(*columns, strict=True)))}
+    kinds = len(set(zip(*columns, strict=True)))
+    return {len(set(it)) for it in columns} == {kinds} and (
+        len(names) < 2 or kinds < len(table.lines)
+    )
 
 
 def _most_readable(table: Table, names: list[str]) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from mixcore.data.importer.layouts.folders import class_name
 from mixcore.data.importer.layouts.published import with_samples
 from mixcore.data.importer.layouts.scan import Scan
 from mixcore.data.importer.layouts.splits import split_named
@@ -25,12 +26,13 @@ def read_file_names(scan: Scan) -> Source | None:
         label = found["before"] or found["after"] if found and not all(found.groups()) else ""
         if not NO_CLASS.fullmatch(label) and not split_named(label):
             split = (index.split_of(file) if in_splits else None) or "train"
-            samples.append(Sample(split, (utf8(label),), utf8(file), f"{scan.tree.top}/{file}"))
+            samples.append(Sample(split, (label,), utf8(file), f"{scan.tree.top}/{file}"))
     trained = Counter(sample.labels for sample in samples if sample.split == "train")
     offered = sum(not in_splits or index.split_of(file) in ("train", None) for file in index.files)
     recurring = sum(count for count in trained.values() if count > 1)
     if len(trained) < 2 or recurring < NAMED_SHARE * offered:
         return None
+    samples = [it._replace(labels=(class_name(it.labels[0]),)) for it in samples]
     source = with_samples(Source([], []), scan, samples)
     source.notes.append(f"The classes were read from the files' names, such as {samples[0].name}.")
     return source

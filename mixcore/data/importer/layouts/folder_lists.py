@@ -62,6 +62,11 @@ class ListedFolders:
     def _add(self, path: Path) -> None:
         tree = self.scan.tree
         table, column = open_table(tree, path, self.scan.index)
+        numbered = all(str(cell).isdecimal() for cell in table.columns[column])
+        if numbered and sorted(self.classes) in (
+            sorted(map(str, it)) for it in table.columns.values()
+        ):
+            return  # It numbers the classes, and files have the same numbers by chance.
         parsed = interpret(table, column, tree.options, guess=not table.has_header, required=False)
         labels = parsed.labels if parsed.label_columns else self._class_column(table, column)
         own = split_mentioned(tree.name(path).removeprefix(self.scan.index.wrapper))

@@ -1,17 +1,20 @@
 """Class folders: `cat/1.jpg`, or `train/cat/1.jpg` beside `val` and `test`."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_named
+from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_mentioned, split_named
 from mixcore.data.importer.source import Sample, Source
 from mixcore.data.importer.tree import Tree
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
 from mixcore.schemas.dataset import SPLITS, Split
 
+NO_CLASS = re.compile(r"^(un(known|label)|no.?label|images?$|imgs?$|data$|files$|all$)")
+"""The name of a folder in which a split keeps files of any class."""
 SPEAKER_ENDS = "_nohash_"
 """In the file names of Warden's keyword dataset (arXiv 1804.03209)."""
 
@@ -32,17 +35,20 @@ class ClassFolders:
         self.places: dict[Path, tuple[Split, str | None]] = {}
         """The split and the class of each folder that holds samples. A held-out split whose files
         are not sorted into classes has None."""
-        trained = {_class_name(top).casefold() for top in class_folders["train"]}
+        trained = {class_name(top.name).casefold() for top in class_folders["train"]}
         for split, tops in class_folders.items():
-            loose = len(tops) < 2 and not trained & {_class_name(top).casefold() for top in tops}
+            names = [class_name(top.name).casefold() for top in tops]
+            loose = split != "train" and all(it not in trained and _is_no_class(it) for it in names)
             if not loose:
                 self._skip(splits[split], tree.listing(splits[split]).media)
             for top in [splits[split]] if loose else tops:
                 for folder, listing in tree.walk(top):
                     self._skip(folder, listing.others if folder != splits[split] else ())
                     if listing.media:
-                        self.places[folder] = split, None if loose else _class_name(top)
-        self.source.classes = list(dict.fromkeys(map(_class_name, class_folders["train"])))
+                        self.places[folder] = split, None if loose else class_name(top.name)
+        self.source.classes = list(
+            dict.fromkeys(class_name(it.name) for it in class_folders["train"])
+        )
 
     def train_classes(self) -> set[str]:
         return {label for split, label in self.places.values() if split == "train" and label}
@@ -137,6 +143,15 @@ class ClassFolders:
             self.source.skipped.add(self.tree.name(f"{folder}/{name}"))
 
 
-def _class_name(folder: Path) -> str:
-    """macOS stores an accent apart from its letter, and other systems do not."""
-    return unicodedata.normalize("NFC", utf8(folder.name))
+def _is_no_class(name: str) -> bool:
+    return bool(NO_CLASS.search(name) or split_mentioned(name))
+
+
+def class_name(name: str) -> str:
+    """The class in a file's or folder's name. macOS stores an accent apart from its letter."""
+    if utf8(name) != name:
+        raise DataError(
+            f"The name {utf8(name)} is not UTF-8. Rename it or, for a zip, give the `encoding` of "
+            "the system that made it, such as gbk, shift_jis or cp437."
+        )
+    return unicodedata.normalize("NFC", name)

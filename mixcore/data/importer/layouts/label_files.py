@@ -17,7 +17,7 @@ from mixcore.data.importer.layouts.columns import (
 )
 from mixcore.data.importer.layouts.file_index import FileIndex, narrow
 from mixcore.data.importer.layouts.labels import Labels, Vocabulary, settle_task
-from mixcore.data.importer.layouts.scan import Scan
+from mixcore.data.importer.layouts.scan import Scan, are_predictions
 from mixcore.data.importer.layouts.splits import split_mentioned, wrapper_of
 from mixcore.data.importer.layouts.tables import Table, key, read_table
 from mixcore.data.importer.source import Source
@@ -51,7 +51,7 @@ class _Entry(NamedTuple):
 def read_label_files(scan: Scan, paths: Sequence[Path], guess: bool = True) -> Source:
     """Those of `paths` that label nothing are skipped."""
     tree, index, given, source = scan.tree, scan.index, scan.tree.options, Source([], [])
-    files = _open_all(tree, paths, index, guess, source)
+    files = _open_all(scan, paths, guess, source)
     vocabulary = Vocabulary([file.reading for file in files], given)
     entries: dict[tuple[str, Split], _Entry] = {}
     for file in files:
@@ -94,19 +94,14 @@ def read_label_files(scan: Scan, paths: Sequence[Path], guess: bool = True) -> S
     return source
 
 
-def _open_all(
-    tree: Tree,
-    paths: Sequence[Path],
-    index: FileIndex,
-    guess: bool,
-    source: Source,
-) -> list[_LabelFile]:
-    files, refusals = [], []
+def _open_all(scan: Scan, paths: Sequence[Path], guess: bool, source: Source) -> list[_LabelFile]:
+    tree, index, files, refusals = scan.tree, scan.index, [], []
     for path in paths:
         try:
             files.append(_open(tree, path, index, guess))
         except (NotLabelFile, NoLabels) as refusal:
             refusals.append(refusal)
+            scan.reasons.setdefault(tree.name(path), str(refusal))
             source.notes.append(f"Not used: {refusal}")
             if isinstance(refusal, NoLabels) and not refusal.is_unclear:
                 source.label_files.append(tree.name(path))  # It only lists unlabelled samples.
@@ -128,14 +123,9 @@ def open_table(tree: Tree, path: Path, index: FileIndex) -> tuple[Table, str]:
     """A table that names samples, and the column that does so."""
     given = tree.options
     table = read_table(tree, path, partial(is_heading, given=given), index.knows)
-    if not (given.label or given.target) and _holds_predictions(table):
+    if not (given.label or given.target) and are_predictions(list(table.columns)):
         raise NotLabelFile(f"{table.name} holds predictions. To train on them, set columns.label.")
     return table, _file_column(table, index, given)
-
-
-def _holds_predictions(table: Table) -> bool:
-    names = list(table.columns)
-    return {"confidence", "error"} <= set(names) or names == ["file", "value", "error"]
 
 
 def _file_column(table: Table, index: FileIndex, given: Columns) -> str:

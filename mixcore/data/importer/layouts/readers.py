@@ -16,7 +16,7 @@ from mixcore.data.importer.layouts.folder_lists import ListedFolders
 from mixcore.data.importer.layouts.folders import ClassFolders
 from mixcore.data.importer.layouts.idx import find_idx, read_idx
 from mixcore.data.importer.layouts.label_files import NotLabelFile, read_label_files
-from mixcore.data.importer.layouts.scan import GUESSES, Scan
+from mixcore.data.importer.layouts.scan import GUESSES, LABEL_FILE, Scan
 from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_named
 from mixcore.data.importer.sample_format import SampleFormat, sample_formats
 from mixcore.data.importer.source import Source
@@ -81,7 +81,9 @@ def _read_as(scan: Scan, readers: dict[str, Reader], name: str) -> Source:
 
 def _passed_over(scan: Scan, source: Source, refusals: list[DataError]) -> DataError:
     name, *others = scan.unexplained(source)
-    reason = scan.reasons.get(name) or next(map(str, refusals), "")
+    reason = scan.reasons.get(name) or next(
+        (str(it) for it in refusals if it is not scan.folders), ""
+    )
     more = f" and {len(others):,} more files" if others else ""
     return DataError(
         f"{name}{more} may hold labels, splits or boxes, which the reader {source.reader} would "
@@ -126,7 +128,9 @@ def _any_folders(scan: Scan) -> Source | None:
     splits = all(map(split_named, names)) and any(it.lower() in SPLIT_WORDS for it in names)
     if splits and not scan.tree.options.format:
         return None
-    if len(names) < 2 and (scan.side_files or scan.tree.near_top(lambda it: it.endswith(NOT_READ))):
+    if len(names) < 2 and (
+        scan.side_files or scan.tree.near_top(lambda it: it.endswith((*NOT_READ, ".csv")))
+    ):
         return None
     source = ListedFolders(scan, folders, []).finish()
     source.reader = "class-folders"
@@ -149,10 +153,11 @@ def _label_files(scan: Scan) -> Source | None:
 
 
 def _overrules(source: Source, folders: ClassFolders) -> bool:
-    """Whether the labels cover most files, and have nothing to do with the folders' names."""
+    """Whether files named like label files label most samples, and not by the folders' names."""
     names = {name.casefold() for name in folders.source.classes}
     related = any(name.casefold() in names for name in source.classes)
-    return not related and source.total >= source.unlabelled.count
+    named = all(LABEL_FILE.search(name) for name in source.label_files)
+    return named and not related and source.total >= source.unlabelled.count
 
 
 def _parquet(scan: Scan) -> Source | None:

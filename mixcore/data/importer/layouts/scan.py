@@ -130,6 +130,8 @@ class Scan:
         except DataError as error:
             self.reasons[self.tree.name(path)] = str(error)
             return named or suffix != ".txt"
+        if are_predictions("".join(lines[:1]).split(",")):
+            return False
         words = set(_words(lines))
         files = set(filter(self.index.knows, words))
         if any(not word.isdecimal() for word in files) or (files and suffix in (".csv", ".tsv")):
@@ -146,6 +148,11 @@ class Scan:
                 1, len(words) / 2
             )
         return False
+
+
+def are_predictions(columns: list[str]) -> bool:
+    """Whether these are the columns that `mixcore predict` writes."""
+    return {"confidence", "error"} <= set(columns) or columns == ["file", "value", "error"]
 
 
 def _words(lines: list[str]) -> Iterator[str]:

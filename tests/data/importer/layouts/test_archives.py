@@ -69,9 +69,9 @@ def test_a_tar_is_told_by_its_content(tmp_path, upload, compression):
 def test_zips_from_windows_and_macos(upload):
     files = {"pets\\" + name.replace("/", "\\"): data for name, data in IMAGES.items()}
     files |= {"pets\\a\\": b"", "__MACOSX/pets/a/._0.png": b"fork"}
-    files |= {"pets/cafXX/0.png": IMAGES["a/0.png"], "pets/thY/0.png": IMAGES["a/1.png"]}
+    files |= {"pets/cafXX/0.png": IMAGES["a/0.png"], "pets/b/thY.png": IMAGES["a/1.png"]}
     found = upload(zipped(files).replace(b"cafXX", "café".encode()).replace(b"thY", b"th\xe9"))
-    assert found["classes"] == ["a", "b", "café", "th\\xe9"]
+    assert found["classes"] == ["a", "b", "café"]
     assert found["report"]["skipped_names"] == ["__MACOSX"]
 
 
@@ -136,5 +136,6 @@ def test_what_cannot_be_unpacked_is_named(refused):
     refused(zipped({"xl/workbook.xml": b""}), "Excel workbook")
     refused(zipped({"1.png": b""}), "holds no class folders")
     refused(zipped(dict.fromkeys(IMAGES, b"<html>")), "4 of 4 images .* such as a/0.png")
-    for data in (b"", IMAGES["a/0.png"], b"file,label\n0.png,a\n"):
-        refused(data, "not a zip, a tar or a parquet file")
+    refused(b"", "The upload is empty")
+    for data in (IMAGES["a/0.png"], b"file,label\n0.png,a\n"):
+        refused(data, "not a zip, a tar, a parquet file or")

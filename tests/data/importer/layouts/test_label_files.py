@@ -1,5 +1,6 @@
 import json
 
+import openpyxl
 import pytest
 
 from mixcore.data.importer import import_dataset
@@ -139,7 +140,7 @@ def test_splits_and_groups(tmp_path, top, load, header, columns):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no rows"),
+        ("", "labels.csv is empty"),
         ("file,label\nx.png,a", "'x.png' under 'file', do not name the files"),
         ("file,label\n7,a\nx,a\ny,b", "2 of the 3 files .* not found"),
         (table("file,age,sex", "3,m", "4,f"), "'age', 'sex'. Name it in columns.label"),
@@ -149,7 +150,7 @@ def test_splits_and_groups(tmp_path, top, load, header, columns):
         (table("file,label", "a", '"b', "c"), "line 3 .* never closed"),
         (table("file,label,split", "a,train", "b,later"), "line 3 has the split 'later'"),
         (table("file,label", "", ""), "are empty"),
-        (table("file,label", "a", "é").encode("cp1252"), "not UTF-8"),
+        (table("file,label", "猫", "狗").encode("gbk"), "not UTF-8, .* give its `encoding`"),
         ('{"file": "7", "label": 1}\n[', "line 2 is not a JSON object"),
     ],
 )
@@ -183,24 +184,6 @@ def test_a_label_file_is_imported_by_its_path(top, load, stored, name):
     assert stored() == PETS
 
 
-@pytest.mark.parametrize(
-    "stray",
-    [
-        {"labels.csv": "id,name\n0,cat\n1,dog"},
-        {"labels.csv": "file,label\ncat/0.png,cat\ndog/2.png,dog"},
-        {"labels.csv": "file,label\n0,dog\n1,cat\n2,dog\n3,dog"},
-        {"quality.csv": "file,label\n0,good\n1,bad\n2,good\n3,bad"},
-        {"metadata.csv": "file,author\n0,Ann\n1,Bo\n2,Cy\n3,Di"},
-        {"data.csv": b"\xff\xfe\0", "cat/features.parquet": b"PAR1"},
-    ],
-)
-def test_a_stray_table_leaves_class_folders_alone(top, load, stray):
-    write_files(top, dict.fromkeys(["cat/0.png", "cat/1.png", "dog/2.png", "dog/3.png"]) | stray)
-    report = load()["report"]
-    assert report["counts"] == {"train": {"cat": 2, "dog": 2}}
-    assert f"{next(iter(stray))} was not used" in report["notes"][0]
-
-
 def test_classes_may_be_named_like_folders_of_images(top, load):
     images = dict.fromkeys(["real_images/0.png", "fake_images/1.png"])
     write_files(top, images | {"metadata.csv": "file,width,source\n0,12,web\n1,12,camera"})
@@ -219,3 +202,51 @@ def test_a_column_of_long_text_is_refused_as_class_names(tmp_path):
     files = {"1.png": None, "2.png": None, "labels.csv": f"file,label\n1.png,a\n2.png,{'b' * 501}"}
     with pytest.raises(DataError, match="501 characters, over the limit of 500"):
         import_dataset("d", write_files(tmp_path / "in", files), [tmp_path], tmp_path / "store")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("names", [["maçã", "limão"], ["50 µm", "Größe"], ["a", "é"]])
+def test_excels_encodings(top, load, encoding, names):
+    write_files(top, IMAGES | {"labels.csv": table("file,label", *names).encode(encoding)})
+    assert load()["classes"] == sorted(names)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [("shift_jis", ["犬", "猫"]), ("cp1251", ["кот", "пёс"]), ("cp1250", ["pies", "żółw"])],
+)
+def test_another_encoding_is_asked_for(top, load, encoding, names):
+    write_files(top, IMAGES | {"labels.csv": table("file,label", *names).encode(encoding)})
+    with pytest.raises(DataError, match="give its `encoding`"):
+        load()
+    assert load(encoding=encoding)["classes"] == names
+
+
+def test_a_workbook(top, load, stored):
+    book = openpyxl.Workbook()
+    book.active.append(["About this survey"])
+    sheet = book.create_sheet("Data")
+    for row in (
+        ["Pets"],
+        [],
+        ["File", "Label"],
+        ["007", "cat"],
+        [7, "dog"],
+        [],
+        ["1e3", "cat"],
+        ["NA", "dog"],
+    ):
+        sheet.append(row)
+    book.save(write_files(top, IMAGES) / "survey.xlsx")
+    load()
+    assert stored() == PETS
+    book.copy_worksheet(sheet)
+    book.save(top / "survey.xlsx")
+    with pytest.raises(DataError, match="The sheets 'Data' and 'Data Copy'"):
+        load()
+
+
+def test_columns_that_give_the_same_labels_are_no_ambiguity(top, load, stored):
+    write_files(top, IMAGES | {"labels.csv": table("file,code,animal", *["0,cat", "1,dog"] * 2)})
+    load()
+    assert stored() == PETS

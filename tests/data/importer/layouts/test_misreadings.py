@@ -36,10 +36,10 @@ def test_folders_that_are_no_classes_are_named(top, load, counts, message):
         load()
 
 
-def test_a_workbook_of_labels_is_named(top, load):
+def test_a_damaged_workbook_of_labels_is_named(top, load):
     write_classes(top, {"images": 3})
     (top / "labels.xlsx").write_bytes(b"PK")
-    with pytest.raises(DataError, match=r"labels\.xlsx was not read"):
+    with pytest.raises(DataError, match=r"labels\.xlsx is damaged"):
         load()
 
 

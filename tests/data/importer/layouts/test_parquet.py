@@ -64,7 +64,7 @@ def test_faults_are_named(tmp_path, top, load):
     with pytest.raises(DataError, match="upload, row 2 has the label 5"):
         load(upload := write(tmp_path / "upload", NAMES, label=[0, 5]))
     upload.write_bytes(upload.read_bytes()[:-20])
-    with pytest.raises(DataError, match=r"^upload is damaged") as caught:
+    with pytest.raises(DataError, match=r"^The upload is damaged") as caught:
         load(upload)
     assert str(tmp_path) not in str(caught.value)
     for version in ("cropped", "full"):

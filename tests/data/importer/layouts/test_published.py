@@ -1,0 +1,63 @@
+import io
+import tarfile
+
+import pytest
+from scipy.io import savemat
+
+from support.images import photo, saved, write_files
+
+WORDNET = {f"train/{id}/{id}_{n}.JPEG": None for id in ("n07", "n09") for n in (1, 2)}
+FLAT = dict.fromkeys(f"val/ILSVRC2012_val_0000000{n}.JPEG" for n in (1, 2))
+VAL = [("val", "n09"), ("val", "n07")]
+
+
+def test_imagenet_with_its_devkit(top, load, stored):
+    truth = "devkit/data/ILSVRC2012_validation_ground_truth.txt"
+    write_files(top, WORDNET | FLAT | {truth: "1\n2\n"})
+    synsets = [{"ILSVRC2012_ID": 1, "WNID": "n09"}, {"ILSVRC2012_ID": 2, "WNID": "n07"}]
+    savemat(top / "devkit/data/meta.mat", {"synsets": synsets})
+    assert load()["report"]["reader"] == "imagenet"
+    assert [stored()[name] for name in FLAT] == VAL
+
+
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [
+        ("LOC_val_solution.csv", "ILSVRC2012_val_0000000{},{} 1 2 30 40 "),
+        ("val/val_annotations.txt", "ILSVRC2012_val_0000000{}.JPEG\t{}\t0\t1\t9\t9"),
+    ],
+)
+def test_imagenet_with_a_table(top, load, stored, name, row):
+    header = ["ImageId,PredictionString"] * name.endswith("csv")
+    rows = [row.format(n, label) for n, (_, label) in enumerate(VAL, 1)]
+    load(write_files(top, WORDNET | FLAT | {name: "\n".join(header + rows), "test/x.JPEG": None}))
+    assert [stored()[name] for name in FLAT] == VAL
+
+
+def test_cub(top, load, stored):
+    lists = {
+        "images.txt": "1 001.Tern/a.jpg\n2 001.Tern/b.jpg\n3 002.Wren/c.jpg\n",
+        "image_class_labels.txt": "3 2\n1 1\n2 1\n",
+        "train_test_split.txt": "1 1\n2 0\n3 1\n",
+        "classes.txt": "1 001.Tern\n2 002.Wren\n",
+        "bounding_boxes.txt": "1 1.0 1.0 5.0 5.0\n",
+    }
+    images = dict.fromkeys(f"images/{it.split()[1]}" for it in lists["images.txt"].splitlines())
+    load(write_files(top, images | lists))
+    assert stored() == {
+        "images/001.Tern/a.jpg": ("train", "001.Tern"),
+        "images/002.Wren/c.jpg": ("train", "002.Wren"),
+        "images/001.Tern/b.jpg": ("test", "001.Tern"),
+    }
+
+
+def test_webdataset_shards(top, load):
+    for shard, name in enumerate(["train-000", "train-001", "val-000"]):
+        with tarfile.open(top / f"{name}.tar", "w") as archive:
+            for n in range(2):
+                files = {f"{n}.png": saved(photo(2 * shard + n, (12, 12))), f"{n}.cls": b"%d\n" % n}
+                for file, data in files.items():
+                    member = tarfile.TarInfo(file)
+                    member.size = len(data)
+                    archive.addfile(member, io.BytesIO(data))
+    assert load()["report"]["counts"] == {"train": {"0": 2, "1": 2}, "val": {"0": 1, "1": 1}}
