@@ -14,7 +14,7 @@ import torch
 from joblib.externals.loky import get_reusable_executor
 
 from benchmarks.harness import Comparison, Contender, Inputs, Sample
-from benchmarks.recipes import MIXING
+from benchmarks.recipes import MIXING, RESNET18_CIFAR, RESNET18_PHOTOS
 from benchmarks.rows.loop import bare, shortened
 from benchmarks.samples import imported
 from mixcore.data.importer import import_dataset, pipeline
@@ -34,7 +34,15 @@ def muon(inputs: Inputs) -> Iterator[Comparison]:
 
 
 def winograd(inputs: Inputs) -> Iterator[Comparison]:
-    for title, step in _default_steps(inputs, precision="fp32"):
+    ranks, given = Ranks(torch.device("cpu")), {"precision": "fp32"}
+    whole = {
+        f"ResNet-18 at {it.size} px": bare(shortened(it.spec() | given, steps), data, ranks)
+        for it, steps, data in (
+            (RESNET18_CIFAR, 8, imported(inputs, "cifar")),
+            (RESNET18_PHOTOS, 4, imported(inputs, "flowers")),
+        )
+    }
+    for title, step in (*whole.items(), *_default_steps(inputs, **given)):
         switch = partial(_patched, step, convolution, "WINOGRAD_PAYS")
         yield Comparison(f"Winograd, {title}", {"off": switch(False), "on": switch(True)})
 
