@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fastapi import HTTPException, Request
-from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
+from fastapi.concurrency import run_in_threadpool
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
@@ -24,13 +24,12 @@ async def receive(request: Request, file: Path) -> list[FormFile]:
     kind, options = parse_options_header(request.headers.get("content-type"))
     if kind.lower() != b"multipart/form-data" or b"boundary" not in options:
         raise Invalid("files", _ADVICE)
-    async with contextmanager_in_threadpool(file.open("wb")) as out:
-        try:
-            form = _Form(options[b"boundary"], out)
-            async for block in uploads.blocks(request.stream()):
-                await run_in_threadpool(form.write, block)
-        except FormParserError:
-            raise HTTPException(400, "The body is not a valid multipart form") from None
+    try:
+        form = _Form(options[b"boundary"], file)
+        async for block in uploads.blocks(request.stream()):
+            await run_in_threadpool(form.write, block)
+    except FormParserError:
+        raise HTTPException(400, "The body is not a valid multipart form") from None
     if not form.whole:
         raise HTTPException(400, "The form ends before its last boundary")
     if not form.files:
@@ -39,10 +38,11 @@ async def receive(request: Request, file: Path) -> list[FormFile]:
 
 
 class _Form:
-    def __init__(self, boundary: bytes, out: BinaryIO) -> None:
+    def __init__(self, boundary: bytes, file: Path) -> None:
         self.files: list[FormFile] = []
         self.whole = False
-        self._out, self._start = out, 0
+        self._file, self._start = file, 0
+        self._out: BinaryIO
         self._header, self._name = bytearray(), ""
         self._disposition: dict[bytes, bytes] = {}
         self._parser = MultipartParser(
@@ -59,9 +59,11 @@ class _Form:
         )
 
     def write(self, block: bytearray) -> None:
-        if self._out.tell():  # A small form is answered even from a disk that is nearly full.
-            uploads.check_room(Path(self._out.name), len(block))
-        self._parser.write(bytes(block))
+        """Open, write and close in one call, since each trip to a thread delays the answer."""
+        with self._file.open("ab") as self._out:
+            if self._out.tell():  # A small form is answered even from a disk that is nearly full.
+                uploads.check_room(self._file, len(block))
+            self._parser.write(bytes(block))
 
     def _on_header(self, data: bytes, start: int, end: int) -> None:
         self._header += data[start:end]

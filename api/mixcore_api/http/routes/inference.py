@@ -1,10 +1,11 @@
 """Predictions and previews. The inference process answers them, so they wait for no worker."""
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
+from anyio import CancelScope
 from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
@@ -15,7 +16,7 @@ from mixcore.schemas.predictions import Predictions
 from mixcore_api import limits
 from mixcore_api.datasets import lifecycle as datasets, uploads
 from mixcore_api.db import notifier
-from mixcore_api.db.tables import DatasetRow
+from mixcore_api.db.tables import DatasetRow, new_id
 from mixcore_api.errors import Invalid
 from mixcore_api.http import forms
 from mixcore_api.http.routes.jobs import EXAMPLES
@@ -32,10 +33,13 @@ _FORM = {"type": "object", "required": ["files"], "properties": {"files": _FILES
 _BODY = {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}
 
 
-def _scratch(api: Api) -> Iterator[Path]:
-    api.scratch.mkdir(exist_ok=True)
-    with TemporaryDirectory(dir=api.scratch, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+async def _scratch(api: Api) -> AsyncIterator[Path]:
+    (folder := api.scratch / new_id()).mkdir(0o700, parents=True)
+    try:
+        yield folder
+    finally:
+        with CancelScope(shield=True):
+            await run_in_threadpool(shutil.rmtree, folder, ignore_errors=True)
 
 
 @router.post("/jobs/{id}/predict", response_model=Predictions, openapi_extra={"requestBody": _BODY})
