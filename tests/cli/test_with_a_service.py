@@ -34,7 +34,7 @@ def test_a_folder_is_sent_once_and_never_taken_for_its_namesake(mixcore, service
     assert ["dog", "20"] in map(str.split, mixcore("datasets", "pets").stdout.splitlines())
 
 
-def test_a_label_file_is_sent_without_its_rivals(mixcore, service, tmp_path):
+def test_the_label_file_that_is_named_is_used(mixcore, service, tmp_path):
     folder = write_classes(tmp_path / "shelf", {"images": 12})
     for name, labels in {"mine.csv": "ab", "labels.csv": "xy"}.items():
         rows = [f"images/{row}.png,{labels[row % 2]},{row % 3}" for row in range(12)]
@@ -43,8 +43,20 @@ def test_a_label_file_is_sent_without_its_rivals(mixcore, service, tmp_path):
     assert service.client.dataset("shelf").classes == ["a", "b"]
 
     write_files(folder, {f"images/{row}.txt": "0 .5 .5 .5 .5" for row in range(12)})
-    done = mixcore("train", folder / "mine.csv", *QUICK, "--detach", status=1)
-    assert "The labels are not those of mine.csv" in done.stderr
+    write_files(folder, {"meta/old.csv": "0.png,犬\n1.png,猫".encode("shift_jis")})
+    done = mixcore("train", folder / "meta/old.csv", *QUICK, "--detach", status=1)
+    assert "with --label-file meta/old.csv" in done.stderr
+    flags = ["--label-file", "meta/old.csv", "--encoding", "shift_jis"]
+    job = mixcore.json("train", folder, *flags, *QUICK, "--detach")
+    assert service.client.dataset(job["spec"]["dataset"]).classes == ["犬", "猫"]
+
+
+def test_a_table_of_pixels_is_sent_alone(mixcore, service, tmp_path):
+    rows = [",".join(map(str, [n % 2, *range(n, n + 16)])) for n in range(20)]
+    header = ",".join(["label", *(f"pixel{n}" for n in range(16))])
+    write_files(tmp_path, {"strokes.csv": "\n".join([header, *rows])})
+    assert "Sending" not in mixcore("train", "strokes.csv", *QUICK, "--detach").stderr
+    assert service.client.dataset("strokes").splits == {"train": 20}
 
 
 def test_no_file_is_replaced(mixcore, service, tmp_path):

@@ -55,9 +55,14 @@ def _start(session: CliSession, name: str, path: Path, options: dict[str, Any]) 
     if session.private:
         return session.client.import_dataset(name, path, wait=False, **options)
     if _is_label_file(path):
-        folder = samples_folder(path)
-        note(f"Sending {path.name} with the files of the folder {folder}.")
-        path, options = folder, options | {"label_file": path.relative_to(folder).as_posix()}
+        if (folder := samples_folder(path)) != path.parent:
+            # That folder may hold much else, so it is sent only if the user names it.
+            raise DataError(
+                f"The samples of {path.name} are not in its folder. Give the folder that holds "
+                f"both, with --label-file {path.relative_to(folder)}."
+            )
+        note(f"Sending {path.name} with the files of its folder, {folder}.")
+        path, options = folder, options | {"label_file": path.name}
     size = sum(it.stat().st_size for it in (files_in(path) if path.is_dir() else [path]))
     with Bar() as bar:
         text = f"Uploading {decimal(size)}"
