@@ -128,7 +128,9 @@ def squares(size: int) -> Cache:
 
 def waves(clip: Clip) -> Cache:
     row = np.dtype((np.int16, (clip.length,)))
-    return Cache(f"waves-{clip.rate}-{clip.length}.bin", partial(_wave, clip), row.itemsize, row)
+    steps = f"-v{clip.version}-{clip.max_gain}" if clip.version > 1 else ""
+    name = f"waves-{clip.rate}-{clip.length}{steps}.bin"
+    return Cache(name, partial(_wave, clip), row.itemsize, row)
 
 
 def _photo(side: int, data: bytes) -> bytes:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import NamedTuple
 
-from mixcore.data import decode, sound
+from mixcore.data import decode, sound_file
 
 
 class Medium(NamedTuple):
@@ -16,7 +16,7 @@ class Medium(NamedTuple):
 
 
 IMAGES = Medium("images", decode.FORMATS, frozenset(decode.SUFFIXES))
-SOUNDS = Medium("sounds", sound.FORMATS, frozenset(sound.SUFFIXES))
+SOUNDS = Medium("sounds", sound_file.FORMATS, frozenset(sound_file.SUFFIXES))
 SAMPLE_SUFFIXES = IMAGES.suffixes | SOUNDS.suffixes
 
 
@@ -29,7 +29,7 @@ def commonest_medium(files: Iterable[tuple[str, Callable[[], bytes]]]) -> Medium
 def _medium_of(name: str, read: Callable[[], bytes]) -> Medium | None:
     if (suffix := PurePath(name).suffix.lower()) in SAMPLE_SUFFIXES:
         return SOUNDS if suffix in SOUNDS.suffixes else IMAGES
-    for medium, open in ((IMAGES, decode.open_image), (SOUNDS, sound.read)):
+    for medium, open in ((IMAGES, decode.open_image), (SOUNDS, sound_file.read)):
         with suppress(Exception):  # The import names each unreadable file.
             open(read())
             return medium

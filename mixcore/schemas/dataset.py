@@ -1,12 +1,12 @@
 """A dataset: how to import it, what an import stores about it, and what it reports."""
 
-from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from mixcore.schemas.job import Input
+from mixcore.schemas.job import MAX_CLIP_SECONDS, MAX_SAMPLE_RATE, Input
+from mixcore.schemas.model_card import ModelCard
 from mixcore.schemas.responses import DatasetState, ImportProgress, Record
 from mixcore.schemas.tasks import DEFAULT_TASK
 
@@ -71,12 +71,18 @@ class ImportOptions(Columns, Reading):
 class Clip(BaseModel, frozen=True):
     """The shape that every sound is given."""
 
-    rate: Annotated[int, Field(ge=1000, le=48_000)]
-    seconds: Annotated[float, Field(ge=0.1, le=30)]
+    version: Literal[1, 2] = 1
+    """In 1, channels are plainly averaged, and a long sound always keeps its loudest part."""
+    rate: Annotated[int, Field(ge=1000, le=MAX_SAMPLE_RATE)]
+    seconds: Annotated[float, Field(ge=0.1, le=MAX_CLIP_SECONDS)]
+    max_gain: Annotated[int, Field(ge=1)] = 100
+    """Every clip is scaled to the same peak, unless that would only make silence loud."""
 
     @classmethod
-    def of(cls, spec: Mapping[str, Any]) -> Self:
-        return cls(rate=spec["sample_rate"], seconds=spec["clip_seconds"])
+    def of(cls, card: ModelCard) -> Self:
+        """A model's clip. Its spec has the rate and the length, and its `clip` has the rest."""
+        rest = getattr(card, "clip", {})
+        return cls(rate=card.spec["sample_rate"], seconds=card.spec["clip_seconds"], **rest)
 
     @property
     def length(self) -> int:

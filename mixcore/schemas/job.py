@@ -13,6 +13,7 @@ FASTNETS = ("fastnet", "fastnet_xl")
 
 
 MAX_DEVICES, MAX_BATCH_SIZE = 1024, 65_536
+MAX_SAMPLE_RATE, MAX_CLIP_SECONDS = 500_000, 30
 BUILTIN_DATASETS = ("digits", "mnist", "fashion-mnist", "cifar10", "cifar100")
 OTHER_NAMES = {"learning_rate": "lr", "opt": "optimizer", "method": "mix_method", "gpus": "devices"}
 
@@ -109,9 +110,9 @@ class JobSpec(Input):
     """The side of the square that images are resized to. With boxes, their longer side."""
     start_size: ImageSize | None = None
     """The side that training starts at. It grows to `image_size`."""
-    sample_rate: Annotated[int, Field(ge=1000, le=48_000)] | None = None
+    sample_rate: Annotated[int, Field(ge=1000, le=MAX_SAMPLE_RATE)] | None = None
     """The rate that sounds are resampled to."""
-    clip_seconds: Annotated[float, Field(ge=0.1, le=30)] | None = None
+    clip_seconds: Annotated[float, Field(ge=0.1, le=MAX_CLIP_SECONDS)] | None = None
     """The length that sounds are padded or cut to."""
 
     devices: DeviceCount | Literal["auto"] = "auto"

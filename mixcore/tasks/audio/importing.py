@@ -1,35 +1,22 @@
-"""Importing sounds: the rate and the length that suit them, and their copies."""
+"""Importing sounds: the clip that suits them, and their copies."""
 
-import math
-import statistics
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 
 from mixcore.data.decode import Pixels
 from mixcore.data.importer.sample_format import SampleFormat
-from mixcore.data.importer.sample_index import SampleIndex, digest
+from mixcore.data.importer.sample_index import SampleIndex
 from mixcore.data.importer.source import Sample, Source
 from mixcore.data.media import SOUNDS
-from mixcore.data.sound import read
 from mixcore.data.store import Rows, Store
-from mixcore.errors import DataError
 from mixcore.runtime.progress import OnProgress
-from mixcore.schemas.dataset import Clip, Manifest
+from mixcore.schemas.dataset import ImportReport, Manifest
+from mixcore.tasks.audio import survey
 
-USUAL_RATE, LONGEST_SECONDS = 16_000, 10
-WHOLE_SHARE = 0.95
-"""The clip is long enough for this share of the sounds."""
 MEAN, STD = 0.3, 0.25
 """The statistics of a typical spectrogram, whose values run from 0 to 1."""
-
-
-class _Facts(NamedTuple):
-    rate: int
-    seconds: float
-    sound: int
-    """A hash that lossless copies share, in any container."""
-    silent: bool
 
 
 class SoundFormat(SampleFormat):
@@ -37,34 +24,40 @@ class SoundFormat(SampleFormat):
 
     def __init__(self, source: Source, first: list[Sample]) -> None:
         super().__init__(source, first)
-        self.open, self.pack = _facts, _pack
-        self.found: list[_Facts] = []
+        import_module("av")  # Once, before the processes that decode are forked.
+        self.open, self.pack = survey.measure, _pack
+        self.chunks: list[survey.Facts] = []
 
-    def add(self, packed: list[_Facts]) -> list[bytes]:
-        self.found += packed
+    @property
+    def facts(self) -> survey.Facts:
+        return np.concatenate(self.chunks)
+
+    def add(self, packed: survey.Facts) -> list[bytes]:
+        self.chunks.append(packed)
         return []
 
     def manifest(self, index: SampleIndex) -> Manifest:
-        rates, lengths, _, silent = zip(*self.found, strict=True)
-        if all(silent):
-            raise DataError("Every sound is silent. Do their channels cancel each other?")
-        seconds = min(math.ceil(10 * np.quantile(lengths, WHOLE_SHARE)) / 10, LONGEST_SECONDS)
-        rate = max(1000, min(statistics.median_low(rates), USUAL_RATE))
+        classes = None if self.source.multilabel else index.records["label"]
+        clip = survey.choose_clip(self.facts, classes)
         return Manifest(
             task="speech",
             multilabel=self.source.multilabel,
             classes=index.classes,
-            side=32 if seconds <= 1.2 else 64 if seconds <= 3 else 128,
+            side=32 if clip.seconds <= 1.2 else 64 if clip.seconds <= 3 else 128,
             mean=[MEAN] * 3,
             std=[STD] * 3,
             flippable=False,
-            clip=Clip(rate=rate, seconds=seconds),
+            clip=clip,
         )
 
     def copies(self, store: Store, progress: OnProgress) -> Rows:
-        hashes = np.array([facts.sound for facts in self.found], np.uint64)
-        _, first, sound_of = np.unique(hashes, return_index=True, return_inverse=True)
+        _, first, sound_of = np.unique(self.facts["hash"], return_index=True, return_inverse=True)
         return first[sound_of]
+
+    def write_labels(self, store: Store, report: ImportReport) -> int:
+        assert store.manifest.clip
+        report.notes += survey.notes(self.facts, store.manifest.clip, store)
+        return 0
 
     @staticmethod
     def picture(store: Store, row: int, size: int) -> Pixels:
@@ -77,10 +70,5 @@ class SoundFormat(SampleFormat):
 FORMAT = SoundFormat
 
 
-def _facts(data: bytes) -> _Facts:
-    wave, rate = read(data)
-    return _Facts(rate, len(wave) / rate, digest(wave.tobytes()), not wave.any())
-
-
-def _pack(found: list[_Facts], training: list[bool]) -> list[_Facts]:
-    return found
+def _pack(found: list[tuple[Any, ...]], training: list[bool]) -> survey.Facts:
+    return np.array(found, survey.FACTS)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from io import BytesIO
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mixcore.data import sound
+from mixcore.data import sound, sound_file
 from mixcore.inference.predictor import HUGE_VALUES, Array
 from mixcore.schemas.dataset import Clip
 from mixcore.schemas.model_card import ModelCard
@@ -20,24 +18,23 @@ if TYPE_CHECKING:
 
 
 class SoundPredictor(ClassPredictor):
-    input_name, suffixes = "wave", sound.SUFFIXES
+    input_name, suffixes = "wave", sound_file.SUFFIXES
 
     def __init__(self, card: ModelCard) -> None:
         super().__init__(card)
-        self.clip = clip = Clip.of(card.spec)
+        self.clip = clip = Clip.of(card)
         self.size = max(self.size, clip.length)
+        inverted = ", with those that oppose the loudest inverted," if clip.version > 1 else ""
+        kept = f"{sound.PIECES} most salient pieces" if sound.in_pieces(clip) else "loudest part"
         self.preprocessing = (
-            f"int16 of shape (batch, {clip.length}): the mean of the channels at {clip.rate} Hz, "
-            "less its offset, centred in silence or cut to its loudest part, and scaled to a peak "
-            f"of 32767 by a gain of {sound.MAX_GAIN} at most. The graph makes the spectrogram."
+            f"int16 of shape (batch, {clip.length}): the mean of the channels{inverted} at "
+            f"{clip.rate} Hz, less its offset, centred in silence or cut to its {kept}, and scaled "
+            f"to a peak of 32767 by a gain of {clip.max_gain} at most. The graph makes the "
+            "spectrogram."
         )
 
     def is_huge(self, data: bytes) -> bool:
-        import soundfile
-
-        with suppress(soundfile.SoundFileError), soundfile.SoundFile(BytesIO(data)) as file:
-            return bool(file.frames * file.channels > HUGE_VALUES)
-        return False  # `read` says what is wrong with it.
+        return sound_file.has_more_values(data, HUGE_VALUES)
 
     def read(self, data: bytes) -> Array:
         return sound.decode_sound(data, self.clip)

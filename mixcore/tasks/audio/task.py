@@ -12,7 +12,7 @@ from mixcore.data.crops import crop
 from mixcore.data.sound import decode_sound
 from mixcore.data.store import Rows
 from mixcore.schemas.dataset import Clip
-from mixcore.schemas.recipe import Augmentation
+from mixcore.schemas.recipe import Augmentation, Recipe
 from mixcore.tasks.audio.spectrogram import LogMel, delay
 from mixcore.tasks.classification.task import ClassificationTask
 from mixcore.training.defaults import Defaults, RunFacts
@@ -24,9 +24,7 @@ class AudioTask(ClassificationTask):
         return "speech_multilabel" if self.store.manifest.multilabel else "speech"
 
     def own_defaults(self, run: RunFacts) -> Defaults:
-        inherits = run.parent and run.parent.spec.get("sample_rate")
-        clip = Clip.of(run.parent.spec) if run.parent and inherits else self.store.manifest.clip
-        assert clip
+        clip = self.usual_clip
         # At this size, a batch of 128 is as accurate as one of 64, and quicker.
         medium_sized = 800 <= run.samples < 5000 and run.model.name == "fastnet"
         return {
@@ -36,9 +34,32 @@ class AudioTask(ClassificationTask):
             "augment": {"shift": 0.1, "mask": 0.15, "crop_scale": 1, "crop_ratio": 1},
         } | ({"batch_size": 128} if medium_sized else {})
 
+    def adopt(self, recipe: Recipe, canvas: tuple[int, int] | None = None) -> None:
+        super().adopt(recipe, canvas)
+        rest = self.usual_clip.model_dump(exclude={"rate", "seconds"})
+        self.card = self.card.model_copy(update={"clip": rest})
+        self.clip, needed = Clip.of(self.card), self.store.manifest.clip
+        assert needed
+        for field, own, suited in (
+            ("sample_rate", self.clip.rate, needed.rate),
+            ("clip_seconds", self.clip.seconds, needed.seconds),
+        ):
+            if own < suited and getattr(self.spec, field) is None:
+                self.warnings.append(
+                    f"The {field} of init_from, {own:g}, cuts away part of these sounds. "
+                    f"Set it to {suited:g} to keep that part."
+                )
+
     @cached_property
-    def clip(self) -> Clip:
-        return Clip.of(self.card.spec)
+    def usual_clip(self) -> Clip:
+        """The dataset's clip, with the rate and the length that a parent has learnt from."""
+        clip = self.store.manifest.clip
+        assert clip
+        if not self.parent or not self.parent.spec.get("sample_rate"):
+            return clip
+        learnt = Clip.of(self.parent)
+        newer = clip if clip.version >= learnt.version else learnt
+        return newer.model_copy(update={"rate": learnt.rate, "seconds": learnt.seconds})
 
     @cached_property
     def log_mel(self) -> LogMel:

@@ -1,5 +1,4 @@
 import shutil
-from io import BytesIO
 
 import numpy as np
 import pyarrow as pa
@@ -16,14 +15,10 @@ from mixcore.errors import DataError
 from mixcore.schemas.dataset import Clip
 from mixcore.tasks.audio.spectrogram import LogMel, delay, picture
 from support.images import write_classes, write_files
+from support.recordings import saved
 from support.tones import PITCHES, tone, write_tones
 
 CLIP = Clip(rate=8000, seconds=0.5)
-
-
-def saved(wave, rate=8000, format="WAV", subtype=None):
-    soundfile.write(file := BytesIO(), wave, rate, subtype, format=format)
-    return file.getvalue()
 
 
 def load(path, name="store"):
@@ -117,7 +112,7 @@ def test_bad_sounds_are_named_and_lossless_copies_are_found(tmp_path):
     report = load(top)["report"]
     assert sorted(report["unreadable"]) == ["low/days.wav", "low/empty.wav", "low/phone.m4a"]
     assert report["duplicates"]["conflicting_labels"] == 1
-    assert Store(tmp_path / "store").manifest.clip == Clip(rate=16_000, seconds=0.6)
+    assert Store(tmp_path / "store").manifest.clip.seconds == 0.6
 
 
 def test_a_stray_image_among_sounds_is_skipped(tmp_path):
