@@ -79,7 +79,7 @@ def _is_label_file(path: Path) -> bool:
     """Whether it is a file about samples, and not one that holds them."""
     if path.suffix.lower() not in LABEL_SUFFIXES or not path.is_file():
         return False
-    from mixcore.data.importer.layouts.arrays import has_pixels  # It loads NumPy.
+    from mixcore.data.importer.layouts.pixel_tables import has_pixels  # It loads NumPy.
 
     return not has_pixels(path)
 

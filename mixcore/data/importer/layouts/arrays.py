@@ -1,203 +1,122 @@
-"""Images that are stored as numbers: NumPy's arrays, and Kaggle's tables of pixels."""
+"""Images and labels that are stored as arrays: in NumPy's files, or in CSVs of bare numbers."""
 
-import csv
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from io import StringIO
-from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mixcore.data.decode import encode
-from mixcore.data.importer.layouts.columns import FILE, LABELS, SPLIT
 from mixcore.data.importer.layouts.labels import Labels
 from mixcore.data.importer.layouts.scan import Scan
-from mixcore.data.importer.layouts.splits import split_mentioned
-from mixcore.data.importer.layouts.tables import DELIMITERS, HEAD_LINES, key, split_rows
+from mixcore.data.importer.layouts.splits import split_mentioned, words_of
 from mixcore.data.importer.source import Sample, Source
 from mixcore.data.importer.tree import Tree
-from mixcore.errors import DataError
+from mixcore.errors import DataError, first_line
 from mixcore.schemas.dataset import SPLITS, Split
 
-ARRAY_KINDS = {
+KINDS = {
     **dict.fromkeys(("x", "images", "image", "imgs", "data"), "images"),
     **dict.fromkeys(("y", "labels", "label", "targets", "target"), "labels"),
 }
-PIXEL = re.compile(r"(pixel|pix|px)\d+|\d+x\d+")
-FEWEST_PIXELS = 16
-HEAD_BYTES = 2**18
+"""What an array holds, by a word of its name."""
+BRIGHTEST_DARK = 16
+"""Values that reach past this, and stay within a byte, are taken as they are."""
+
+
+class LabelledImages(NamedTuple):
+    images: NDArray[Any]
+    labels: list[Labels]
 
 
 def read_arrays(scan: Scan) -> Source | None:
-    """`train_images` with `train_labels`, `x_test` with `y_test` and so on, from .npz or .npy."""
-    tree, files = scan.tree, dict[tuple[Split, str], Path]()
-    for path in tree.near_top(lambda name: name.endswith(".npy")):
-        words = re.split(r"[\W_]+", path.stem.lower())
-        if kind := next(filter(None, map(ARRAY_KINDS.get, reversed(words))), None):
-            split = split_mentioned(tree.name(path)) or "train"
-            if files.setdefault((split, kind), path) != path:
-                first = tree.name(files[split, kind])
-                raise DataError(f"{first} and {tree.name(path)} both hold the {split} {kind}.")
-    if not files.keys() >= {("train", "images"), ("train", "labels")} or tree.has_media(tree.top):
+    """`train_images` with `train_labels`, `x_test` with `y_test`, and so on."""
+    tree, found = scan.tree, dict[tuple[Split, str], list[Path]]()
+    for path in tree.near_top(lambda name: name.endswith((".npy", ".csv"))):
+        words = words_of(re.sub(r"\dx\d", " ", path.stem))
+        kinds = [KINDS[word] for word in words if word in KINDS]
+        for kind in kinds[-1:]:
+            found.setdefault((split_mentioned(tree.name(path)) or "train", kind), []).append(path)
+    if not found.keys() >= {("train", "images"), ("train", "labels")} or tree.has_media(tree.top):
         return None
-    splits = [it for it in SPLITS if (it, "images") in files and (it, "labels") in files]
-    arrays = {place: _load(tree, path) for place, path in files.items()}
-    samples = {it: _labelled(it, arrays[it, "images"], arrays[it, "labels"]) for it in splits}
-    return _source(samples, list(map(tree.name, files.values())))
+    for (split, kind), paths in found.items():
+        if len(paths) > 1:
+            names = " and ".join(map(tree.name, paths[:2]))
+            raise DataError(f"{names} both hold the {split} {kind}. Import one set at a time.")
+    arrays = {place: _load(tree, path) for place, [path] in found.items()}
+    splits = [it for it in SPLITS if (it, "images") in arrays and (it, "labels") in arrays]
+    source = from_numbers(
+        {it: _labelled(it, arrays[it, "images"], arrays[it, "labels"]) for it in splits}
+    )
+    for (split, kind), [path] in found.items():
+        if split in splits or kind == "images":
+            source.label_files.append(tree.name(path))
+        if split not in splits and kind == "images":
+            source.notes.append(f"Left out, since it has no labels: {tree.name(path)}.")
+    return source
+
+
+def from_numbers(splits: dict[Split, LabelledImages]) -> Source:
+    """A source of 8-bit images. Other values are scaled by the training split's range."""
+    train = splits["train"].images
+    if train.dtype.kind not in "buif" or not train.size:
+        raise DataError("The training images are not numbers, or there are none.")
+    low, high = float(np.nanmin(train)), float(np.nanmax(train))
+    if low >= 0 and BRIGHTEST_DARK < high <= 255:
+        low, high = 0, 255
+    shaped = {split: _as_images(it.images) for split, it in splits.items()}
+
+    def samples() -> Iterator[Sample]:
+        for split, (_, labels) in splits.items():
+            for row, (image, own) in enumerate(zip(shaped[split], labels, strict=True)):
+                scaled = np.nan_to_num((image - np.float32(low)) * (255 / ((high - low) or 1)))
+                file = encode(scaled.round().clip(0, 255).astype(np.uint8))
+                yield Sample(split, own, f"{split}/{row}", file)
+
+    every = [own for it in splits.values() for own in it.labels]
+    names = {name for own in every for name in own}
+    classes = sorted(names, key=lambda it: (len(it) if it.isdecimal() else 0, it))
+    source = Source(classes, samples(), total=len(every))
+    source.multilabel = any(len(own) != 1 for own in every)
+    if (low, high) != (0, 255):
+        source.notes.append(f"Values from {low:g} to {high:g} were scaled to run from 0 to 255.")
+    return source
 
 
 def _load(tree: Tree, path: Path) -> NDArray[Any]:
+    array: NDArray[Any]
     try:
-        array: NDArray[Any] = np.load(tree.confined(path), "r")
+        if path.suffix.lower() == ".npy":
+            array = np.load(tree.confined(path), "r")
+        else:
+            lines = re.sub(r"[,;\t]", " ", tree.read_text(path)).splitlines()
+            array = np.loadtxt(lines, np.float32, ndmin=2)
     except (EOFError, OSError, ValueError) as error:
-        raise DataError(f"{tree.name(path)} is no plain array: {error}.") from error
+        raise DataError(f"{tree.name(path)} is no plain array: {first_line(error)}.") from error
     return array
 
 
-def _labelled(
-    split: Split, images: NDArray[Any], labels: NDArray[Any]
-) -> tuple[NDArray[Any], list[Labels]]:
+def _labelled(split: Split, images: NDArray[Any], labels: NDArray[Any]) -> LabelledImages:
     if not images.ndim or not labels.ndim or len(images) != len(labels):
         raise DataError(
             f"The {split} images have shape {images.shape}, and their labels {labels.shape}."
         )
     if labels.dtype.kind == "f" and not (labels % 1 == 0).all():
         raise DataError(f"The {split} labels have fractions. For regression, use a label file.")
-    labels = labels.astype(int if labels.dtype.kind in "fb" else labels.dtype).reshape(
-        len(labels), -1
-    )
+    if labels.dtype.kind in "fb":
+        labels = labels.astype(int)
+    labels = labels.reshape(len(labels), math.prod(labels.shape[1:]))
     if labels.shape[1] == 1:
-        return images, [(it,) for it in labels[:, 0].astype(str).tolist()]
-    if not np.isin(labels, (0, 1)).all():
-        raise DataError(f"The {split} labels have shape {labels.shape}, but are not 0s and 1s.")
-    return images, [tuple(map(str, row.nonzero()[0])) for row in labels]
-
-
-def read_pixel_tables(scan: Scan, paths: list[Path] | None = None) -> Source | None:
-    """A row for each image, with a column for each pixel, or one column called `pixels`."""
-    tree, used = scan.tree, []
-    found: dict[Split, tuple[list[NDArray[Any]], list[Labels]]] = {}
-    if not paths and tree.has_media(tree.top):
-        return None
-    for path in paths or tree.near_top(lambda name: name.endswith((".csv", ".tsv"))):
-        if not has_pixels(tree.confined(path)) or not (
-            header := _pixel_header(tree.read_text(path, HEAD_BYTES))
-        ):
-            continue
-        used.append(tree.name(path))
-        own = (split_mentioned(path.name) if not paths else None) or "train"
-        for split, pixels, label in _pixel_rows(scan, path, *header):
-            images, labels = found.setdefault(split or own, ([], []))
-            images.append(pixels)
-            labels.append((label,))
-    if not used:
-        return None
-    if "train" not in found:
+        return LabelledImages(images, [(it,) for it in labels[:, 0].astype(str).tolist()])
+    if labels.size == images.size or not np.isin(labels, (0, 1)).all():
         raise DataError(
-            f"{used[0]} has pixels, but no training rows with a label. Set columns.label."
+            f"The {split} labels have {labels.shape[1]} values for each image. Expected a class, "
+            "or a 0 or 1 for each class."
         )
-    return _source(
-        {it: (np.array(found[it][0]), found[it][1]) for it in SPLITS if it in found}, used
-    )
-
-
-def has_pixels(path: Path) -> bool:
-    """Whether a file is a table of pixels. Its header's names are ASCII, in UTF-16 too."""
-    with path.open("rb") as file:
-        return bool(
-            _pixel_header(file.read(HEAD_BYTES).replace(b"\0", b"").decode("ascii", "ignore"))
-        )
-
-
-def _pixel_header(text: str) -> tuple[str, int, list[str]] | None:
-    """A table's delimiter, and its header's line and cells, if it has pixels."""
-    head = list(islice(StringIO(text, newline=None), HEAD_LINES))
-    for mark in DELIMITERS:
-        with suppress(csv.Error):
-            for line, cells in split_rows(head, mark):
-                names = list(map(key, cells))
-                columns = sum(bool(PIXEL.fullmatch(name)) for name in names)
-                if columns >= FEWEST_PIXELS or ("pixels" in names and len(names) > 1):
-                    return mark, line, names
-    return None
-
-
-def _pixel_rows(
-    scan: Scan, path: Path, mark: str, start: int, names: list[str]
-) -> Iterator[tuple[Split | None, NDArray[Any], str]]:
-    tree, given = scan.tree, scan.tree.options
-    pixels = [at for at, name in enumerate(names) if name == "pixels" or PIXEL.fullmatch(name)]
-    rest = {
-        name: at
-        for at, name in enumerate(names)
-        if at not in set(pixels) and not FILE.fullmatch(name)
-    }
-    split_at = next((rest.pop(it) for it in list(rest) if SPLIT.fullmatch(it)), None)
-    wanted = (
-        [key(str(given.label))]
-        if given.label
-        else [it for it in rest if LABELS[0].fullmatch(it)] or list(rest)
-    )
-    if not wanted or wanted[0] not in rest:
-        return
-    if len(wanted) > 1:
-        raise DataError(
-            f"{tree.name(path)} has several columns beside its pixels. Set columns.label."
-        )
-    size = None
-    for line, cells in split_rows(StringIO(tree.read_text(path), newline=None), mark):
-        if line > start:
-            scan.progress("matching", line, None)
-            try:
-                values = np.array(" ".join([cells[at] for at in pixels]).split(), np.float32)
-                label, part = cells[rest[wanted[0]]], "" if split_at is None else cells[split_at]
-                if len(values) != (size := size or len(values)):
-                    raise ValueError
-            except (IndexError, ValueError):
-                raise DataError(
-                    f"{tree.name(path)}, line {line} lacks a cell, or a pixel is no number."
-                ) from None
-            # FER2013 calls its validation split the public test.
-            yield "val" if key(part) == "publictest" else split_mentioned(part), values, label
-
-
-def _source(splits: dict[Split, tuple[NDArray[Any], list[Labels]]], files: list[str]) -> Source:
-    train = splits["train"][0]
-    if train.dtype.kind not in "buif" or not train.size:
-        raise DataError(f"The images in {files[0]} are not numbers, or there are none.")
-    low, high = (
-        (0, 255) if train.dtype == np.uint8 else (float(np.nanmin(train)), float(np.nanmax(train)))
-    )
-    if low >= 0 and 16 < high <= 255:
-        low, high = 0, 255
-    shapes = {split: _as_images(images) for split, (images, _) in splits.items()}
-
-    def samples() -> Iterator[Sample]:
-        for split, (_, labels) in splits.items():
-            for row, (image, own) in enumerate(zip(shapes[split], labels, strict=True)):
-                scaled = np.nan_to_num((image - np.float32(low)) * (255 / ((high - low) or 1)))
-                yield Sample(
-                    split,
-                    own,
-                    f"{split}/{row}",
-                    encode(scaled.round().clip(0, 255).astype(np.uint8)),
-                )
-
-    every = [own for _, labels in splits.values() for own in labels]
-    classes = sorted(
-        {name for own in every for name in own},
-        key=lambda it: (len(it) if it.isdecimal() else 0, it),
-    )
-    source = Source(classes, samples(), total=len(every), label_files=files, explains_all=True)
-    source.multilabel = any(len(own) != 1 for own in every)
-    if (low, high) != (0, 255):
-        source.notes.append(f"Values from {low:g} to {high:g} were scaled to run from 0 to 255.")
-    return source
+    return LabelledImages(images, [tuple(map(str, row.nonzero()[0])) for row in labels])
 
 
 def _as_images(images: NDArray[Any]) -> NDArray[Any]:

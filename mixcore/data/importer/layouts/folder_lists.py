@@ -60,50 +60,61 @@ class ListedFolders:
         return source
 
     def _add(self, path: Path) -> None:
+        """Take in one table, or raise and change nothing."""
         tree = self.scan.tree
         table, column = open_table(tree, path, self.scan.index)
-        numbered = all(str(cell).isdecimal() for cell in table.columns[column])
-        if numbered and sorted(self.classes) in (
-            sorted(map(str, it)) for it in table.columns.values()
-        ):
-            return  # It numbers the classes, and files have the same numbers by chance.
+        if self._numbers_the_classes(table, column):
+            return
         parsed = interpret(table, column, tree.options, guess=not table.has_header, required=False)
-        labels = parsed.labels if parsed.label_columns else self._class_column(table, column)
-        own = split_mentioned(tree.name(path).removeprefix(self.scan.index.wrapper))
-        changed, stated, class_of = {}, {}, dict(self._class_of)
+        cells = parsed.labels if parsed.label_columns else self._class_column(table, column)
+        own = split_mentioned(table.name.removeprefix(self.scan.index.wrapper))
         rows = list(self._locate(path, table, column, own))
+        if len(table.columns) > 1 and not any(cells):
+            _check_spread(table, [sample for _, sample in rows])
+        class_of = self._meanings(table, [(row, cells[row], sample) for row, sample in rows])
+        changed, stated = {}, {}
         for row, sample in rows:
-            if (
-                sample.labels
-                and labels[row]
-                and class_of.setdefault(labels[row], sample.labels[0]) != sample.labels[0]
-            ):
-                raise _disagreement(table, row, labels[row], sample)
-        for row, sample in rows:
-            cell = labels[row]
-            label = self._named(cell) or class_of.get(cell)
-            if cell and (not label or sample.labels not in ((), (label,))):
-                raise _disagreement(table, row, cell, sample)
-            split = parsed.splits[row] or (own if sample.split == "train" else None)
-            if split:
-                earlier = self.stated.get(
-                    sample.name, (sample.split if sample.split != "train" else split, "its folder")
-                )
-                if earlier[0] != split:
-                    raise DataError(
-                        f"{table.where(row)} and {earlier[1]} give {sample.name} two splits."
-                    )
+            if split := parsed.splits[row] or (own if sample.split == "train" else None):
+                self._check_split(sample, split, table.where(row))
                 stated[sample.name] = split, table.name
+            labels = (class_of[cells[row]],) if cells[row] else sample.labels
             group = parsed.groups[row] or sample.group
-            changed[sample.name] = sample._replace(
-                labels=(label,) if label else sample.labels, group=group
-            )
-        used = {labels[row] for row, _ in rows if labels[row] in class_of}
-        if len({class_of[cell] for cell in used}) < len({str(cell).casefold() for cell in used}):
-            raise DataError(f"{table.name} has more classes than there are folders.")
+            changed[sample.name] = sample._replace(labels=labels, group=group)
         self.samples |= changed
         self.stated |= stated
         self._class_of = class_of
+        if len(table.columns) > 1 and not any(cells):
+            self.source.notes.append(f"The classes are the folders'. {table.name} has no labels.")
+
+    def _numbers_the_classes(self, table: Table, file: str) -> bool:
+        """Whether a table has a row for each class, and files have its numbers by chance."""
+        if len(table.lines) != len(self.classes):
+            return False
+        columns = [set(map(str, cells)) for cells in table.columns.values()]
+        return self.classes in columns and all(str(it).isdecimal() for it in table.columns[file])
+
+    def _meanings(self, table: Table, rows: list[tuple[int, Cell, Sample]]) -> dict[Cell, str]:
+        """The class that each label stands for. Labels and folders must match one to one."""
+        class_of = dict(self._class_of)
+        # Samples that lie in a class's folder come first, since they tell what a number means.
+        for row, cell, sample in sorted(rows, key=lambda it: not it[2].labels):
+            if cell and cell not in class_of:
+                class_of[cell] = self._named(cell) or "".join(sample.labels)
+            if cell and (not class_of[cell] or sample.labels not in ((), (class_of[cell],))):
+                raise DataError(
+                    f"{table.where(row)} labels {sample.name} {cell!r}, which disagrees with the "
+                    "class folders."
+                )
+        unnamed = {cell for _, cell, _ in rows if cell and not self._named(cell)}
+        if len({class_of[it] for it in unnamed}) < len({str(it).casefold() for it in unnamed}):
+            raise DataError(f"{table.name} has more classes than there are folders.")
+        return class_of
+
+    def _check_split(self, sample: Sample, split: Split, where: str) -> None:
+        by_folder = split if sample.split == "train" else sample.split, "its folder"
+        earlier, place = self.stated.get(sample.name, by_folder)
+        if earlier != split:
+            raise DataError(f"{where} and {place} give {sample.name} two splits.")
 
     def _locate(
         self, path: Path, table: Table, column: str, split: Split | None
@@ -141,7 +152,8 @@ class ListedFolders:
         return next((name for name in names if name in self.classes), None)
 
 
-def _disagreement(table: Table, row: int, cell: Cell, sample: Sample) -> DataError:
-    return DataError(
-        f"{table.where(row)} labels {sample.name} {cell!r}, which disagrees with the class folders."
-    )
+def _check_spread(table: Table, samples: list[Sample]) -> None:
+    """A table about one folder, which lies outside it, suggests that the folder is no class."""
+    found = {label for sample in samples for label in sample.labels}
+    if len(samples) > 1 and len(found) == 1 and found.isdisjoint(table.name.split("/")):
+        raise DataError(f"{table.name} describes only the files in {found.pop()}.")

@@ -31,7 +31,7 @@ class ClassFolders:
                 "images in a folder named after it, such as cat/1.jpg and dog/2.jpg, or add a "
                 "label file."
             )
-        self._check_no_copy(class_folders["train"])
+        self._check_classes(class_folders["train"])
         self.places: dict[Path, tuple[Split, str | None]] = {}
         """The split and the class of each folder that holds samples. A held-out split whose files
         are not sorted into classes has None."""
@@ -114,10 +114,15 @@ class ClassFolders:
                 "folder called train."
             )
 
-    def _check_no_copy(self, classes: list[Path]) -> None:
+    def _check_classes(self, classes: list[Path]) -> None:
         names = {folder.name for folder in classes}
         for folder in classes:
             inside = {inner.name for inner in self.tree.listing(folder).folders}
+            if len(splits := sorted(it for it in inside if it.lower() in SPLIT_WORDS)) > 1:
+                raise DataError(
+                    f"{self.tree.name(folder)} holds {splits[0]} and {splits[1]}, so it looks like "
+                    "a dataset and not like a class. Import it by its own path."
+                )
             if len(inside) >= len(names) - 1 > 1 and names - {folder.name} <= inside:
                 raise DataError(
                     f"{self.tree.name(folder)} holds all the classes again, so it looks like a "

@@ -186,7 +186,7 @@ def _as_list(cell: Cell) -> Cell:
 
 
 def _tidy(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(name.split()))
+    return unicodedata.normalize("NFC", " ".join(name.replace("\0", " ").split()))
 
 
 def _folded(name: str) -> str:

@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 
 from mixcore.data.importer.layouts import published
-from mixcore.data.importer.layouts.arrays import read_arrays, read_pixel_tables
+from mixcore.data.importer.layouts.arrays import read_arrays
 from mixcore.data.importer.layouts.file_names import read_file_names
 from mixcore.data.importer.layouts.folder_lists import ListedFolders
 from mixcore.data.importer.layouts.folders import ClassFolders
 from mixcore.data.importer.layouts.idx import find_idx, read_idx
 from mixcore.data.importer.layouts.label_files import NotLabelFile, read_label_files
+from mixcore.data.importer.layouts.pixel_tables import read_pixel_tables
 from mixcore.data.importer.layouts.scan import GUESSES, LABEL_FILE, Scan
 from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_named
 from mixcore.data.importer.sample_format import SampleFormat, sample_formats
@@ -59,7 +60,7 @@ def read_named(scan: Scan, path: Path) -> Source:
     for sample_format in () if as_table else sample_formats():
         if own := sample_format.read_file(scan.tree, path, scan.progress):
             return replace(own, reader=own.reader or sample_format.layouts[0])
-    if pixels := read_pixel_tables(scan, [path]):
+    if pixels := read_pixel_tables(scan, path):
         return replace(pixels, reader="pixel-tables")
     return replace(read_label_files(scan, [path]), reader="label-files")
 

@@ -29,6 +29,7 @@ CONTAINER = re.compile(
 """The name of a folder that only stores files, and is no class."""
 HARMLESS = re.compile(
     r"licen[cs]e|readme|copying|citation|credits|attribution|changelog|requirements|sums?\.|md5"
+    r"|(class|label).?names?\.(npy|pkl|mat)"
 )
 TEXT = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt", ".lst", ".json", ".xml", ".cls")
 BINARY = (".mat", ".npy", ".pkl", ".parquet", *SHEET_SUFFIXES)

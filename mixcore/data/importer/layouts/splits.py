@@ -28,10 +28,13 @@ def wrapper_of(paths: Sequence[str]) -> str:
     return shared and f"{shared}/"
 
 
+def words_of(name: str) -> list[str]:
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
 def split_mentioned(path: str) -> Split | None:
     """The split named anywhere in a part of `path`, the last first, as in trainLabels.csv."""
     for name in reversed(path.split("/")):
-        words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-        if len(found := {split_named(word) for word in words} - {None}) == 1:
+        if len(found := {split_named(word) for word in words_of(name)} - {None}) == 1:
             return found.pop()
     return None

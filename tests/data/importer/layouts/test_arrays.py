@@ -65,3 +65,24 @@ def test_a_table_of_pixels_however_it_was_saved(tmp_path, top, load, save, gap):
     for source in (top, top / "train.csv"):
         assert load(source)["report"]["counts"] == {"train": {"3": 3, "10": 3}}
         assert (greys(tmp_path) == IMAGES).all()
+
+
+def test_tables_of_bare_numbers(tmp_path, top, load):
+    pixels = np.random.default_rng(1).integers(0, 256, (6, 64))
+    np.savetxt(top / "digits.csv", np.c_[LABELS, pixels], "%d", ",")
+    joined = load()
+    (top / "digits.csv").unlink()
+    np.savetxt(top / "csvTrainImages 6x64.csv", pixels, "%d", ";")
+    np.savetxt(top / "csvTrainLabel 6x1.csv", LABELS)
+    assert (load()["fingerprint"], joined["classes"]) == (joined["fingerprint"], ["3", "10"])
+
+
+def test_a_row_without_a_label_is_left_out(top, load):
+    rows = [
+        f"{label},{' '.join(map(str, range(n, n + 16)))}"
+        for n, label in enumerate(["1", "2.0", "", "2"])
+    ]
+    (top / "faces.csv").write_text("\n".join(["emotion,pixels", *rows]))
+    report = load()["report"]
+    assert report["counts"] == {"train": {"1": 1, "2": 2}}
+    assert report["unlabelled_names"] == ["faces.csv, line 4"]

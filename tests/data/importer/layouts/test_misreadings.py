@@ -27,6 +27,7 @@ def test_guesses_beside_the_labels_are_not_taken_for_labels(top, load, name):
     [
         ({"train": 3, "test1": 3}, "nothing tells their classes"),
         ({"a": 2, "b": 2, "set/a": 1, "set/b": 1}, "set holds all the classes again"),
+        ({"leaf": 2, "spot/train/a": 1, "spot/val/a": 1}, "spot holds train and val"),
         ({"a/train": 2, "a/test": 1, "b/train": 2, "b/test": 1}, "splits lie inside the classes"),
     ],
 )

@@ -36,6 +36,7 @@ def test_files_that_agree_or_say_nothing_leave_class_folders_alone(top, load, fi
         ("quality.csv", "file,label\n0,good\n1,bad\n2,good\n3,bad"),
         ("splits.json", '{"train": ["cat/0.png", "dog/2.png"], "test": ["cat/1.png"]}'),
         ("a/b/c/d/labels.csv", "file,label\ncat/0.png,dog"),
+        ("survey.csv", "id,rust,severity\n0,1,3\n1,0,2"),
         ("imagelabels.mat", b"MATLAB 5.0"),
         ("labels.xlsx", b"PK"),
     ],
