@@ -16,7 +16,7 @@ MEMBERS = {
     "mixcore:Mixer": "__call__ mixing draw apply targets reseed state_dict load_state_dict",
     "mixcore.errors": """MixcoreError InvalidInput DataError TrainingError StorageError
         ServiceError""",
-    "mixcore.data.decode": "decode",
+    "mixcore.data.decode": "decode Decoding",
     "mixcore.data.importer.pipeline": "import_dataset",
     "mixcore.training.run": "train",
     "mixcore.training.ranks": "Ranks",

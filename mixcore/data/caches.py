@@ -5,11 +5,14 @@ Each is one file beside the originals, and can always be made again from them.
 photos-512.bin    every image as `photos.shrink` stores it, and then the length of each
 pixels-32.bin     every image as 32 x 32 x 3 bytes
 waves-R-N.bin     every sound as N int16 values at R Hz
+
+The name of an image cache ends in one more number if its `Decoding` is not the default.
 """
 
 import logging
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -30,6 +33,7 @@ from mixcore.runtime.parallel import map_chunks
 from mixcore.runtime.progress import OnProgress
 from mixcore.runtime.storage import atomic_write, cache_lock, remove_partial_cache
 from mixcore.schemas.dataset import Clip
+from mixcore.schemas.decoding import DEFAULT_DECODING, Decoding
 
 LENGTH = np.dtype("<i8")
 CHUNK_BYTES = 3 * 2**20
@@ -117,13 +121,15 @@ class Cache:
                 progress("decoding", done := done + len(records), count)
 
 
-def photos(side: int) -> Cache:
-    return Cache(f"photos-{side}.bin", partial(_photo, side), KEPT_BYTES * side**2 // USUAL_SIDE**2)
+def photos(side: int, decoding: Decoding = DEFAULT_DECODING) -> Cache:
+    name = _name(f"photos-{side}", decoding)
+    return Cache(name, partial(_photo, side, decoding), KEPT_BYTES * side**2 // USUAL_SIDE**2)
 
 
-def squares(size: int) -> Cache:
+def squares(size: int, decoding: Decoding = DEFAULT_DECODING) -> Cache:
     row = np.dtype((np.uint8, (size, size, 3)))
-    return Cache(f"pixels-{size}.bin", partial(_square, size), row.itemsize, row)
+    name = _name(f"pixels-{size}", decoding)
+    return Cache(name, partial(_square, size, decoding), row.itemsize, row)
 
 
 def waves(clip: Clip) -> Cache:
@@ -131,12 +137,18 @@ def waves(clip: Clip) -> Cache:
     return Cache(f"waves-{clip.rate}-{clip.length}.bin", partial(_wave, clip), row.itemsize, row)
 
 
-def _photo(side: int, data: bytes) -> bytes:
-    return shrink(data, side)[0]
+def _name(stem: str, decoding: Decoding) -> str:
+    if decoding == DEFAULT_DECODING:
+        return f"{stem}.bin"
+    return f"{stem}-{zlib.crc32(decoding.model_dump_json().encode())}.bin"
 
 
-def _square(size: int, data: bytes) -> bytes:
-    return decode(data, size)[0].tobytes()
+def _photo(side: int, decoding: Decoding, data: bytes) -> bytes:
+    return shrink(data, side, decoding)[0]
+
+
+def _square(size: int, decoding: Decoding, data: bytes) -> bytes:
+    return decode(data, size, decoding)[0].tobytes()
 
 
 def _wave(clip: Clip, data: bytes) -> bytes:

@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, TiffImagePlugin, UnidentifiedImageError
 from pillow_heif import register_heif_opener
+
+from mixcore.data.bands import PNG_DEPTH_AT, MultibandFile, is_deep, read_bands, with_pixels
+from mixcore.schemas.decoding import DEFAULT_DECODING, Decoding, spell_range
 
 Pixels = NDArray[np.uint8]
 
@@ -19,7 +22,6 @@ SUFFIXES = {suffix for suffix, format in Image.registered_extensions().items() i
 SUFFIXES.add(".mpo")
 # Pictures that cannot be read are named as such, not skipped like clutter.
 SUFFIXES |= {".arw", ".cr2", ".dcm", ".dng", ".exr", ".jp2", ".jxl", ".nef", ".psd", ".svg", ".tga"}
-PNG_DEPTH_AT = 24
 MAX_PIXELS = 180_000_000
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow would warn from half of this.
 PROFILE_MODES = {"RGB ": "RGB", "GRAY": "L", "CMYK": "CMYK"}
@@ -27,20 +29,32 @@ BRIGHTEST_FRACTION = 4
 """A float image under this runs from 0 to 1, highlights aside. Any other runs to 255."""
 
 
-def decode(data: bytes, size: int) -> tuple[Pixels, int]:
-    """The image as a viewer shows it, resized to (size, size, 3), and its longer side."""
-    image = open_image(data)
+def decode(data: bytes, size: int, decoding: Decoding = DEFAULT_DECODING) -> tuple[Pixels, int]:
+    """The image resized to (size, size, 3), and its longer side.
+
+    By default it is as a viewer shows it. For a model, pass the `decoding` of its card.
+    """
+    return decode_opened(open_image(data), data, size, decoding)
+
+
+def decode_opened(
+    image: Image.Image, data: bytes, size: int, decoding: Decoding
+) -> tuple[Pixels, int]:
     side = max(image.size)
     # A JPEG decodes several times faster at a fraction of its size, never below `size`.
     image.draft(None, (size, size))
-    image = render(image, data, lambda upright: (size, size))
+    image = render(image, data, lambda upright: (size, size), decoding)
     return np.frombuffer(image.tobytes(), np.uint8).reshape(size, size, 3), side
 
 
 def render(
-    image: Image.Image, data: bytes, size_for: Callable[[Image.Image], tuple[int, int]]
+    image: Image.Image,
+    data: bytes,
+    size_for: Callable[[Image.Image], tuple[int, int]],
+    decoding: Decoding,
 ) -> Image.Image:
     """The `image` that was opened from `data`: upright, resized, in sRGB and on white."""
+    image = apply_decoding(image, data, decoding)
     ImageOps.exif_transpose(image, in_place=True)
     profile = image.info.get("icc_profile")
     transform = to_srgb(profile, image.mode == "CMYK") if isinstance(profile, bytes) else None
@@ -52,6 +66,25 @@ def render(
     if image.size != (size := size_for(image)):
         image = image.resize(size, Image.Resampling.BICUBIC)
     return transform.apply(image) if transform else image
+
+
+def apply_decoding(image: Image.Image, data: bytes, decoding: Decoding) -> Image.Image:
+    """The image with its range scaled to 8 bits, and without an alpha band that is none."""
+    scaled = decoding.value_range and is_deep(image, data)
+    if decoding.value_range and not (scaled or decoding.eight_bit):
+        raise OSError(
+            "the image has 8 bits, but the model was trained on deeper images, with values "
+            f"{spell_range(decoding.value_range)}. Give it the original file"
+        )
+    # Pillow divides the colours by a band that a TIFF marks as premultiplied alpha.
+    divided = not decoding.alpha and image.format == "TIFF" and image.mode == "RGBA"
+    if scaled or divided or isinstance(image, MultibandFile):
+        bands = read_bands(image, data)
+        ends = decoding.range_for(bands.floats) or ((0, 65535) if divided else None)
+        image = with_pixels(image, bands.to_image(ends))
+    if not decoding.alpha and image.mode in ("RGBA", "LA"):
+        return with_pixels(image, image.convert(image.mode[:-1]))
+    return image
 
 
 def is_image(path: Path) -> bool:
@@ -71,7 +104,7 @@ def encode(pixels: NDArray[Any]) -> bytes:
 
 def open_image(data: bytes) -> Image.Image:
     try:
-        image = Image.open(BytesIO(data), formats=FORMATS)
+        image = _identify(data)
         if image.width * image.height <= MAX_PIXELS:
             return image
     except UnidentifiedImageError:
@@ -81,6 +114,15 @@ def open_image(data: bytes) -> Image.Image:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         pass
     raise OSError(f"the image has more than {MAX_PIXELS // 10**6} million pixels")
+
+
+def _identify(data: bytes) -> Image.Image:
+    try:
+        return Image.open(BytesIO(data), formats=FORMATS)
+    except UnidentifiedImageError:
+        if data[:4] in TiffImagePlugin.PREFIXES:
+            return MultibandFile(BytesIO(data))
+        raise
 
 
 def flatten(image: Image.Image) -> Image.Image:

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from mixcore.data.decode import Pixels, encode, open_image, render
+from mixcore.schemas.decoding import DEFAULT_DECODING, Decoding
 
 USUAL_SIDE = 512
 """A store of this side keeps as many pixels as a 4:3 photo of this width has."""
@@ -28,20 +29,27 @@ def store_side(needed: float, original: int) -> int:
     return int(USUAL_SIDE * 2 ** max(0, math.ceil(math.log2(min(needed, original) / USUAL_SIDE))))
 
 
-def shrink(data: bytes, side: int) -> tuple[bytes, Image.Image, int]:
+def shrink(
+    data: bytes, side: int, decoding: Decoding = DEFAULT_DECODING
+) -> tuple[bytes, Image.Image, int]:
     """An image file's stored form, the picture in it, and the original's longer side.
 
     That form is a JPEG, unless the original was lossless: then it is raw, and has no artefacts that
     the files which are validated and predicted would lack.
     """
-    image = open_image(data)
+    return shrink_opened(open_image(data), data, side, decoding)
+
+
+def shrink_opened(
+    image: Image.Image, data: bytes, side: int, decoding: Decoding
+) -> tuple[bytes, Image.Image, int]:
     original, lossless = max(image.size), image.format in LOSSLESS
     scale = _scale(image, side)
     small = len(data) <= KEPT_BYTES * (side / USUAL_SIDE) ** 2
     if scale == 1 and small and _is_plain(image):
         return data, image.convert("RGB"), original
     image.draft(None, _scaled(image, scale * DRAFT_SHARE))
-    image = render(image, data, lambda upright: _scaled(upright, _scale(upright, side)))
+    image = render(image, data, lambda upright: _scaled(upright, _scale(upright, side)), decoding)
     if lossless:
         return encode(np.asarray(image)), image, original
     options = FINE_JPEG if image.width * image.height <= FINE_PIXELS else USUAL_JPEG

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from mixcore.data import decode
 from mixcore.data.media import IMAGES
+from mixcore.schemas.decoding import spell_range
 from mixcore.schemas.model_card import ModelCard
 from mixcore.schemas.predictions import Prediction
 from mixcore.schemas.recipe import Recipe
@@ -41,10 +42,21 @@ class Predictor(ABC):
         self.card, side = card, card.image_size
         self.size = 3 * side**2
         """The number of values in one input."""
+        if card.decoding.value_range:
+            self.input_name = "scaled_pixels"  # Code that does not scale fails, and is not misled.
         self.preprocessing = (
-            f"uint8 RGB of shape (batch, {side}, {side}, 3): the upright image, on white, resized "
+            f"uint8 RGB of shape (batch, {side}, {side}, 3): {self.image_in_words}, resized "
             "to that square with Pillow's bicubic filter and no crop. The graph normalises it."
         )
+
+    @property
+    def image_in_words(self) -> str:
+        decoding = self.card.decoding
+        steps = ["the upright image"]
+        for kind, ends in (("values", decoding.value_range), ("floats", decoding.float_range)):
+            if ends:
+                steps.append(f"with {kind} {spell_range(ends)} scaled to 0 to 255 and clipped")
+        return ", ".join([*steps, "on white" if decoding.alpha else "without its alpha band"])
 
     def network(self, recipe: Recipe) -> nn.Module:
         from mixcore.models.registry import model_entry
@@ -58,7 +70,7 @@ class Predictor(ABC):
         return image.width * image.height > HUGE_VALUES and not scaled_as_read
 
     def read(self, data: bytes) -> Any:
-        return decode.decode(data, self.card.image_size)[0]
+        return decode.decode(data, self.card.image_size, self.card.decoding)[0]
 
     def batch(self, inputs: list[Any]) -> Array:
         return np.stack(inputs)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from mixcore.schemas.decoding import DEFAULT_DECODING, StoredDecoding
 from mixcore.schemas.job import Input
 from mixcore.schemas.responses import DatasetState, ImportProgress, Record
 from mixcore.schemas.tasks import DEFAULT_TASK
@@ -95,6 +96,7 @@ class Manifest(BaseModel, extra="allow"):
     mean: list[float]
     std: list[float]
     flippable: bool
+    decoding: StoredDecoding = DEFAULT_DECODING
     clip: Clip | None = None
     """For sounds: the rate and the length that suit them."""
 

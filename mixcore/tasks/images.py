@@ -25,9 +25,10 @@ from mixcore.models.convolution import tune_for_cpu
 from mixcore.models.entry import ModelEntry
 from mixcore.models.file import read_card
 from mixcore.models.registry import model_entry
+from mixcore.schemas.decoding import DEFAULT_DECODING, Decoding
 from mixcore.schemas.job import JobSpec
 from mixcore.schemas.methods import METHODS, needs_layers
-from mixcore.schemas.model_card import ModelCard
+from mixcore.schemas.model_card import VERSION, ModelCard
 from mixcore.schemas.recipe import SMALL_SIDE, Recipe
 from mixcore.schemas.tasks import Parent, field_errors, rules_of
 from mixcore.training import lineage
@@ -35,6 +36,9 @@ from mixcore.training.defaults import Devices, spread
 from mixcore.training.ranks import Ranks
 from mixcore.training.seeds import Stream, generator
 from mixcore.training.task import Position, Shard
+
+RANGE_SLACK, RANGE_FILL = 0.1, 0.25
+"""A parent's range is kept if the new values overshoot it by no more, and fill no less of it."""
 
 
 class ImageTask:
@@ -82,17 +86,30 @@ class ImageTask:
     def adopt(self, recipe: Recipe, canvas: tuple[int, int] | None = None) -> None:
         recipe = spread(recipe, self.spec, len(self.rows["train"]), self.devices.count)
         manifest = self.store.manifest
-        known = self.parent or manifest
+        decoding, known = manifest.decoding, self.parent or manifest
+        if self.parent and self.parent.decoding.value_range != decoding.value_range:
+            if _fits(decoding, self.parent.decoding):
+                decoding = decoding.model_copy(
+                    update={"value_range": self.parent.decoding.value_range}
+                )
+            else:
+                known = manifest
+                self.warnings.append(
+                    "These images have another range of values than init_from was trained on, so "
+                    "the new model reads its inputs on this dataset's scale."
+                )
         mean, std = (recipe.pretrained and self.entry.statistics) or (known.mean, known.std)
         self.recipe = recipe
         if recipe.mix_method != "none" and not recipe.mixes_in(recipe.mix_after_epochs):
             self.warnings.append("Nothing was mixed: the unmixed epochs take up the whole run.")
         self.card = ModelCard(
+            version=1 if decoding == DEFAULT_DECODING else VERSION,
             task=self.name,
             model=recipe.model,
             classes=manifest.classes,
             image_size=recipe.image_size,
             canvas=canvas,
+            decoding=decoding,
             mean=mean,
             std=std,
             spec=recipe.model_dump(),
@@ -122,10 +139,10 @@ class ImageTask:
     def cache(self) -> caches.Cache:
         size, side = self.recipe.image_size, self.store.manifest.side
         if size <= SMALL_SIDE and (side <= SMALL_SIDE or self._needed_side == size):
-            return caches.squares(size)
+            return caches.squares(size, self.card.decoding)
         # On a canvas, the size is the longer side's. A square also has to fill the shorter one.
         needed = self._needed_side / (1 if self.card.canvas else SHAPE)
-        return caches.photos(store_side(needed, side))
+        return caches.photos(store_side(needed, side), self.card.decoding)
 
     @cached_property
     def loader(self) -> Loader:
@@ -149,7 +166,7 @@ class ImageTask:
 
     def decode(self, data: bytes) -> NDArray[Any]:
         """An original file, as a prediction reads it."""
-        return decode(data, self.recipe.image_size)[0]
+        return decode(data, self.recipe.image_size, self.card.decoding)[0]
 
     def bypass_cache(self) -> None:
         """Convert the originals as they are needed. One batch is no reason to decode them all."""
@@ -209,3 +226,12 @@ class ImageTask:
     def pass_size(self) -> int:
         """The samples that this rank's memory is known to hold."""
         return -(-self.recipe.batch_size // (self.ranks.size * self.recipe.micro_batches))
+
+
+def _fits(own: Decoding, parent: Decoding) -> bool:
+    """Whether the parent's range, in which each grey level keeps its meaning, suits a dataset."""
+    if not (own.value_range and parent.value_range):
+        return False
+    low, high = parent.value_range
+    start, end = ((value - low) / (high - low) for value in own.value_range)
+    return start >= -RANGE_SLACK and end <= 1 + RANGE_SLACK and end - start >= RANGE_FILL

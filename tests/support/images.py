@@ -58,5 +58,6 @@ def imported(folder, counts, **options):
 
 def pixels_of(store, size):
     """Every image of a `Store`, through the cache that training reads."""
-    squares(size).build(store.originals)
-    return squares(size).array(store.folder)
+    cache = squares(size, store.manifest.decoding)
+    cache.build(store.originals)
+    return cache.array(store.folder)

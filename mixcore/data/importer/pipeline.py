@@ -68,6 +68,7 @@ def _write_store(source: Source, folder: Path, progress: OnProgress) -> dict[str
     builder = SampleIndexBuilder(source.classes, source.multilabel)
     format = _copy_files(source, builder, folder, progress)
     index = builder.finish(format.medium, format.min_classes)
+    format.revise(folder, index, progress)
     manifest = format.manifest(index)
     write_file(folder / store.SAMPLES, index.records.tobytes())
     write_file(folder / store.MANIFEST, manifest.model_dump_json().encode())

@@ -59,11 +59,14 @@ class SampleFormat(ABC):
     @staticmethod
     def picture(store: Store, row: int, size: int) -> Pixels:
         """A sample as it is shown to a person."""
-        return decode(store.originals[row], size)[0]
+        return decode(store.originals[row], size, store.manifest.decoding)[0]
 
     @abstractmethod
     def add(self, packed: Any) -> list[bytes]:
         """Take in what `pack` gave, and return the chunk's records for `cache`."""
+
+    def revise(self, folder: Path, index: SampleIndex, progress: OnProgress) -> None:  # noqa: B027
+        """Redo what depends on all the samples, now that their originals are in `folder`."""
 
     @abstractmethod
     def manifest(self, index: SampleIndex) -> Manifest: ...

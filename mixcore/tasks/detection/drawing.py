@@ -8,6 +8,7 @@ from anyascii import anyascii
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from mixcore.data.decode import Pixels, decode
+from mixcore.data.importer.survey import own_decoding
 from mixcore.data.inputs import PredictionInput, files
 from mixcore.errors import InvalidInput
 from mixcore.schemas.predictions import Prediction
@@ -61,7 +62,8 @@ def draw_prediction(row: Prediction, image: PredictionInput, min_score: float) -
             size = frame_of(data := file.read()).size
         case _:
             raise InvalidInput(f"Expected the one image that {row.file} is about, got a folder.")
-    picture = Image.fromarray(decode(data, min(max(size), LONGEST))[0]).resize(size)
+    pixels, _ = decode(data, min(max(size), LONGEST), own_decoding(data))
+    picture = Image.fromarray(pixels).resize(size)
     colours = {label: colour_of(place) for place, label in enumerate(row.scores)}
     boxes = reversed(row.sure_boxes(min_score))  # The best is drawn last, on top.
     outlines = [Outline(it.box, colours[it.label], f"{it.label} {it.score:.2f}") for it in boxes]

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mixcore.data.decode import decode
 from mixcore.errors import StorageError
 from mixcore.inference.predictor import Array, Predictor
 from mixcore.schemas.model_card import ModelCard
@@ -33,7 +32,7 @@ class DetectionPredictor(Predictor):
         self.canvas = width, height = card.canvas
         self.size = 3 * width * height
         self.preprocessing = (
-            f"uint8 RGB of shape (batch, {height}, {width}, 3): the upright image, resized in "
+            f"uint8 RGB of shape (batch, {height}, {width}, 3): {self.image_in_words}, resized in "
             f"proportion to a longer side of {card.image_size} or less if it would not fit, at the "
             "top left, on the mean colour. The graph normalises it."
         )
@@ -46,7 +45,7 @@ class DetectionPredictor(Predictor):
         width, height = shown = fitted(size, side, self.canvas)
         [canvas] = blank(1, self.canvas, self.card.mean, torch.device("cpu"))
         # By way of a square, as training's images come from their cache.
-        canvas[:height, :width] = resized(torch.tensor(decode(data, side)[0]), shown)
+        canvas[:height, :width] = resized(torch.tensor(super().read(data)), shown)
         return Placed(canvas.numpy(), shown, size)
 
     def batch(self, inputs: list[Placed]) -> Array:

@@ -93,12 +93,12 @@ def test_heic_is_read_and_other_pictures_are_named(top, load):
     assert (found["classes"], list(found["report"]["unreadable"])) == (["a", "b"], ["b/scan.dcm"])
 
 
-def test_images_that_eight_bits_would_leave_black_are_refused(top, load):
-    def ten_bits(label, rng, side):
-        return rng.integers(0, 1024, (side, side), dtype=np.uint16)
+def test_images_that_are_all_but_black_are_refused(top, load):
+    def dark(label, rng, side):
+        return rng.integers(0, 4, (side, side), dtype=np.uint8)
 
-    write_classes(top, {"a": 2, "b": 2}, draw=ten_bits)
-    with pytest.raises(DataError, match="16-bit"):
+    write_classes(top, {"a": 2, "b": 2}, draw=dark)
+    with pytest.raises(DataError, match="all but black"):
         load()
 
 
