@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from mixcore.schemas.decoding import DEFAULT_DECODING, StoredDecoding
 from mixcore.schemas.job import MAX_CLIP_SECONDS, MAX_SAMPLE_RATE, Input
 from mixcore.schemas.model_card import ModelCard
 from mixcore.schemas.responses import DatasetState, ImportProgress, Record
@@ -101,6 +102,7 @@ class Manifest(BaseModel, extra="allow"):
     mean: list[float]
     std: list[float]
     flippable: bool
+    decoding: StoredDecoding = DEFAULT_DECODING
     clip: Clip | None = None
     """For sounds: the rate and the length that suit them."""
 
