@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +25,7 @@ KINDS = {
 }
 """What an array holds, by a word of its name."""
 BRIGHTEST_DARK = 16
-"""Values that reach past this, and stay within a byte, are taken as they are."""
+"""Whole numbers that stay at or under this are levels of a smaller scale than a byte's."""
 
 
 class LabelledImages(NamedTuple):
@@ -60,30 +61,41 @@ def read_arrays(scan: Scan) -> Source | None:
 
 
 def from_numbers(splits: dict[Split, LabelledImages]) -> Source:
-    """A source of 8-bit images. Other values are scaled by the training split's range."""
+    """A source of image files. Values that are no bytes stay as they are, in TIFFs."""
     train = splits["train"].images
     if train.dtype.kind not in "buif" or not train.size:
         raise DataError("The training images are not numbers, or there are none.")
-    low, high = float(np.nanmin(train)), float(np.nanmax(train))
-    if low >= 0 and BRIGHTEST_DARK < high <= 255:
-        low, high = 0, 255
+    as_bytes = train.max() > BRIGHTEST_DARK and all(_are_bytes(it.images) for it in splits.values())
+    to_file = _netpbm if as_bytes else _tiff
     shaped = {split: _as_images(it.images) for split, it in splits.items()}
 
     def samples() -> Iterator[Sample]:
         for split, (_, labels) in splits.items():
             for row, (image, own) in enumerate(zip(shaped[split], labels, strict=True)):
-                scaled = np.nan_to_num((image - np.float32(low)) * (255 / ((high - low) or 1)))
-                file = encode(scaled.round().clip(0, 255).astype(np.uint8))
-                yield Sample(split, own, f"{split}/{row}", file)
+                yield Sample(split, own, f"{split}/{row}", to_file(image))
 
     every = [own for it in splits.values() for own in it.labels]
     names = {name for own in every for name in own}
     classes = sorted(names, key=lambda it: (len(it) if it.isdecimal() else 0, it))
     source = Source(classes, samples(), total=len(every))
     source.multilabel = any(len(own) != 1 for own in every)
-    if (low, high) != (0, 255):
-        source.notes.append(f"Values from {low:g} to {high:g} were scaled to run from 0 to 255.")
     return source
+
+
+def _are_bytes(images: NDArray[Any]) -> bool:
+    return images.dtype == np.uint8 or all((it == it.clip(0, 255).round()).all() for it in images)
+
+
+def _netpbm(image: NDArray[Any]) -> bytes:
+    return encode(image.astype(np.uint8))
+
+
+def _tiff(image: NDArray[Any]) -> bytes:
+    from tifffile import imwrite
+
+    colours = "rgb" if image.ndim == 3 else "minisblack"
+    imwrite(file := BytesIO(), image.astype(np.float32), photometric=colours, metadata=None)
+    return file.getvalue()
 
 
 def _load(tree: Tree, path: Path) -> NDArray[Any]:

@@ -12,7 +12,10 @@ LABELS = np.array([3, 10, 3, 10, 3, 10])
 
 def greys(folder):
     store = Store(folder / "store")
-    return np.array([decode(store.originals[row], 5)[0][..., 0] for row in range(len(IMAGES))])
+    decoding = store.manifest.decoding
+    return np.array(
+        [decode(store.originals[row], 5, decoding)[0][..., 0] for row in range(len(IMAGES))]
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,3 +89,12 @@ def test_a_row_without_a_label_is_left_out(top, load):
     report = load()["report"]
     assert report["counts"] == {"train": {"1": 1, "2": 2}}
     assert report["unlabelled_names"] == ["faces.csv, line 4"]
+
+
+def test_the_range_of_an_array_is_kept_for_the_model(tmp_path, top, load):
+    np.savez(top / "heat.npz", images=IMAGES.astype(np.uint16) + 9000, labels=LABELS)
+    load()
+    assert Store(tmp_path / "store").manifest.decoding.value_range == pytest.approx(
+        (9000, 9255), abs=15
+    )
+    assert np.corrcoef(greys(tmp_path).ravel(), IMAGES.ravel())[0, 1] > 0.99
