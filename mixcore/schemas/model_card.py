@@ -8,7 +8,7 @@ from mixcore.schemas.decoding import DEFAULT_DECODING, StoredDecoding
 from mixcore.schemas.tasks import DEFAULT_TASK
 
 VERSION = 2
-"""Only a model with a `decoding` is written as 2, since ignoring that would misread images."""
+"""Only a model whose inputs an earlier release would misread is written as 2."""
 
 
 class ModelCard(BaseModel, extra="allow"):
