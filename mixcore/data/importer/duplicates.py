@@ -15,6 +15,7 @@ from scipy.fft import dct
 from scipy.ndimage import laplace
 
 from mixcore.data.decode import Pixels
+from mixcore.data.importer.lookalikes import Images, without_lookalikes
 from mixcore.data.store import SKETCHES, Rows, Store
 from mixcore.runtime.progress import OnProgress
 
@@ -31,6 +32,12 @@ FLAT = 1.0
 """With edges weaker than this, an image has nothing to be recognised by."""
 TRIES = 4
 """Comparisons that an image may fail, which bounds the work where all images look alike."""
+OVERSAMPLING = 4
+"""A JPEG that is decoded at less than this many times a square's side has aliased fine lines."""
+
+
+def smooth_square(pixels: Pixels, size: int) -> Pixels:
+    return np.asarray(Image.fromarray(pixels).resize((size, size), Image.Resampling.BICUBIC))
 
 
 def sketch(pixels: Pixels) -> Pixels:
@@ -47,13 +54,14 @@ def sketch(pixels: Pixels) -> Pixels:
 
 
 def find_copies(
-    hashes: NDArray[Any], sketches: Pixels, pixels: Callable[[int], Pixels], progress: OnProgress
+    hashes: NDArray[Any], sketches: Pixels, images: Images, progress: OnProgress
 ) -> Rows:
-    """For each image, the row that represents its copies. `pixels` gives a row as a square."""
+    """For each image, the row that represents its copies."""
     # Going by the order of the hashes makes the result the same in any order of the files.
     _, rows, file_of = np.unique(hashes, return_index=True, return_inverse=True)
-    pairs = _likely_pairs(sketches[rows], progress)
-    clusters = _Clusters(pixels, rows)
+    sketches, images = sketches[rows], images.at(rows)
+    pairs = without_lookalikes(_likely_pairs(sketches, progress), sketches, images, progress)
+    clusters = _Clusters(images.square, len(rows))
     for done, (one, other) in enumerate(pairs):
         progress("comparing", done, len(pairs))
         clusters.join(one, other)
@@ -101,11 +109,11 @@ def _planes() -> Iterator[NDArray[np.float32]]:
 class _Clusters:
     """Sets of copies. Each member matches its set's first image, so small changes cannot chain."""
 
-    def __init__(self, pixels: Callable[[int], Pixels], rows: Rows) -> None:
-        self.roots = np.arange(len(rows))
+    def __init__(self, pixels: Callable[[int], Pixels], count: int) -> None:
+        self.roots = np.arange(count)
         self.members: dict[int, list[int]] = {}
-        self.failures = np.zeros(len(rows), np.int32)
-        self.detail = lru_cache(4096)(lambda place: _detail(pixels(int(rows[place]))))
+        self.failures = np.zeros(count, np.int32)
+        self.detail = lru_cache(4096)(lambda place: _detail(pixels(place)))
 
     def join(self, one: int, other: int) -> None:
         if self.roots[one] == self.roots[other] or self.failures[[one, other]].max() >= TRIES:
@@ -156,12 +164,21 @@ def copies_across(store: Store, rows: Rows, other: Store, theirs: Rows) -> Rows:
         return rows[:0]
     size = max(4, min(store.manifest.side, other.manifest.side, 2 * DETAIL_SIDE))
 
-    def pixels(place: int) -> Pixels:
-        if place < len(rows):
-            return store.picture(rows[place], size)
-        return other.picture(theirs[place - len(rows)], size)
+    def find(place: int) -> tuple[Store, int]:
+        return (store, rows[place]) if place < len(rows) else (other, theirs[place - len(rows)])
 
+    def file(place: int) -> bytes:
+        owner, row = find(place)
+        return owner.originals[row]
+
+    def square(place: int) -> Pixels:
+        owner, row = find(place)
+        return smooth_square(
+            owner.picture(row, min(owner.manifest.side, OVERSAMPLING * size)), size
+        )
+
+    images = Images(square, file)
     hashes = np.concatenate([it.samples["hash"][part] for it, part in sides])
     sketches = [np.memmap(it.folder / SKETCHES, (np.uint8, SKETCH**2), "r")[at] for it, at in sides]
-    roots = find_copies(hashes, np.concatenate(sketches), pixels, lambda *_: None)
+    roots = find_copies(hashes, np.concatenate(sketches), images, lambda *_: None)
     return rows[np.isin(roots[: len(rows)], roots[len(rows) :])]

@@ -13,7 +13,8 @@ from PIL import Image
 
 from mixcore.data import caches
 from mixcore.data.decode import Pixels, decode, open_image
-from mixcore.data.importer.duplicates import find_copies, sketch
+from mixcore.data.importer.duplicates import OVERSAMPLING, find_copies, sketch, smooth_square
+from mixcore.data.importer.lookalikes import Images
 from mixcore.data.importer.sample_format import SampleFormat
 from mixcore.data.importer.sample_index import SampleIndex
 from mixcore.data.importer.source import Sample, Source
@@ -102,10 +103,11 @@ class ImageFormat(SampleFormat):
 
         def square(row: int) -> Pixels:
             if self.photos:
-                return _square(Image.fromarray(unpack(files[row], 2 * self.size)), self.size)
+                return smooth_square(unpack(files[row], OVERSAMPLING * self.size), self.size)
             return np.frombuffer(files[row], np.uint8).reshape(self.size, self.size, 3)
 
-        return find_copies(store.samples["hash"], sketches, square, progress)
+        images = Images(square, store.originals.__getitem__)
+        return find_copies(store.samples["hash"], sketches, images, progress)
 
     def tile(self, store: Store, row: int, classes: str) -> tuple[Pixels, str]:
         return self.picture(store, row, TILE if self.photos else self.size), classes

@@ -4,15 +4,16 @@ from PIL import Image, ImageDraw
 
 from mixcore.data.importer import import_dataset
 from mixcore.data.importer.duplicates import find_copies, sketch
+from mixcore.data.importer.lookalikes import Images
 from mixcore.data.store import Store
 from support.images import photo, saved, write_files
 
 
 def clusters(images):
     pixels = np.array([np.asarray(image.convert("RGB")) for image in images])
-    return find_copies(
-        np.arange(len(pixels)), sketch(pixels), pixels.__getitem__, lambda *progress: None
-    )
+    # Every file has a size of its own, so that only the pixels can tell them apart.
+    files = Images(pixels.__getitem__, lambda row: saved(Image.new("L", (row + 1, 1))))
+    return find_copies(np.arange(len(pixels)), sketch(pixels), files, lambda *progress: None)
 
 
 def test_the_worst_duplicates_come_first(top, load):
@@ -70,5 +71,6 @@ def test_images_that_are_only_alike_are_not_copies(kind):
 
 
 def test_small_changes_do_not_chain():
-    frames = [Image.blend(photo(0, (64, 64)), photo(1, (64, 64)), n / 300) for n in range(300)]
-    assert 1 < np.bincount(clusters(frames)).max() < 60
+    frames = [Image.blend(photo(0, (64, 64)), photo(1, (64, 64)), n / 300) for n in range(60)]
+    others = [photo(seed, (64, 64)) for seed in range(2, 200)]
+    assert 1 < np.bincount(clusters(frames + others)).max() < 50
