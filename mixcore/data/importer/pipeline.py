@@ -14,6 +14,7 @@ import numpy as np
 from mixcore.data import store
 from mixcore.data.importer.layouts.builtin import read_builtin
 from mixcore.data.importer.layouts.detect import ReadRequest, open_source
+from mixcore.data.importer.relatives import with_relatives
 from mixcore.data.importer.report import contact_sheet, describe
 from mixcore.data.importer.sample_format import SampleFormat, sample_formats
 from mixcore.data.importer.sample_index import Records, SampleIndexBuilder, digest
@@ -74,6 +75,7 @@ def _write_store(source: Source, folder: Path, progress: OnProgress) -> dict[str
     if source.multilabel:
         write_file(folder / store.LABEL_SETS, json.dumps(index.label_sets).encode())
     imported = store.Store(folder)
+    index = with_relatives(index, imported.names(range(len(index.records))), source.multilabel)
     copy_of = format.copies(imported, progress)
     write_file(folder / store.GROUP_KEYS, index.group_keys(copy_of).astype("<u8").tobytes())
     report = describe(source, index, builder.unreadable, copy_of, imported)

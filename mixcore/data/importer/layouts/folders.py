@@ -12,9 +12,6 @@ from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
 from mixcore.schemas.dataset import SPLITS, Split
 
-SPEAKER_ENDS = "_nohash_"
-"""In the file names of Warden's keyword dataset (arXiv 1804.03209)."""
-
 
 class ClassFolders:
     def __init__(self, tree: Tree) -> None:
@@ -52,9 +49,7 @@ class ClassFolders:
         for folder, (split, label) in self.places.items():
             shown, labels = self.tree.name(folder), (label,) if label else ()
             for name in self.tree.listing(folder).media:
-                speaker, known, _ = name.partition(SPEAKER_ENDS)
-                group = speaker if known else ""
-                yield Sample(split, labels, f"{shown}/{utf8(name)}", f"{folder}/{name}", group)
+                yield Sample(split, labels, f"{shown}/{utf8(name)}", f"{folder}/{name}")
 
     def _find_splits(self, folder: Path) -> dict[Split, Path]:
         listing, name = self.tree.listing(folder), self.tree.name
