@@ -7,15 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from mixcore.data.rebalance import Mask, rebalance
+
 Keys = NDArray[np.uint64]
-Mask = NDArray[np.bool_]
 
 
-def hold_out(keys: Keys, membership: sparse.csr_array, fraction: float) -> Mask:
+def hold_out(
+    keys: Keys, membership: sparse.csr_array, fraction: float, balanced: bool = True
+) -> Mask:
     """About `fraction` of each class, a column of `membership`. Rows with one key go together.
 
     The rarest class chooses first, as in Sechidis et al., "On the stratification of multi-label
-    data" (2011). Each class keeps a sample to train on.
+    data" (2011). Each class keeps a sample to train on. Formats 1 and 2 stop there, and
+    are not `balanced`: they hold out a sample of every class, however large the share becomes.
     """
     _, unit_of, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     rows = np.arange(len(keys))
@@ -35,7 +39,8 @@ def hold_out(keys: Keys, membership: sparse.csr_array, fraction: float) -> Mask:
             for unit in filter(held_out.fits, smallest[sizes[smallest] <= room].tolist()):
                 held_out.take(unit)
                 break
-    return held_out.taken[unit_of]
+    taken = rebalance(units, sizes, held_out.taken, fraction) if balanced else held_out.taken
+    return taken[unit_of]
 
 
 class _HeldOut:

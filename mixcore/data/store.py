@@ -110,7 +110,7 @@ class Store:
         labels, keys = self.samples["label"][train], self.group_keys()[train]
         if self.manifest.version == 1 and split == "val":
             return hold_out_format_1(keys, labels, fraction)
-        return hold_out(keys, self._label_sets[labels], fraction)
+        return hold_out(keys, self._label_sets[labels], fraction, self.manifest.version >= 3)
 
     @cached_property
     def _label_sets(self) -> sparse.csr_array:

@@ -10,7 +10,7 @@ from mixcore.data.decode import decode, encode
 from mixcore.data.importer import import_dataset
 from mixcore.data.store import SAMPLE, Store
 from mixcore.errors import StorageError
-from support.images import imported, photo, pixels_of, saved, write_classes
+from support.images import imported, photo, pixels_of, saved, write_classes, write_files
 
 
 def test_a_new_size_is_decoded_once_and_from_the_originals(tmp_path):
@@ -118,3 +118,14 @@ def test_a_small_part_of_an_earlier_import_does_not_keep_all_of_it_on_disk(tmp_p
             file.unlink()
     import_dataset("x", tmp_path / "images", [tmp_path], tmp_path / "part", earlier=[whole])
     assert (whole / "originals.bin").stat().st_nlink == 1
+
+
+def test_a_store_in_format_2_still_holds_out_a_sample_of_every_class(tmp_path):
+    folder = write_files(tmp_path / "files", {f"c{n // 3}/{n}.png": None for n in range(60)})
+    import_dataset("set", folder, [tmp_path], tmp_path / "store")
+    store = Store(tmp_path / "store")
+    assert len(store.split(0.1)["val"]) < 9
+    manifest = json.loads((store.folder / "manifest.json").read_text())
+    (store.folder / "manifest.json").write_text(json.dumps(manifest | {"version": 2}))
+    lowest = store.samples["hash"].reshape(20, 3).argmin(1) + np.arange(0, 60, 3)
+    assert Store(store.folder).split(0.1)["val"].tolist() == lowest.tolist()
