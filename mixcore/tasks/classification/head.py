@@ -42,7 +42,10 @@ def _one_of_many(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor
     means /= counts.clamp(min=1)[:, None]
     weight = _directions(features - means[labels], features, means)
     prior = (counts.clamp(min=_UNSEEN_COUNT) / counts.max()).log()
-    return weight, prior - (weight * means / 2).sum(1)
+    bias, unseen = -(weight * means / 2).sum(1), counts == 0
+    # A class with no sample would claim the centre. As the others' mean, it never beats them all.
+    weight[unseen], bias[unseen] = weight[~unseen].mean(0), bias[~unseen].mean()
+    return weight, prior + bias
 
 
 def _each_against_the_rest(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -45,3 +45,11 @@ def test_constant_features_give_a_finite_head(samples):
     head = nn.Linear(8, 3)
     fit_head(head, torch.full((samples, 8), 0.1), torch.arange(samples) % 3)
     assert head(torch.randn(5, 8)).abs().max() < 10
+
+
+def test_a_class_without_samples_does_not_win_between_two_distant_ones():
+    labels, head = torch.arange(40) % 2, nn.Linear(256, 3)
+    noise = torch.randn(40, 256, generator=torch.Generator().manual_seed(0))
+    features = noise + 3 * labels[:, None]
+    fit_head(head, features, labels)
+    assert head(features.mean(0)).softmax(0)[2] < 0.01
