@@ -62,7 +62,9 @@ def test_a_delay_moves_each_wave_into_silence():
 
 
 def test_folders_a_label_file_and_parquet_give_the_same_dataset(tmp_path):
-    files = sorted(write_tones(tmp_path / "folders", 4).glob("*/*"))
+    named = sorted(write_tones(tmp_path / "folders", 4).glob("*/*"))
+    # Parquet has no names to tell speakers by.
+    files = [path.rename(path.with_name(path.name.replace("_nohash", ""))) for path in named]
     (tmp_path / "flat").mkdir()
     for path in files:
         shutil.copy(path, tmp_path / "flat" / f"{path.parent.name}-{path.name}")
