@@ -4,7 +4,7 @@ import pytest
 
 from mixcore.data.importer import import_dataset
 from mixcore.data.store import Store
-from mixcore.schemas.dataset import Columns
+from mixcore.schemas.dataset import ImportOptions
 
 
 @pytest.fixture
@@ -15,8 +15,10 @@ def top(tmp_path):
 
 @pytest.fixture
 def load(tmp_path, top):
-    def load(path=top, **columns):
-        return import_dataset("set", path, [top.parent], tmp_path / "store", Columns(**columns))
+    def load(path=top, **options):
+        return import_dataset(
+            "set", path, [top.parent], tmp_path / "store", ImportOptions(**options)
+        )
 
     return load
 

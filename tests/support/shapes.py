@@ -52,6 +52,25 @@ def voc(size, boxes, more=""):
     return f"<annotation><filename>stale.jpg</filename>{size}{objects}</annotation>"
 
 
+def labelme(size, boxes):
+    shapes = [
+        {"label": label, "points": [corners[:2], corners[2:]], "shape_type": "rectangle"}
+        for label, *corners in boxes
+    ]
+    return json.dumps({"shapes": shapes, "imageWidth": size[0], "imageHeight": size[1]})
+
+
+def cvat(size, images):
+    """`images` maps each file's name to its subset and boxes."""
+    box = '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'
+    elements = "".join(
+        f'<image name="{name}" subset="{subset}" width="{size[0]}" height="{size[1]}">'
+        f"{''.join(box.format(*it) for it in boxes)}</image>"
+        for name, (subset, boxes) in images.items()
+    )
+    return f"<annotations><version>1.1</version>{elements}</annotations>"
+
+
 def yolo(size, boxes):
     lines = []
     for label, *corners in boxes:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from mixcore.data.caches import Cache
 from mixcore.data.decode import Pixels, decode
+from mixcore.data.importer.layouts.scan import Scan
 from mixcore.data.importer.sample_index import SampleIndex
 from mixcore.data.importer.source import Sample, Source
-from mixcore.data.importer.tree import Tree
 from mixcore.data.media import Medium
 from mixcore.data.store import Rows, Store
 from mixcore.data.thumbnails import TILE
@@ -45,14 +45,12 @@ class SampleFormat(ABC):
         return source.annotations is None
 
     @classmethod
-    def read_tree(
-        cls, tree: Tree, has_classes: Callable[[], bool], progress: OnProgress
-    ) -> Source | None:
+    def read_tree(cls, scan: Scan) -> Source | None:
         """Read a folder, if it is in a layout of the task's own."""
         return None
 
     @classmethod
-    def read_file(cls, tree: Tree, path: Path, progress: OnProgress) -> Source | None:
+    def read_file(cls, scan: Scan, path: Path) -> Source | None:
         """Read one label file that the user named, if it is in a format of the task's own."""
         return None
 

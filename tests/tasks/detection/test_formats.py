@@ -12,7 +12,8 @@ from mixcore.errors import DataError
 from mixcore.runtime.storage import CONTACT_SHEET
 from mixcore.tasks.detection.boxes import BoxTable, frame_of
 from support.images import saved, write_classes, write_files
-from support.shapes import coco, scene, voc, yolo
+from support.ranks import run_here
+from support.shapes import coco, cvat, labelme, scene, voc, yolo
 
 SIZE = 96, 64
 SPLITS = {"train": "abc", "val": "de"}
@@ -52,6 +53,27 @@ def lists(pattern, line="{}"):
     return {pattern.format(split): "\r\n".join(map(line.format, SPLITS[split])) for split in SPLITS}
 
 
+def tables(pattern, header, row, bare=None):
+    """A table for each split. `bare` is the row of an image with no box."""
+    files = {}
+    for split, names in SPLITS.items():
+        rows = [header] if header else []
+        for name in names:
+            rows += [] if SCENES[name][1] else [(bare or "{}.png").format(name)]
+            for label, x, y, right, bottom in SCENES[name][1]:
+                sides = {"w": right - x, "h": bottom - y, "r": right, "b": bottom}
+                shares = {"shares": f"{x / 96},{right / 96},{y / 64},{bottom / 64}"}
+                values = {"name": name, "label": label, "id": ["red", "blue"].index(label)}
+                rows.append(row.format(x=x, y=y, **values, **sides, **shares))
+        files[pattern.format(split)] = "\n".join(rows)
+    return files
+
+
+FLAT = images("images/{name}.png")
+ROBOFLOW = (
+    "filename,width,height,class,xmin,ymin,xmax,ymax",
+    "{name}.png,96,64,{label},{x},{y},{r},{b}",
+)
 NAMES = "names: [red, blue]\n"
 LAYOUTS = {
     "coco": images("{split}2017/{name}.png")
@@ -82,6 +104,51 @@ LAYOUTS = {
     | texts("obj/{name}.txt")
     | lists("{}.txt", "data/obj/{}.png")
     | {"obj.names": "\ufeffred\r\nblue\r\n\r\n"},
+    "coco with lists": FLAT
+    | {"all.json": coco({f"{name}.png": it for name, it in SCENES.items()})}
+    | lists("{}.txt"),
+    "labelme": images("{split}/{name}.png")
+    | each("{split}/{name}.json", lambda _, boxes: labelme(SIZE, boxes)),
+    "cvat": images("images/{split}/{name}.png")
+    | {"annotations.xml": cvat(SIZE, {f"{name}.png": it for name, it in EXPECTED.items()})},
+    "roboflow table": images("{split}/{name}.png") | tables("{}/_annotations.csv", *ROBOFLOW),
+    "table from a spreadsheet": FLAT
+    | tables(
+        "{}.csv",
+        "Survey of 2019\r\n\r\nImage;Class;X;Y;Width;Height\r",
+        "{name}.PNG;{label};{x},0;{y},0;{w};{h}\r\n;;;;;\r",
+    ),
+    "retinanet": FLAT
+    | tables("{}.csv", "", "images/{name}.png,{x},{y},{r},{b},{label}", "images/{}.png,,,,,")
+    | {"classes.csv": "red,0\nblue,1"},
+    "kaggle": FLAT
+    | tables(
+        "{}.csv",
+        "image_id,width,height,bbox,source,label",
+        '{name},96,64,"[{x}.0, {y}.0, {w}.0, {h}.0]",lab,{label}',
+        "{},96,64,[],lab,",
+    ),
+    "open images": FLAT
+    | tables(
+        "{}-annotations-bbox.csv",
+        "ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax,IsGroupOf",
+        "{name},xclick,/m/0{id},1,{shares},0",
+        "{}",
+    )
+    | {"class-descriptions-boxable.csv": "/m/00,red\n/m/01,blue\n/m/02,green"},
+    "gtsdb": images("{split}/{name}.png")
+    | tables("{}/gt.txt", "", "{name}.png;{x};{y};{r};{b};{label}"),
+    "json lines": FLAT
+    | tables(
+        "{}.jsonl",
+        "",
+        '{{"file": "{name}.png", "label": "{label}", "bbox": [{x}, {y}, {w}, {h}]}}',
+        '{{"file": "{}.png"}}',
+    ),
+    "three formats that agree": FLAT
+    | xmls("xml/{name}.xml")
+    | texts("labels/{name}.txt")
+    | tables("{}_labels.csv", *ROBOFLOW),
 }
 
 
@@ -251,6 +318,24 @@ ONE = coco({"a.png": SCENES["a"]})
         ({"a.txt": "0 0,5 0,5 0,1 0,1"}, "Line 1 of a.txt"),
         ({"a.txt": "2 .5 .5 .1 .1", "classes.txt": "red\nblue"}, "a.txt has class 2"),
         ({"a.txt": "0 40 30 20 20"}, "YOLO counts in shares"),
+        ({"a.txt": "0 .5 .5 .2 .1 45"}, "a rotated box as its points"),
+        ({"x.json": ONE, "y.json": ONE[:40]}, "y.json is not valid JSON.*label_file"),
+        ({"x.json": ONE, "val.json": ""}, "val.json is not valid JSON"),
+        ({"x.json": ONE, "a.xml": "<annotation><"}, "a.xml is not valid XML"),
+        ({"x.json": ONE, "y.json": ONE.replace("a.png", "b.png")}, "images that y.json names"),
+        ({"x.json": ONE, "a.xml": voc(SIZE, BOXES[:1])}, "x.json and in a.xml.*coco or to voc"),
+        ({"x.json": ONE, "a.txt": "0 .5 .5 .1 .1"}, "different boxes in x.json and in a.txt"),
+        ({"x.json": ONE, "y.json": ONE.replace("red", "pink")}, "x.json and in y.json.*label_f"),
+        ({"x.json": ONE, "more.json": '{"a.png": [1, 2, 3, 4]}'}, "more.json may hold labels"),
+        ({"a.json": '{"shapes": [{"label": "red", "points": []}]}'}, "a.json has the shape"),
+        ({"x.xml": cvat(SIZE, {"a.png": ("", [("red", 1, 2, "", 4)])})}, "box of 'a.png' in x.xml"),
+        ({"x.csv": "file,class,x,y,w,h\na.png,red,1,2,,4"}, "x.csv, line 2 has the class 'red'"),
+        ({"x.csv": "file,class,x,y,w,h,angle\na.png,red,1,2,3,4,9"}, "x.csv has rotated boxes"),
+        ({"x.csv": "file,colour,x,y,w,h\na.png,red,1,2,3,4"}, "whether 'colour' holds"),
+        ({"a.xml": voc(SIZE, [("red", 40, 30, 10, 20)])}, "corners, or its corner and size"),
+        ({"a.xml": voc(SIZE, [BOXES[0], ("red", 0.1, 0.1, 0.5, 0.5)])}, "all in one unit"),
+        ({"a.xml": voc((200, 50), [("red", 1, 1, 9, 9)])}, "is 200 x 50, but it is 96 x 64"),
+        ({"a.xml": voc(SIZE[::-1], [("red", 1, 1, 9, 90)])}, "is 64 x 96, but it is 96 x 64"),
     ],
 )
 def test_a_fault_in_the_annotations_is_named(top, load, files, message):
@@ -263,9 +348,7 @@ def test_a_fault_in_the_annotations_is_named(top, load, files, message):
     "strays",
     [
         {"info.json": '{"images": 6}', "notes.xml": "<notes/>", "classes.txt": "cat\ndog"},
-        {"broken.json": '{"images": [', "cat/0.xml": "<annotation>", "dog/0.txt": b"\xff\xfe"},
-        {"cat/0.xml": voc(SIZE, BOXES), "dog/0.txt": "0 .5 .5 .1 .1", "boxes.json": ONE},
-        {f"{name}/{n}.txt": "A photo." for name in ("cat", "dog") for n in range(3)},
+        {f"{name}/{n}.txt": f"A photo of a {name}." for name in ("cat", "dog") for n in range(3)},
         {"results.txt": "1 0.9 0.8 0.7 0.6"},
     ],
 )
@@ -280,4 +363,275 @@ def test_one_damaged_annotation_does_not_make_classes_of_folders(top, load):
     files = images("{name}/{name}.png") | xmls("{name}/{name}.xml")
     write_files(top, files | {"e/e.xml": "<annotation>"})
     with pytest.raises(DataError, match=r"e\.xml is not valid XML"):
+        load()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("cat/0.xml", voc(SIZE, BOXES)),
+        ("cat/0.xml", "<annotation>"),
+        ("dog/0.txt", "0 .5 .5 .1 .1"),
+    ],
+)
+def test_a_few_box_files_among_class_folders_stop_the_import(top, load, name, content):
+    write_files(write_classes(top, {"cat": 3, "dog": 3}), {name: content})
+    with pytest.raises(DataError, match=f"{name} may hold.*set format to class-folders"):
+        load()
+    assert load(format="class-folders")["task"] == "classification"
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (
+            "Filename;Width;Height;Roi.X1;Roi.Y1;Roi.X2;Roi.Y2;ClassId\n",
+            "{file};12;12;2;3;9;8;{id}",
+        ),
+        ("filename,xmin,ymin,xmax,ymax,class\n", "{file},2,3,9,8,{name}"),
+        ("", "{file},2,3,9,8,{name}"),
+    ],
+)
+def test_class_folders_with_a_region_for_each_image_stay_classes(top, load, header, row):
+    for id, name in enumerate(("cat", "dog")):
+        rows = [row.format(file=f"{n}.png", id=id, name=name) for n in range(3)]
+        write_files(top, {f"{name}/regions.csv": header + "\n".join(rows)})
+    write_classes(top, {"cat": 3, "dog": 3})
+    assert load()["task"] == "classification"
+
+
+def test_folders_that_are_not_the_classes_of_a_table_leave_it_boxes(top, load):
+    rows = [f"{at}/{n}.png,{'ab'[n % 2]},2,3,9,8" for at in ("day", "night") for n in range(3)]
+    write_classes(top, {"day": 3, "night": 3})
+    write_files(top, {"boxes.csv": "\n".join(["file,class,x1,y1,x2,y2", *rows])})
+    dataset = load()
+    assert (dataset["task"], dataset["classes"]) == ("detection", ["a", "b"])
+
+
+def test_columns_choose_a_tables_classes_alone_unless_format_asks_for_boxes(top, load):
+    rows = [f"{name}.png,{name < 'c'},2,3,9,8" for name in SCENES]
+    write_files(top, FLAT | {"x.csv": "\n".join(["file,ripe,xmin,ymin,xmax,ymax", *rows])})
+    assert load(label="ripe")["task"] == "classification"
+    dataset = load(label="ripe", format="box-tables")
+    assert (dataset["task"], dataset["classes"]) == ("detection", ["False", "True"])
+
+
+def test_a_table_without_classes_has_one(top, load):
+    write_files(top, {"a.png": IMAGE, "x.csv": 'image_id,bbox,source\na,"[1, 2, 3, 4]",lab'})
+    assert load()["classes"] == ["object"]
+
+
+RIVALS = {
+    "coco": ("x.json", coco({"a.png": (SCENES["a"][0], [("red", 1, 1, 9, 9)])})),
+    "voc": ("a.xml", voc(SIZE, [("voc", 1, 1, 9, 9)])),
+    "labelme": ("a.json", labelme(SIZE, [("labelme", 1, 1, 9, 9)])),
+    "cvat": ("x.xml", cvat(SIZE, {"a.png": ("", [("cvat", 1, 1, 9, 9)])})),
+    "box-tables": ("x.csv", "a.png,1,1,9,9,box-tables"),
+    "yolo": ("x.yaml", "names: [yolo]"),
+}
+
+
+@pytest.mark.parametrize("reader", RIVALS)
+@pytest.mark.parametrize("how", ["format", "label_file", "path"])
+def test_the_format_or_the_file_that_is_asked_for_is_used(top, load, reader, how):
+    write_files(top, dict(RIVALS.values()) | {"a.png": IMAGE, "a.txt": "0 .5 .5 .1 .1"})
+    name = RIVALS[reader][0]
+    dataset = load(**{how: {"format": reader, "label_file": name, "path": top / name}[how]})
+    assert dataset["report"]["reader"] == reader
+    assert dataset["classes"] == ["red" if reader == "coco" else reader]
+
+
+def test_any_number_of_coco_files_is_read(top, load):
+    for n in range(60):
+        write_files(top, {f"{n}.png": IMAGE, f"part{n}.json": coco({f"{n}.png": SCENES["a"]})})
+    assert load()["splits"] == {"train": 60}
+
+
+def export(folder, names, line="0 .5 .5 .5 .5"):
+    settings = f"train: ../train/images\nval: ../valid/images\nnames: [{names}]"
+    files = {f"{folder}/data.yaml": settings}
+    for split in ("train", "valid"):
+        files |= {f"{folder}/{split}/images/1.png": IMAGE, f"{folder}/{split}/labels/1.txt": line}
+    return files
+
+
+@pytest.mark.parametrize("count", [2, 12])
+def test_each_yolo_export_has_its_own_names(top, load, count):
+    for n in range(count):
+        write_files(top, export(f"site{n}", f"bird{n}"))
+    each = {f"bird{n}": 1 for n in range(count)}
+    assert load()["report"]["boxes"]["counts"] == {"train": each, "val": each}
+    assert load(label_file="site1/data.yaml")["classes"] == ["bird1"]
+
+
+def test_two_yaml_files_that_differ_need_a_choice(top, load):
+    files = export("x", "owl")
+    write_files(top, files | {"x/new.yaml": files["x/data.yaml"].replace("owl", "hawk")})
+    with pytest.raises(DataError, match=r"data\.yaml and x/new\.yaml name different classes"):
+        load()
+    assert load(top / "x/new.yaml")["classes"] == ["hawk"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "message"), [("x/extra", "no split lists"), ("y", "lies outside the folder")]
+)
+def test_a_yolo_file_that_its_yaml_does_not_cover_stops_the_import(top, load, folder, message):
+    stray = {f"{folder}/2.png": IMAGE, f"{folder}/2.txt": "0 .5 .5 .1 .1"}
+    write_files(top, export("x", "owl") | stray)
+    with pytest.raises(DataError, match=f"{folder}/2.txt.*{message}"):
+        load()
+
+
+def test_a_yolo_file_left_in_another_split_still_labels_its_image(top, load, boxes):
+    files = dict(LAYOUTS["yolo"])
+    files["labels/val/a.txt"] = files.pop("labels/train/a.txt")
+    write_files(top, files)
+    load()
+    assert boxes() == EXPECTED
+
+
+def one_coco(bbox, **more):
+    document = json.loads(ONE)
+    document["annotations"] = [{"image_id": 0, "category_id": 7, "bbox": bbox, **more}]
+    return {"x.json": json.dumps(document)}
+
+
+def in_cvat(shape):
+    return {"x.xml": f'<annotations><image name="a.png">{shape}</image></annotations>'}
+
+
+def in_labelme(kind, *points):
+    return {
+        "a.json": json.dumps({"shapes": [{"label": "r", "shape_type": kind, "points": points}]})
+    }
+
+
+ROTATED = "<cx>72</cx><cy>32</cy><w>32</w><h>24</h><angle>1.5707963</angle>"
+TRACK = (
+    '<track label="r"><box frame="0" xtl="60" ytl="16" xbr="84" ybr="48"/>'
+    '<box frame="0" outside="1" xtl="1" ytl="1" xbr="9" ybr="9"/></track>'
+)
+ONE_BOX = {
+    "coco, rotated": one_coco([56, 20, 32, 24], attributes={"rotation": 270.0}),
+    "coco in shares": one_coco([0.625, 0.25, 0.25, 0.5]),
+    "coco with corners": one_coco([60, 16, 84, 48]),
+    "coco drawn backwards": one_coco([84, 48, -24, -32]),
+    "coco with a polygon alone": one_coco([], segmentation=[[60, 16, 84, 20, 70, 48]]),
+    "voc in shares": {"a.xml": voc(SIZE, [("r", 0.625, 0.25, 0.875, 0.75)])},
+    "voc with swapped corners": {"a.xml": voc(SIZE, [("r", 84, 48, 60, 16)])},
+    "voc with a width and a height": {"a.xml": voc(SIZE, [("r", 60, 16, 24, 32)])},
+    "voc stretched": {"a.xml": voc((192, 32), [("r", 120, 8, 168, 24)])},
+    "voc with a wrong size": {"a.xml": voc((48, 32), [("r", 60, 16, 84, 48)])},
+    "rolabelimg": {
+        "a.xml": f"<annotation><object><name>r</name><robndbox>{ROTATED}</robndbox></object>"
+        "</annotation>"
+    },
+    "cvat, rotated": in_cvat('<box label="r" xtl="56" ytl="20" xbr="88" ybr="44" rotation="90"/>'),
+    "cvat ellipse": in_cvat('<ellipse label="r" cx="72" cy="32" rx="16" ry="12" rotation="90"/>'),
+    "cvat mask": in_cvat('<mask label="r" left="60" top="16" width="24" height="32"/><tag/>'),
+    "cvat polygon": in_cvat('<polygon label="r" points="60,16;84,20;70,48"/>'),
+    "labelme rectangle": in_labelme("rectangle", [84, 16], [60, 48]),
+    "labelme polygon": in_labelme(None, [60, 16], [84, 20], [70, 48]),
+    "yolo obb": {"a.txt": "0 .625 .5 .75 .25 .875 .5 .75 .75"},
+    "labelimg obb": {"a.txt": "YOLO_OBB\n0 72 32 32 24 -90"},
+    "yolo in pixels": {"a.txt": "0 72 32 24 32"},
+    "yolo keypoints": {"a.txt": "0 .75 .5 .25 .5 .7 .4 2 0 0 0"},
+    "yolo from 1": {"a.txt": "1 .75 .5 .25 .5", "classes.txt": "r"},
+    "table of centres": {"x.csv": "file,class,x_center,y_center,w,h\na,r,.75,.5,.25,.5"},
+}
+AMBIGUOUS = {"voc with a width and a height", "yolo in pixels"}
+
+
+@pytest.mark.parametrize("case", sorted(ONE_BOX.keys() - AMBIGUOUS))
+def test_a_box_with_one_reading_is_put_right(top, load, boxes, case):
+    write_files(top, ONE_BOX[case] | {"a.png": IMAGE})
+    load()
+    assert [box[1:] for box in boxes()["a"][1]] == [(60, 16, 84, 48)]
+
+
+@pytest.mark.parametrize("case", sorted(AMBIGUOUS))
+def test_a_box_with_two_readings_is_refused(top, load, case):
+    write_files(top, ONE_BOX[case] | {"a.png": IMAGE})
+    with pytest.raises(DataError, match="Such numbers could be"):
+        load()
+
+
+def test_a_circle_and_a_track_give_boxes(top, load, boxes):
+    write_files(top, in_labelme("circle", [30, 30], [33, 34]) | {"a.png": IMAGE})
+    load()
+    assert boxes()["a"][1] == [("r", 25, 25, 35, 35)]
+    frames = {f"images/frame_00000{n}.PNG": IMAGE for n in range(2)}
+    write_files(top, frames | {"x.xml": f"<annotations>{TRACK}</annotations>"})
+    load(format="cvat")
+    assert [found for _, found in boxes().values()] == [[("r", 60, 16, 84, 48)], []]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("layout", ["corners", "size", "centre"])
+@pytest.mark.parametrize("unit", [(1, 1), SIZE])
+@pytest.mark.parametrize("format", ["coco", "yolo"])
+def test_many_boxes_tell_their_unit_and_layout(top, load, boxes, seed, layout, unit, format):
+    rng = np.random.default_rng(seed)
+    start = rng.integers(0, np.subtract(SIZE, 8), (80, 2))
+    end = rng.integers(start + 4, SIZE)
+    pairs = {"corners": (start, end), "size": (start, end - start)}
+    values = np.hstack(pairs.get(layout, ((start + end) / 2, end - start))) / np.tile(unit, 2)
+    listed = [{"image_id": 0, "category_id": 7, "bbox": it} for it in values.tolist()]
+    files = {"x.json": json.dumps(json.loads(ONE) | {"annotations": listed})}
+    if format == "yolo":
+        files = {"a.txt": "\n".join(f"0 {a} {b} {c} {d}" for a, b, c, d in values)}
+    write_files(top, files | {"a.png": IMAGE})
+    load()
+    assert [list(box[1:]) for box in boxes()["a"][1]] == np.hstack([start, end]).tolist()
+
+
+def test_a_rare_image_of_doubtful_size_is_left_out_by_name(top, load):
+    for n in range(60):
+        size = SIZE if n else SIZE[::-1]
+        write_files(top, {f"{n}.png": IMAGE, f"{n}.xml": voc(size, [("red", 1, 1, 9, 9)])})
+    assert load()["report"]["unlabelled_names"] == ["0.png"]
+
+
+def test_names_that_differ_in_case_or_unicode_form_are_one_class(top, load):
+    names = ["Cafe\u0301", "caf\u00e9", "cafe\u0301", "A", "a"]
+    write_files(top, {"a.png": IMAGE, "a.xml": voc(SIZE, [(it, 1, 1, 9, 9) for it in names])})
+    assert load()["report"]["boxes"]["counts"] == {"train": {"A": 1, "a": 1, "caf\u00e9": 3}}
+
+
+def test_json_in_another_encoding_is_refused_until_that_is_given(top, load):
+    content = labelme(SIZE, [("cat", 1, 1, 9, 9)]).replace("cat", "\u72d7").encode("gbk")
+    write_files(top, {"a.png": IMAGE, "a.json": content})
+    with pytest.raises(DataError, match="give its `encoding`"):
+        load()
+    assert load(encoding="gbk")["classes"] == ["\u72d7"]
+
+
+def test_a_class_that_only_validation_has_is_scored(tmp_path, top, load):
+    write_files(
+        top, LAYOUTS["voc"] | {"VOC2012/Annotations/d.xml": voc(SIZE, [("x", 1, 1, 40, 40)])}
+    )
+    assert "cannot be learnt" in " ".join(load()["report"]["notes"])
+    tiny = {"model": "test_resnet", "pretrained": False, "precision": "fp32", "image_size": 64}
+    result = run_here(tmp_path / "store", **tiny, epochs=1).result
+    assert np.isfinite([result["val_loss"], result["val_map"], result["val_map50"]]).all()
+
+
+def test_a_table_of_boxes_is_never_taken_for_one_of_classes(top, load):
+    rows = "".join(f"{name}.png,{name < 'c'},2,3,9,8\n" for name in SCENES)
+    files = {"boxes.csv": f"file,label,x,y,w,h\n{rows}", "labels.csv": "file,label\na.png,True"}
+    write_files(top, FLAT | files)
+    with pytest.raises(DataError, match=r"labels\.csv may hold labels"):
+        load()
+
+
+def test_ids_are_not_moved_in_one_split_alone(top, load):
+    files = {
+        f"{split}/{name}": it
+        for split in SPLITS
+        for name, it in (("1.png", IMAGE), ("classes.txt", "red\nblue"))
+    }
+    write_files(
+        top, files | {"train/1.txt": "1 .5 .5 .1 .1\n2 .2 .2 .1 .1", "val/1.txt": "1 .5 .5 .1 .1"}
+    )
+    with pytest.raises(DataError, match="name the same classes, but only"):
         load()

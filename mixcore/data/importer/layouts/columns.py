@@ -82,6 +82,8 @@ def interpret(
     groups = [name for known in GROUPS for name in spare if known.fullmatch(key(name))]
     group = column_named(table, given.group) if given.group else next(iter(groups), None)
     spare = [name for name in spare if name not in (split, group, *groups)]
+    if required and not labels and {"xmin", "ymin", "xmax", "ymax"} <= set(map(key, spare)):
+        raise DataError(f"{table.name} has boxes. To use only its classes, set columns.label.")
     with nullcontext() if required else suppress(NoLabels):
         labels = labels or _find_labels(table, spare, guess)
     roles = {"splits": split, "groups": group}
@@ -102,8 +104,6 @@ def interpret(
 
 
 def _find_labels(table: Table, spare: list[str], guess: bool) -> list[str]:
-    if {"xmin", "ymin", "xmax", "ymax"} <= set(map(key, spare)):
-        raise DataError(f"{table.name} has boxes. To use only its classes, set columns.label.")
     rest = [name for name in spare if not BOOKKEEPING.fullmatch(key(name))]
     marks = [name for name in rest if _is_marks(table.columns[name])]
     rest = [name for name in rest if name in marks or not FILE.fullmatch(key(name))]

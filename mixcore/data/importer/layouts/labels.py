@@ -83,7 +83,9 @@ class Vocabulary:
             cell: [name for name in map(_tidy, [it] if isinstance(it, str) else it) if name]
             for cell, it in cells.items()
         }
-        spelling = self._spellings((name, counts[cell]) for cell in parts for name in parts[cell])
+        spelling = spellings(
+            ((name, counts[cell]) for cell in parts for name in parts[cell]), self.notes
+        )
         self.classes = sorted(set(spelling.values()))
         self.labels = {
             cell: tuple(sorted({spelling[name] for name in names})) if cell != "" else None
@@ -121,18 +123,19 @@ class Vocabulary:
                 return mark if verdict else None
         return None
 
-    def _spellings(self, names: Iterable[tuple[str, int]]) -> dict[str, str]:
-        """Names that differ only in case take the commonest one's spelling."""
-        counts: Counter[str] = Counter()
-        for name, count in names:
-            counts[name] += count
-        best: dict[str, str] = {}
-        for name in sorted(counts, key=lambda name: (-counts[name], name.swapcase())):
-            best.setdefault(_folded(name), name)
-        spelling = {name: best[_folded(name)] for name in counts}
-        if merged := [f"{name!r} as {to!r}" for name, to in spelling.items() if name != to]:
-            self.notes.append(f"Labels that differ in case are one: {', '.join(merged[:10])}.")
-        return spelling
+
+def spellings(names: Iterable[tuple[str, int]], notes: list[str]) -> dict[str, str]:
+    """Names that differ only in case take the commonest one's spelling."""
+    counts: Counter[str] = Counter()
+    for name, count in names:
+        counts[name] += count
+    best: dict[str, str] = {}
+    for name in sorted(counts, key=lambda name: (-counts[name], name.swapcase())):
+        best.setdefault(_folded(name), name)
+    spelling = {name: best[_folded(name)] for name in counts}
+    if merged := [f"{name!r} as {to!r}" for name, to in spelling.items() if name != to]:
+        notes.append(f"Labels that differ in case are one: {', '.join(merged[:10])}.")
+    return spelling
 
 
 def settle_task(source: Source, rows: Collection[tuple[str, Labels | None]]) -> set[str]:

@@ -6,7 +6,6 @@ Its `Source` lists the files that it explains. The first reading that explains t
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from mixcore.data.importer.layouts import published
@@ -18,7 +17,7 @@ from mixcore.data.importer.layouts.idx import find_idx, read_idx
 from mixcore.data.importer.layouts.label_files import NotLabelFile, read_label_files
 from mixcore.data.importer.layouts.scan import GUESSES, Scan
 from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_named
-from mixcore.data.importer.sample_format import SampleFormat, sample_formats
+from mixcore.data.importer.sample_format import sample_formats
 from mixcore.data.importer.source import Source
 from mixcore.errors import DataError, suggest
 from mixcore.schemas.dataset import ImportOptions
@@ -55,10 +54,12 @@ def read_folder(scan: Scan) -> Source:
 def read_named(scan: Scan, path: Path) -> Source:
     """Read the label file that the user has named. No other is looked at for labels."""
     options = scan.tree.options
-    as_table = options.names_columns or options.format == "label-files"
-    for sample_format in () if as_table else sample_formats():
-        if own := sample_format.read_file(scan.tree, path, scan.progress):
-            return replace(own, reader=own.reader or sample_format.layouts[0])
+    for sample_format in sample_formats():
+        unasked = not (options.format or options.names_columns)
+        if (unasked or options.format in sample_format.layouts) and (
+            own := sample_format.read_file(scan, path)
+        ):
+            return own
     if pixels := read_pixel_tables(scan, [path]):
         return replace(pixels, reader="pixel-tables")
     return replace(read_label_files(scan, [path]), reader="label-files")
@@ -182,23 +183,13 @@ def _idx(scan: Scan) -> Source | None:
     return replace(read_idx(files), explains_all=True)
 
 
-def _own_layout(sample_format: type[SampleFormat], scan: Scan) -> Source | None:
-    def has_classes() -> bool:
-        shards = scan.tree.near_top(lambda name: name.endswith(".parquet"))
-        tables = [it for it in scan.tables if it.suffix.lower() != ".txt"]
-        return not scan.tree.options.format and bool(scan.class_folders or tables or shards)
-
-    source = sample_format.read_tree(scan.tree, has_classes, scan.progress)
-    return source and replace(source, explains_all=True)
-
-
 _TABLE_READERS = ("parquet", "pixel-tables", "label-files")
 """Those that `columns` applies to."""
 
 
 def _readers() -> dict[str, Reader]:
     """By the name that `format` takes, in the order in which they are tried."""
-    tasks = {it.layouts[0]: partial(_own_layout, it) for it in sample_formats() if it.layouts}
+    tasks = {it.layouts[0]: it.read_tree for it in sample_formats() if it.layouts}
     return {
         "imagenet": published.read_imagenet,
         "cub": published.read_cub,

@@ -1,1 +1,1 @@
-"""Readers for COCO, Pascal VOC and YOLO annotations."""
+"""A reader for each format of boxes, and the checks that their values go through."""

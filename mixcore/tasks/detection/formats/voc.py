@@ -1,62 +1,56 @@
 """Pascal VOC: an XML file for each image."""
 
-from xml.etree.ElementTree import Element, ParseError
-
-from defusedxml import DefusedXmlException, ElementTree
+import math
+from xml.etree.ElementTree import Element
 
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
 from mixcore.tasks.detection.formats import annotations
-from mixcore.tasks.detection.formats.annotations import AnnotationFiles, Entry, ParsedAnnotations
+from mixcore.tasks.detection.formats.annotations import Entry, ParsedAnnotations, Shape
+from mixcore.tasks.detection.formats.files import AnnotationFiles
 
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
+FIELDS = {"bndbox": ("xmin", "ymin", "xmax", "ymax"), "robndbox": ("cx", "cy", "w", "h", "angle")}
+"""The second is roLabelImg's, whose angle is in radians."""
 
 
 def read_voc(files: AnnotationFiles) -> ParsedAnnotations:
-    parsed = ParsedAnnotations("Pascal VOC")
-    for file in files.ending(".xml"):
-        root = _load(files, file)
-        if root is None:
+    parsed = ParsedAnnotations("Pascal VOC", per_image=True)
+    for file in files.offered(".xml"):
+        root = files.xml(file, b"<annotation>", b"<annotation ")
+        if root is None or root.tag != "annotation":
             continue
         parsed.used.add(file)
-        # The name inside goes stale when the files are renamed, so it comes second.
-        names = annotations.base_name(file)[:-4], (root.findtext("filename") or "").strip()
-        split = files.split_of_folder(file)
-        if found := next(filter(None, (files.image(name, file, split) for name in names)), None):
+        if found := files.own_image(file, root.findtext("filename") or ""):
             shapes = [_shape(element, file) for element in root.findall("object")]
             size = annotations.size_of(root.findtext("size/width"), root.findtext("size/height"))
-            parsed.entries.append(Entry(found, shapes, None, size))
+            parsed.entries.append(Entry(found, file, shapes, None, size))
         else:
             parsed.missing.add(utf8(file))
-    if parsed.entries:
-        annotations.split_by(files.split_lists(parsed), parsed)
     return parsed
 
 
-def _load(files: AnnotationFiles, file: str) -> Element | None:
-    """The parsed VOC file, or None for XML that is something else."""
-    data = files.read(file)
-    try:
-        root: Element = ElementTree.fromstring(data)
-    except (LookupError, ParseError, ValueError) as error:
-        if b"<annotation" not in data:
-            return None
-        if isinstance(error, DefusedXmlException):
-            raise DataError(f"{utf8(file)} declares XML entities, which are not read.") from error
-        raise DataError(f"{utf8(file)} is not valid XML: {error}.") from error
-    return root if root.tag == "annotation" else None
-
-
-def _shape(element: Element, file: str) -> annotations.Shape:
+def _shape(element: Element, file: str) -> Shape:
     if not (label := annotations.label_of(element.findtext("name"))):
         raise DataError(f"An object in {utf8(file)} has no name.")
-    values = [element.findtext(f"bndbox/{corner}") for corner in CORNERS]
+    tag = "bndbox" if element.find("robndbox") is None else "robndbox"
+    texts = [element.findtext(f"{tag}/{name}") for name in FIELDS[tag]]
     try:
-        corners = annotations.numbers(values)
-    except (TypeError, ValueError):
+        values = annotations.numbers(texts)
+        [degrees] = annotations.numbers([_rotation(element) or 0])
+    except ValueError:
         raise DataError(
-            f"A {label[:50]!r} in {utf8(file)} has the bndbox {values!s:.100}. Expected numbers "
-            f"for {', '.join(CORNERS)}."
+            f"A {label[:50]!r} in {utf8(file)} has the {tag} {texts!s:.100}. Expected numbers "
+            f"for {', '.join(FIELDS[tag])} and any rotation."
         ) from None
     difficult = (element.findtext("difficult") or "").strip() in ("1", "true")
-    return annotations.Shape(label, corners, difficult)
+    if tag == "robndbox":
+        values, degrees = annotations.centred(*values[:4]), math.degrees(values[4])
+    elif not degrees:
+        return Shape(label, values, difficult, "corners")
+    return Shape(label, values, difficult, degrees=degrees)
+
+
+def _rotation(element: Element) -> str | None:
+    """CVAT's export keeps it among an object's attributes."""
+    attributes = element.find("attributes")
+    return None if attributes is None else attributes.findtext("attribute[name='rotation']/value")
