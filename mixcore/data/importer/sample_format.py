@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from mixcore.data.caches import Cache
 from mixcore.data.decode import Pixels, decode
-from mixcore.data.importer.layouts.scan import Scan
 from mixcore.data.importer.sample_index import SampleIndex
 from mixcore.data.importer.source import Sample, Source
 from mixcore.data.media import Medium
@@ -45,12 +44,15 @@ class SampleFormat(ABC):
         return source.annotations is None
 
     @classmethod
-    def read_tree(cls, scan: Scan) -> Source | None:
-        """Read a folder, if it is in a layout of the task's own."""
+    def read_tree(cls, scan: Any) -> Source | None:
+        """Read a folder, if it is in a layout of the task's own.
+
+        `scan` is a `layouts.scan.Scan`, which cannot be imported here without a cycle.
+        """
         return None
 
     @classmethod
-    def read_file(cls, scan: Scan, path: Path) -> Source | None:
+    def read_file(cls, scan: Any, path: Path) -> Source | None:
         """Read one label file that the user named, if it is in a format of the task's own."""
         return None
 

@@ -69,6 +69,11 @@ def tables(pattern, header, row, bare=None):
     return files
 
 
+def packed(name):
+    boxes = (f"{x},{y},{r},{b},{int(it == 'red')}" for it, x, y, r, b in SCENES[name][1])
+    return " ".join([f"{name}.png", *boxes])
+
+
 FLAT = images("images/{name}.png")
 ROBOFLOW = (
     "filename,width,height,class,xmin,ymin,xmax,ymax",
@@ -138,6 +143,9 @@ LAYOUTS = {
     | {"class-descriptions-boxable.csv": "/m/00,red\n/m/01,blue\n/m/02,green"},
     "gtsdb": images("{split}/{name}.png")
     | tables("{}/gt.txt", "", "{name}.png;{x};{y};{r};{b};{label}"),
+    "keras": FLAT
+    | {"_classes.txt": "blue\nred"}
+    | {f"{split}.txt": "\n".join(map(packed, names)) for split, names in SPLITS.items()},
     "json lines": FLAT
     | tables(
         "{}.jsonl",

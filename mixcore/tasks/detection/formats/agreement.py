@@ -31,7 +31,8 @@ def each_once(parsed: ParsedAnnotations, placed: list[Placed]) -> dict[str, Plac
     for one in sorted(placed, key=lambda it: (*SPLITS, None).index(it.entry.split)):
         first = kept.setdefault(one.entry.file, one)
         if first is not one and not _same(first, one):
-            raise _disagreement(first, one, "different boxes", "name the one to use in label_file")
+            way = "correct it" if parsed.per_image else "name the one to use in label_file"
+            raise _disagreement(first, one, "different boxes", way)
         if one.entry.split not in (first.entry.split, None):
             parsed.events["Images in more than one split, which were kept in the first"] += 1
     return kept

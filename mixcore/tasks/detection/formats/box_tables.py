@@ -16,6 +16,9 @@ from mixcore.tasks.detection.formats.box_columns import BoxColumns, find_columns
 from mixcore.tasks.detection.formats.files import AnnotationFiles
 
 ONLY_CLASS = "object"
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+PACKED_BOX = re.compile(r"(?<= )(?![01,]+(?!\S))(?:-?[\d.]+,){4}\d+(?!\S)")
+"""Four corners and a class, as keras-yolo3 writes them. Only 0s and 1s are labels."""
 BLANKS = ("", "nan", "null", "none")
 
 
@@ -48,16 +51,29 @@ def read_box_tables(files: AnnotationFiles) -> ParsedAnnotations:
 def _open(files: AnnotationFiles, file: str) -> Table | None:
     """A table that cannot be read at all is left to the other readers, which say why."""
     tree, path = files.tree, files.tree.top / file
+    suffix, heading = path.suffix.lower(), partial(is_heading, given=tree.options)
     try:
-        if path.suffix.lower() in SHEET_SUFFIXES or may_hold_boxes(
-            tree.read_text(path, HEAD_BYTES)
-        ):
-            return read_table(
-                tree, path, partial(is_heading, given=tree.options), files.index.knows
-            )
+        head = "" if suffix in SHEET_SUFFIXES else tree.read_text(path, HEAD_BYTES)
+        if suffix == ".txt" and PACKED_BOX.search(head):
+            return _unpacked(utf8(file), tree.read_text(path))
+        if suffix in SHEET_SUFFIXES or may_hold_boxes(head):
+            return read_table(tree, path, heading, files.index.knows)
     except DataError as error:
         files.scan.reasons[utf8(file)] = str(error)
     return None
+
+
+def _unpacked(name: str, text: str) -> Table:
+    """A row for each box of lines such as `a.jpg 1,2,30,40,0 5,6,70,80,1`."""
+    table = Table(name, {"file": [], "class": [], **{corner: [] for corner in CORNERS}}, [])
+    for number, line in enumerate(text.splitlines(), 1):
+        file = PACKED_BOX.sub("", line).strip()
+        for box in PACKED_BOX.findall(line) or ([",,,,"] if file else []):
+            *corners, label = box.split(",")
+            for column, cell in zip(table.columns.values(), (file, label, *corners), strict=True):
+                column.append(cell)
+            table.lines.append(number)
+    return table
 
 
 def _entries(
@@ -117,12 +133,16 @@ def _are_regions(files: AnnotationFiles, entries: list[Entry]) -> bool:
 
 
 def _name_classes(files: AnnotationFiles, parsed: ParsedAnnotations) -> None:
-    """Look ids up in a table of two columns, as Open Images' class-descriptions.csv is."""
+    """Look ids up in a list of names, or in two columns such as Open Images' descriptions."""
     ids = {shape.label for entry in parsed.entries for shape in entry.shapes}
     if not ids or not all(id.isdecimal() or id.startswith("/m/") for id in ids):
         return
-    for file in (it for it in files.ending(".csv") if "class" in annotations.base_name(it).lower()):
-        rows = [row for _, row in split_rows(files.text(file).splitlines(), ",") if len(row) == 2]
+    for file in files.ending(".csv", "classes.txt"):
+        if "class" not in annotations.base_name(file).lower():
+            continue
+        lines = files.text(file).splitlines()
+        rows = [row for _, row in split_rows(lines, ",") if len(row) == 2]
+        rows = rows or [[str(id), line.strip()] for id, line in enumerate(lines) if line.strip()]
         for names in ({row[0]: row[1] for row in rows}, {row[1]: row[0] for row in rows}):
             if ids <= names.keys():
                 parsed.used.add(file)

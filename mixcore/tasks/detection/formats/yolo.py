@@ -38,7 +38,7 @@ def read_yolo(files: AnnotationFiles) -> ParsedAnnotations:
             keypoints = any(it.keypoints for it in own)
             shapes = list(_shapes(files, file, keypoints)) if file else []
             groups[own].append(Entry(image, file, shapes))
-    by_yamls = defaultdict(list)
+    by_yamls: dict[tuple[Export, ...], list[Entry]] = defaultdict(list)
     for own, entries in groups.items():
         if not own and exports.yamls and (stray := next((it for it in entries if it.shapes), None)):
             raise DataError(
