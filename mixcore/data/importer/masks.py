@@ -21,11 +21,12 @@ LOOKED_AT, COLOURS, FLAT_SHARE = 8, 8, 0.9
 
 def exclude_masks(tree: Tree) -> int:
     """Take out of `tree` the masks that lie beside their images, or in a folder named for them."""
-    listings, found = list(tree.walk(tree.top)), 0
-    for folder, (_, names, _) in listings:
-        if MASK_FOLDER.fullmatch(folder.name) and folder != tree.top:
-            others = (name for other, it in listings if other != folder for name in it.media)
-            stems = set(map(_stem, others))
+    listings, found = [(folder, it.media) for folder, it in tree.walk(tree.top) if it.media], 0
+    marked = {it for it, _ in listings if it != tree.top and MASK_FOLDER.fullmatch(it.name)}
+    elsewhere = (names for folder, names in listings if marked and folder not in marked)
+    stems = {_stem(name) for names in elsewhere for name in names}
+    for folder, names in listings:
+        if folder in marked:
             twins = [name for name in names if _stem(name) in stems and _is_lossless(name)]
         else:
             twins = _twins(names)

@@ -144,7 +144,7 @@ class Scan:
 
     def _is_caption(self, path: Path) -> bool:
         with suppress(DataError):
-            words = self.tree.read_text(path, HEAD_BYTES).split()
+            words = [it.strip(".,!?") for it in self.tree.read_text(path, HEAD_BYTES).split()]
             return path.suffix.lower() == ".txt" and sum(map(str.isalpha, words)) > max(
                 1, len(words) / 2
             )

@@ -21,7 +21,7 @@ BY_FOLDER = {"train": {"cat": 2, "dog": 2}}
         {"labels.txt": "cat/0.png 0\ncat/1.png 0\ndog/2.png 1\ndog/3.png 1"},
         {"metadata.csv": "file,author\n0,Ann\n1,Bo\n2,Cy\n3,Di"},
         {"LICENSE.txt": "0.png is by Ann", "notes.txt": "Taken in May.", "classes.txt": "cat\ndog"},
-        {"cat/0.txt": "A cat on a mat.", "info.json": '{"year": 2020}'},
+        {"cat/0.txt": "A cat.", "info.json": '{"year": 2020}'},
     ],
 )
 def test_files_that_agree_or_say_nothing_leave_class_folders_alone(top, load, files):
