@@ -29,7 +29,8 @@ def trained(service, **fields):
 def copied(page, service, job):
     """The job that Copy submits, and the notes that its form showed."""
     page.goto(f"/#/jobs/{job.id}")
-    page.get_by_role("link", name="Copy").click()
+    # The page before it may be another job's, with a Copy of its own.
+    page.locator(f"a[href*='{job.id}']", has_text="Copy").click()
     expect(page.locator(".tiles figure").first).to_be_visible()
     notes = " ".join(page.locator(".page > .notice").all_inner_texts())
     page.get_by_role("button", name="Start training").click()

@@ -37,6 +37,7 @@ def test_a_short_job_gets_one_device_and_a_long_one_the_whole_machine(cluster):
 
 
 def test_a_spec_that_cannot_run_fails_before_it_is_given_a_device(cluster):
-    job = cluster.client.wait(cluster.client.submit(dataset="bands", clip_seconds=1).id)
+    spec = {"dataset": "bands", "model": "vit_tiny_patch16_224", "image_size": 32, "start_size": 16}
+    job = cluster.client.wait(cluster.client.submit(spec).id)
     assert (job.state, job.attempt) == ("failed", 0)
-    assert "are for sounds" in job.error
+    assert "takes one image size only" in job.error

@@ -64,8 +64,8 @@ def check(session: Session, spec: JobSpec) -> None:
         if job is None or job.state != "succeeded":
             what = f"is {job.state}" if job else "does not exist"
             raise Invalid("init_from", f"Job {spec.init_from} {what}. Name one that has succeeded.")
-        tchildren = DatasetRow.find(session, job.dataset_id)
-        parent = Parent.of(job.spec, tchildren.contents.get("task") if tchildren else None)
+        its_data = DatasetRow.find(session, job.dataset_id)
+        parent = Parent.of(job.spec, its_data.contents.get("task") if its_data else None)
     for error in field_errors(spec, datasets.task_of(session, spec), parent):
         raise Invalid(*error)
 
