@@ -220,6 +220,14 @@ def test_a_coco_file_is_imported_by_its_path(top, load, boxes):
     assert boxes() == {name: ("train", SCENES[name][1]) for name in SPLITS["val"]}
 
 
+def test_coco_keys_as_some_authors_spell_them(top, load):
+    right = load(write_files(top, LAYOUTS["coco"]))["fingerprint"]
+    for path in top.glob("annotations/instances*.json"):
+        text = path.read_text().replace('"annotations"', '"annotation"')
+        path.write_text(text.replace("file_name", "filename"))
+    assert load()["fingerprint"] == right
+
+
 def test_splits_may_reuse_file_names(top, load, tmp_path):
     files = {"classes.txt": "red\nblue"}
     for split, name in (("train", "a"), ("val", "b")):

@@ -23,7 +23,10 @@ def read_coco(files: AnnotationFiles) -> ParsedAnnotations:
         if OTHER_TASK.search(file) and OTHER_TASK.sub("instances", file) in present:
             parsed.used.add(file)
             continue
-        match document := files.json(file, b'"images"', b'"annotations"', b'"categories"'):
+        document = files.json(file, b'"images"', b'"annotations"', b'"categories"')
+        if isinstance(document, dict) and "annotation" in document:
+            document.setdefault("annotations", document["annotation"])
+        match document:
             case {"annotations": [*listed]} if _any_has(listed, "bbox", "segmentation"):
                 _add_checked(files, file, document, parsed)
             case {"images": list(), "annotations": [_, *_] as listed}:
@@ -80,7 +83,8 @@ def _add(
         if (id := str(image["id"])) in seen:
             raise DataError(f"Two images in {utf8(file)} have the id {id[:50]}.")
         seen.add(id)
-        if found := files.image(name := str(image["file_name"]), file, split):
+        name = str(image.get("filename") or image["file_name"])
+        if found := files.image(name, file, split):
             size = annotations.size_of(image.get("width"), image.get("height"))
             parsed.entries.append(Entry(found, file, shapes[id], split, size))
         else:
