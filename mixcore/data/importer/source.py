@@ -1,7 +1,7 @@
 """What every reader gives the importer."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from io import FileIO
@@ -68,8 +68,8 @@ class Source:
     reader: str = ""
     label_files: list[str] = field(default_factory=list)
     """The files that the reader used, or found to agree with it."""
-    explains_all: bool = False
-    """Whether the reader has accounted for every file, as it can in a published layout."""
+    knows: Callable[[Path], object] = lambda path: False
+    """Whether another file is a part of the layout that says nothing of labels or splits."""
     skipped: NameList = field(default_factory=NameList)
     missing: NameList = field(default_factory=NameList)
     unlabelled: NameList = field(default_factory=NameList)

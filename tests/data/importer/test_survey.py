@@ -5,8 +5,9 @@ import pytest
 from imagecodecs import png_encode
 from PIL import Image
 
-from mixcore.data.decode import Decoding, decode
+from mixcore.data.decode import decode
 from mixcore.data.importer.survey import own_decoding
+from mixcore.schemas.decoding import Decoding
 from support.deep import import_images, scans, tiff
 from support.images import photo, pixels_of, saved
 

@@ -651,3 +651,22 @@ def test_ids_are_not_moved_in_one_split_alone(top, load):
     )
     with pytest.raises(DataError, match="name the same classes, but only"):
         load()
+
+
+def test_a_table_of_boxes_gives_groups_and_may_count_classes_from_one(tmp_path, top, load):
+    rows = [f"{n}.png,1,2,10,11,{1 + n % 2},p{n // 4}" for n in range(8)]
+    table = "\n".join(["file,xmin,ymin,xmax,ymax,class,patient_id", *rows])
+    files = dict.fromkeys(f"{n}.png" for n in range(8))
+    write_files(top, files | {"boxes.csv": table, "classes.txt": "cyst\nstone"})
+    assert load()["classes"] == ["cyst", "stone"]
+    assert len(set(Store(tmp_path / "store").group_keys())) == 2
+
+
+def test_lists_of_splits_are_read_and_their_missing_images_counted(top, load):
+    files = {f"JPEGImages/s{n}.png": IMAGE for n in range(4)}
+    files |= {f"Annotations/s{n}.xml": voc(SIZE, SCENES["a"][1]) for n in range(4)}
+    lists = {"ImageSets/Main/train_list.txt": "s0\ns1", "ImageSets/Main/val_list.txt": "s2\ns3\nx"}
+    found = load(write_files(top, files | lists))
+    assert (found["splits"], found["report"]["missing"]) == ({"train": 2, "val": 2}, 1)
+    with pytest.raises(DataError, match="2 of the 3 images in ImageSets/Main/val_list"):
+        load(write_files(top, {"ImageSets/Main/val_list.txt": "s2\nx\ny"}))

@@ -31,6 +31,7 @@ BRIGHTEST_DARK = 16
 class LabelledImages(NamedTuple):
     images: NDArray[Any]
     labels: list[Labels]
+    groups: list[str] | None = None
 
 
 def read_arrays(scan: Scan) -> Source | None:
@@ -48,12 +49,14 @@ def read_arrays(scan: Scan) -> Source | None:
             names = " and ".join(map(tree.name, paths[:2]))
             raise DataError(f"{names} both hold the {split} {kind}. Import one set at a time.")
     arrays = {place: _load(tree, path) for place, [path] in found.items()}
-    splits = [it for it in SPLITS if (it, "images") in arrays and (it, "labels") in arrays]
+    # A test split may be published with -1 for each label.
+    labelled = {it for it, kind in arrays if kind == "labels" and np.any(arrays[it, kind] != -1)}
+    splits = [it for it in SPLITS if (it, "images") in arrays and it in {"train", *labelled}]
     source = from_numbers(
         {it: _labelled(it, arrays[it, "images"], arrays[it, "labels"]) for it in splits}
     )
     for (split, kind), [path] in found.items():
-        if split in splits or kind == "images":
+        if (split, "images") in found:
             source.label_files.append(tree.name(path))
         if split not in splits and kind == "images":
             source.notes.append(f"Left out, since it has no labels: {tree.name(path)}.")
@@ -70,9 +73,11 @@ def from_numbers(splits: dict[Split, LabelledImages]) -> Source:
     shaped = {split: _as_images(it.images) for split, it in splits.items()}
 
     def samples() -> Iterator[Sample]:
-        for split, (_, labels) in splits.items():
+        for split, (_, labels, groups) in splits.items():
             for row, (image, own) in enumerate(zip(shaped[split], labels, strict=True)):
-                yield Sample(split, own, f"{split}/{row}", to_file(image))
+                yield Sample(
+                    split, own, f"{split}/{row}", to_file(image), groups[row] if groups else ""
+                )
 
     every = [own for it in splits.values() for own in it.labels]
     names = {name for own in every for name in own}

@@ -8,8 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from mixcore.data.importer.layouts.archives import is_archive, unpack
+from mixcore.data.importer.layouts.pick import read_folder, read_named
 from mixcore.data.importer.layouts.pixel_tables import has_pixels
-from mixcore.data.importer.layouts.readers import read_folder, read_named, read_parquet_files
+from mixcore.data.importer.layouts.readers import read_parquet_files
 from mixcore.data.importer.layouts.scan import Scan
 from mixcore.data.importer.masks import exclude_masks
 from mixcore.data.importer.source import Source

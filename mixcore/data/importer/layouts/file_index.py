@@ -32,6 +32,10 @@ class FileIndex:
     def split_of(self, file: str) -> Split | None:
         return self._split(file.removeprefix(self.wrapper).rpartition("/")[0])
 
+    def folder_split(self, file: str) -> Split | None:
+        """Its folder's split, if there is a train split. A class can be called "test tube"."""
+        return self.split_of(file) if "train" in self.splits else None
+
     def knows(self, id: str) -> bool:
         return self._stem(_plain(id).rpartition("/")[2]) in self._by_stem
 
@@ -42,7 +46,10 @@ class FileIndex:
         found = self._by_stem.get(stem, [])
         if folders:
             if len(found) > 8:
-                found = self._by_folder(stem).get(folders[-1], [])
+                ends = (
+                    self._by_folder(stem).get(tuple(folders[at:])) for at in range(len(folders))
+                )
+                found = next(filter(None, ends), [])
             found = [file for file in found if _agree(folders, file, base)]
         whole = base + id.replace("\\", "/").removeprefix("./")
         return narrow(
@@ -53,11 +60,13 @@ class FileIndex:
             lambda file: whole.rpartition("/")[2] in file,
         )
 
-    def _index_by_folder(self, stem: str) -> dict[str, list[str]]:
-        """The files with this stem, by folder. Searching thousands of 1.jpg would be quadratic."""
+    def _index_by_folder(self, stem: str) -> dict[tuple[str, ...], list[str]]:
+        """The files with this stem, by their last folders. Searching each 1.jpg is quadratic."""
         index = defaultdict(list)
         for file in self._by_stem[stem]:
-            index[_plain(f"/{file}").split("/")[-2]].append(file)
+            folders = _plain(file).split("/")[:-1]
+            for at in range(len(folders)):
+                index[tuple(folders[at:])].append(file)
         return index
 
     def _stem(self, name: str) -> str:

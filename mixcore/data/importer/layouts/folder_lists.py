@@ -7,7 +7,7 @@ from pathlib import Path
 from mixcore.data.importer.layouts.columns import interpret
 from mixcore.data.importer.layouts.file_index import narrow
 from mixcore.data.importer.layouts.folders import ClassFolders
-from mixcore.data.importer.layouts.label_files import open_table
+from mixcore.data.importer.layouts.label_files import MAX_MISSING_SHARE, open_table
 from mixcore.data.importer.layouts.scan import Scan
 from mixcore.data.importer.layouts.splits import split_mentioned, wrapper_of
 from mixcore.data.importer.layouts.tables import Cell, Table
@@ -68,7 +68,12 @@ class ListedFolders:
         parsed = interpret(table, column, tree.options, guess=not table.has_header, required=False)
         cells = parsed.labels if parsed.label_columns else self._class_column(table, column)
         own = split_mentioned(table.name.removeprefix(self.scan.index.wrapper))
-        rows = list(self._locate(path, table, column, own))
+        located = list(enumerate(self._locate(path, table, column, own)))
+        rows = [(row, sample) for row, sample in located if sample]
+        if len(rows) < (1 - MAX_MISSING_SHARE) * len(located):
+            raise DataError(
+                f"Only {len(rows)} of the {len(located)} files in {table.name} were found."
+            )
         if len(table.columns) > 1 and not any(cells):
             _check_spread(table, [sample for _, sample in rows])
         class_of = self._meanings(table, [(row, cells[row], sample) for row, sample in rows])
@@ -83,6 +88,8 @@ class ListedFolders:
         self.samples |= changed
         self.stated |= stated
         self._class_of = class_of
+        for row in (row for row, sample in located if not sample):
+            self.source.missing.add(f"{table.columns[column][row]!r} ({table.where(row)})")
         if len(table.columns) > 1 and not any(cells):
             self.source.notes.append(f"The classes are the folders'. {table.name} has no labels.")
 
@@ -118,7 +125,8 @@ class ListedFolders:
 
     def _locate(
         self, path: Path, table: Table, column: str, split: Split | None
-    ) -> Iterator[tuple[int, Sample]]:
+    ) -> Iterator[Sample | None]:
+        """Each row's sample, if it is there."""
         index, base = self.scan.index, wrapper_of([self.scan.tree.name(path)])
         for row, id in enumerate(map(str, table.columns[column])):
             self.scan.progress("matching", row, len(table.lines))
@@ -132,10 +140,7 @@ class ListedFolders:
                 raise DataError(
                     f"{table.where(row)}: {id!r} could be {utf8(found[0])} or {utf8(found[1])}."
                 )
-            if found:
-                yield row, self.samples[utf8(found[0])]
-            else:
-                self.source.missing.add(f"{id!r} ({table.where(row)})")
+            yield self.samples[utf8(found[0])] if found else None
 
     def _class_column(self, table: Table, file: str) -> list[Cell]:
         """The column that names the folders' classes, whatever it is called, or else blanks."""

@@ -13,7 +13,7 @@ from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
 from mixcore.schemas.dataset import SPLITS, Split
 
-NO_CLASS = re.compile(r"^(un(known|label)|no.?label|images?$|imgs?$|data$|files$|all$)")
+UNSORTED = re.compile(r"^(un(known|label)|no.?label|images?$|imgs?$|data$|files$|all$)")
 """The name of a folder in which a split keeps files of any class."""
 
 
@@ -145,7 +145,7 @@ class ClassFolders:
 
 
 def _is_no_class(name: str) -> bool:
-    return bool(NO_CLASS.search(name) or split_mentioned(name))
+    return bool(UNSORTED.search(name) or split_mentioned(name))
 
 
 def class_name(name: str) -> str:

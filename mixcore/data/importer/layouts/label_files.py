@@ -51,7 +51,7 @@ class _Entry(NamedTuple):
 def read_label_files(scan: Scan, paths: Sequence[Path], guess: bool = True) -> Source:
     """Those of `paths` that label nothing are skipped."""
     tree, index, given, source = scan.tree, scan.index, scan.tree.options, Source([], [])
-    files = _open_all(scan, paths, guess, source)
+    files, lists = _open_all(scan, paths, guess, source)
     vocabulary = Vocabulary([file.reading for file in files], given)
     entries: dict[tuple[str, Split], _Entry] = {}
     for file in files:
@@ -60,6 +60,8 @@ def read_label_files(scan: Scan, paths: Sequence[Path], guess: bool = True) -> S
             labels, group = vocabulary.labels[file.reading.labels[row]], file.reading.groups[row]
             entry = _Entry(split, labels, group, file.reading.table, row)
             _enter(entries, found, entry, merge=given.separator not in (None, "none"))
+    for file in lists:
+        _apply_list(scan, file, entries)
     if source.missing.count > MAX_MISSING_SHARE * (source.missing.count + len(entries)):
         raise DataError(
             f"{source.missing.count} of the {source.missing.count + len(entries)} files that are "
@@ -90,33 +92,54 @@ def read_label_files(scan: Scan, paths: Sequence[Path], guess: bool = True) -> S
     source.classes, source.total = vocabulary.classes, len(samples)
     source.notes += vocabulary.notes
     source.annotations = vocabulary.numbers
-    source.label_files += [file.reading.table.name for file in files]
+    source.label_files += [file.reading.table.name for file in (*files, *lists)]
     return source
 
 
-def _open_all(scan: Scan, paths: Sequence[Path], guess: bool, source: Source) -> list[_LabelFile]:
-    tree, index, files, refusals = scan.tree, scan.index, [], []
+def _open_all(
+    scan: Scan, paths: Sequence[Path], guess: bool, source: Source
+) -> tuple[list[_LabelFile], list[_LabelFile]]:
+    """The tables that have labels, and those that only list samples."""
+    tree, files, lists, refusals = scan.tree, [], [], []
     for path in paths:
         try:
-            files.append(_open(tree, path, index, guess))
+            files.append(_open(scan, path, guess))
         except (NotLabelFile, NoLabels) as refusal:
             refusals.append(refusal)
             scan.reasons.setdefault(tree.name(path), str(refusal))
-            source.notes.append(f"Not used: {refusal}")
             if isinstance(refusal, NoLabels) and not refusal.is_unclear:
-                source.label_files.append(tree.name(path))  # It only lists unlabelled samples.
+                lists.append(_open(scan, path, guess, required=False))
+            else:
+                source.notes.append(f"Not used: {refusal}")
     if not any(any(file.reading.labels) for file in files):
         refusals += [
             NoLabels(f"The labels in {file.reading.table.name} are empty.") for file in files
         ]
         raise max(refusals, key=lambda it: (isinstance(it, NoLabels), it.is_near_miss))
-    return files
+    return files, lists
 
 
-def _open(tree: Tree, path: Path, index: FileIndex, guess: bool) -> _LabelFile:
-    table, column = open_table(tree, path, index)
+def _open(scan: Scan, path: Path, guess: bool, required: bool = True) -> _LabelFile:
+    table, column = open_table(scan.tree, path, scan.index)
     ids = list(map(str, table.columns[column]))
-    return _LabelFile(path, ids, interpret(table, column, tree.options, guess))
+    given = scan.tree.options if required else Columns()
+    return _LabelFile(path, ids, interpret(table, column, given, guess and required, required))
+
+
+def _apply_list(scan: Scan, file: _LabelFile, entries: dict[tuple[str, Split], _Entry]) -> None:
+    """Give labelled samples the splits and the groups of a table that has no labels."""
+    for row, found, split in _locate(scan.tree, file, scan.index, Source([], [])):
+        for place in [(found, it) for it in SPLITS if (found, it) in entries]:
+            old = entries.pop(place)
+            if old.split and split and old.split != split:
+                both = f"{old.table.where(old.row)} and {file.reading.table.where(row)}"
+                raise DataError(
+                    f"{both} give {utf8(found)} two splits. Name one file in label_file."
+                )
+            new = old._replace(
+                split=split or old.split, group=file.reading.groups[row] or old.group
+            )
+            entries[found, new.split or "train"] = new
 
 
 def open_table(tree: Tree, path: Path, index: FileIndex) -> tuple[Table, str]:
@@ -174,9 +197,7 @@ def _locate(
                 "its folder and its suffix in the label file."
             )
         if found:
-            # A class's folder can be called "test tube", and splits come with a train split.
-            in_splits = "train" in index.splits
-            yield row, found[0], split or (index.split_of(found[0]) if in_splits else None)
+            yield row, found[0], split or index.folder_split(found[0])
         else:
             source.missing.add(f"{file.ids[row]!r} ({where})")
 

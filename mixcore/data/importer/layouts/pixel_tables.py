@@ -14,18 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mixcore.data.importer.layouts.arrays import LabelledImages, from_numbers
-from mixcore.data.importer.layouts.columns import FILE, LABELS, SPLIT
+from mixcore.data.importer.layouts.columns import NoLabels, interpret
+from mixcore.data.importer.layouts.labels import Labels
 from mixcore.data.importer.layouts.numbers import BLANKS
 from mixcore.data.importer.layouts.scan import Scan
 from mixcore.data.importer.layouts.splits import split_mentioned
-from mixcore.data.importer.layouts.tables import DELIMITERS, HEAD_LINES, key, split_rows
+from mixcore.data.importer.layouts.tables import DELIMITERS, HEAD_LINES, Table, key, split_rows
 from mixcore.data.importer.source import Source
 from mixcore.errors import DataError
-from mixcore.schemas.dataset import SPLITS, Split
+from mixcore.schemas.dataset import SPLITS, Columns, Split
 
 PIXEL = re.compile(r"(pixel|pix|px)\d+|\d+x\d+|pixels")
 FEWEST_NAMED, FEWEST_UNNAMED = 16, 64
 """Columns of pixels, with and without a header."""
+FER_SPLITS = {"PublicTest": "val", "PrivateTest": "test"}
 HEAD_BYTES = 2**18
 
 
@@ -38,7 +40,8 @@ class _Header(NamedTuple):
 class _Row(NamedTuple):
     where: str
     split: Split | None
-    label: str
+    labels: Labels
+    group: str
     pixels: NDArray[np.float32]
 
 
@@ -59,16 +62,18 @@ def read_pixel_tables(scan: Scan, named: Path | None = None) -> Source | None:
     for row in (row for row in rows if len(row.pixels) != len(rows[0].pixels)):
         raise DataError(f"{row.where} and {rows[0].where} have different numbers of pixels.")
     splits = {
-        split: LabelledImages(np.array([it.pixels for it in own]), [(it.label,) for it in own])
+        split: LabelledImages(
+            np.array([it.pixels for it in own]), [it.labels for it in own], [it.group for it in own]
+        )
         for split in SPLITS
-        if (own := [row for row in rows if row.split == split and row.label])
+        if (own := [row for row in rows if row.split == split and row.labels])
     }
     names = list(map(tree.name, headers))
     if "train" not in splits:
         raise DataError(f"{names[0]} has no training rows with a label. Set columns.label.")
     source = from_numbers(splits)
     source.label_files = names
-    for row in (row for row in rows if not row.label):
+    for row in (row for row in rows if not row.labels):
         source.unlabelled.add(row.where)
     return source
 
@@ -99,18 +104,28 @@ def _has_many_numbers(lines: list[str]) -> bool:
 
 
 def _rows(scan: Scan, path: Path, header: _Header) -> Iterator[_Row]:
-    name, pixels, others = scan.tree.name(path), [], {}
-    for at, column in enumerate(header.names):
-        if PIXEL.fullmatch(column):
-            pixels.append(at)
-        elif not FILE.fullmatch(column):
-            others[column] = at
-    split_at = next((others.pop(it) for it in list(others) if SPLIT.fullmatch(it)), None)
-    wanted = [it for it in others if LABELS[0].fullmatch(it)] or list(others)
-    if given := scan.tree.options.label:
-        wanted = [it for it in others if it == key(str(given))]
-    if len(wanted) > 1:
-        raise DataError(f"{name} has several columns beside its pixels. Set columns.label.")
+    table, images = _read(scan, path, header)
+    given = scan.tree.options
+    if given.target:
+        raise DataError(f"{table.name} is a table of pixels, whose labels can only be classes.")
+    try:
+        parsed = interpret(table, "", given)
+    except NoLabels as error:
+        if error.is_unclear or error.is_near_miss:
+            raise
+        parsed = interpret(table, "", Columns(), required=False)
+    for row, (cell, pixels) in enumerate(zip(parsed.labels, images, strict=True)):
+        labels = tuple(filter(None, [_label(cell)] if isinstance(cell, str) else cell))
+        yield _Row(table.where(row), parsed.splits[row], labels, parsed.groups[row], pixels)
+
+
+def _read(scan: Scan, path: Path, header: _Header) -> tuple[Table, list[NDArray[np.float32]]]:
+    """The columns that are no pixels, and each row's pixels."""
+    pixels = [at for at, name in enumerate(header.names) if PIXEL.fullmatch(name)]
+    others = {
+        name: at for at, name in enumerate(header.names) if name and not PIXEL.fullmatch(name)
+    }
+    table, images = Table(scan.tree.name(path), {name: [] for name in others}, []), []
     lines = StringIO(scan.tree.read_text(path), newline=None)
     for line, cells in split_rows(lines, header.delimiter):
         if line <= header.line:
@@ -118,14 +133,13 @@ def _rows(scan: Scan, path: Path, header: _Header) -> Iterator[_Row]:
         scan.progress("matching", line, None)
         cells += [""] * (len(header.names) - len(cells))
         try:
-            values = np.array(" ".join([cells[at] for at in pixels]).split(), np.float32)
+            images.append(np.array(" ".join([cells[at] for at in pixels]).split(), np.float32))
         except ValueError:
-            raise DataError(f"{name}, line {line} has a pixel that is no number.") from None
-        part = "" if split_at is None else cells[split_at]
-        # FER2013 calls its validation split the public test.
-        split = "val" if key(part) == "publictest" else split_mentioned(part)
-        label = _label(cells[others[wanted[0]]]) if wanted else ""
-        yield _Row(f"{name}, line {line}", split, label, values)
+            raise DataError(f"{table.name}, line {line} has a pixel that is no number.") from None
+        table.lines.append(line)
+        for name, at in others.items():
+            table.columns[name].append(FER_SPLITS.get(cells[at], cells[at]))
+    return table, images
 
 
 def _label(cell: str) -> str:

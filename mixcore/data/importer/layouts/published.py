@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mixcore.data.importer.layouts.file_index import narrow
 from mixcore.data.importer.layouts.folder_lists import ListedFolders
-from mixcore.data.importer.layouts.scan import Scan
+from mixcore.data.importer.layouts.scan import Scan, with_samples
 from mixcore.data.importer.source import Sample, Source
 from mixcore.data.importer.tree import Tree
 from mixcore.errors import DataError
@@ -13,6 +13,10 @@ from mixcore.runtime.files import utf8
 from mixcore.schemas.dataset import Split
 
 WORDNET_ID = re.compile(r"n\d+")
+IMAGENET_EXTRAS = re.compile(
+    r"(^|/)(ImageSets|Annotations|[^/]*devkit[^/]*)/|LOC_(train|syn)|_boxes\.txt$|(wnids|words|test)\.txt$"
+)
+CUB_EXTRAS = re.compile(r"(^|/)(attributes|parts|bounding_boxes|sizes|photographers|hierarchy)\b")
 CUB_LISTS = ("images.txt", "image_class_labels.txt", "train_test_split.txt")
 
 
@@ -36,7 +40,7 @@ def read_imagenet(scan: Scan) -> Source | None:
         listed.source.label_files.append(tree.name(truth[0]))
     if not listed.source.label_files:
         return None
-    listed.source.explains_all = True
+    listed.source.knows = lambda path: IMAGENET_EXTRAS.search(tree.name(path))
     return listed.finish()
 
 
@@ -66,7 +70,7 @@ def read_cub(scan: Scan) -> Source | None:
     if not lists.keys() >= set(CUB_LISTS[:2]):
         return None
     facts = {name: _numbered_lines(tree, path) for name, path in lists.items()}
-    source, samples = Source([], [], explains_all=True), []
+    source, samples = Source([], [], knows=lambda it: CUB_EXTRAS.search(tree.name(it))), []
     for number, id in facts["images.txt"].items():
         label = facts[CUB_LISTS[1]].get(number)
         flag = facts.get(CUB_LISTS[2], {number: "1"}).get(number)
@@ -99,17 +103,7 @@ def read_webdataset(scan: Scan) -> Source | None:
     for file in index.files:
         if (labels := f"{file.rpartition('.')[0]}.cls") in others:
             scan.progress("matching", len(samples), len(index.files))
-            split = index.split_of(file) if "train" in index.splits else None
-            label = tree.read_text(tree.top / labels).strip()
-            samples.append(Sample(split or "train", (label,), utf8(file), f"{tree.top}/{file}"))
-    return with_samples(Source([], [], explains_all=True), scan, samples) if samples else None
-
-
-def with_samples(source: Source, scan: Scan, samples: list[Sample]) -> Source:
-    """Complete a source. The folder's other samples count as unlabelled."""
-    used = {sample.name for sample in samples}
-    for name in (name for name in map(utf8, scan.index.files) if name not in used):
-        source.unlabelled.add(name)
-    source.classes = sorted({label for sample in samples for label in sample.labels})
-    source.samples, source.total = samples, len(samples)
-    return source
+            if label := tree.read_text(tree.top / labels).strip():
+                split = index.folder_split(file) or "train"
+                samples.append(Sample(split, (label,), utf8(file), f"{tree.top}/{file}"))
+    return with_samples(Source([], [], knows=scan.is_sidecar), scan, samples) if samples else None

@@ -1,11 +1,10 @@
-"""The table of readers, and the one place that picks among them.
+"""The table of readers.
 
 A reader returns None if the folder is not in its layout, and raises if it is but cannot be read.
-Its `Source` lists the files that it explains. The first reading that explains them all is taken.
+Its `Source` says which files it explains.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from mixcore.data.importer.layouts import published
@@ -14,110 +13,23 @@ from mixcore.data.importer.layouts.file_names import read_file_names
 from mixcore.data.importer.layouts.folder_lists import ListedFolders
 from mixcore.data.importer.layouts.folders import ClassFolders
 from mixcore.data.importer.layouts.idx import find_idx, read_idx
-from mixcore.data.importer.layouts.label_files import NotLabelFile, read_label_files
+from mixcore.data.importer.layouts.label_files import read_label_files
 from mixcore.data.importer.layouts.pixel_tables import read_pixel_tables
 from mixcore.data.importer.layouts.scan import GUESSES, LABEL_FILE, Scan
 from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_named
 from mixcore.data.importer.sample_format import sample_formats
 from mixcore.data.importer.source import Source
-from mixcore.errors import DataError, suggest
+from mixcore.errors import DataError
 from mixcore.schemas.dataset import ImportOptions
 
 Reader = Callable[[Scan], Source | None]
 NOT_READ = (".zip", ".gz", ".tgz", ".7z", ".rar", ".h5", ".hdf5", ".tfrecord", ".mat", ".pkl")
 
 
-def read_folder(scan: Scan) -> Source:
-    readers, options = _readers(), scan.tree.options
-    if options.format:
-        return _read_as(scan, readers, options.format)
-    first, refusals = None, []
-    for name in _TABLE_READERS if options.names_columns else readers:
-        try:
-            source = readers[name](scan)
-        except DataError as refusal:
-            if name not in _TABLE_READERS and name != "any-folders":
-                raise
-            refusals.append(refusal)
-            continue
-        if source:
-            source.reader = source.reader or name
-            if not scan.unexplained(source):
-                return source
-            first = first or source
-    if first:
-        raise _passed_over(scan, first, refusals)
-    if options.names_columns and not refusals:
-        raise DataError("columns was given, but the dataset has no label file or parquet file.")
-    raise _nothing_fits(scan, refusals)
-
-
-def read_named(scan: Scan, path: Path) -> Source:
-    """Read the label file that the user has named. No other is looked at for labels."""
-    options = scan.tree.options
-    for sample_format in sample_formats():
-        unasked = not (options.format or options.names_columns)
-        if (unasked or options.format in sample_format.layouts) and (
-            own := sample_format.read_file(scan, path)
-        ):
-            return own
-    if pixels := read_pixel_tables(scan, path):
-        return replace(pixels, reader="pixel-tables")
-    return replace(read_label_files(scan, [path]), reader="label-files")
-
-
-def _read_as(scan: Scan, readers: dict[str, Reader], name: str) -> Source:
-    aliases = {layout: it.layouts[0] for it in sample_formats() for layout in it.layouts}
-    if not (read := readers.get(aliases.get(name, name))):
-        known = [*dict.fromkeys([*readers, *aliases])]
-        raise DataError(
-            f"Unknown format {name!r}.{suggest(name, known)} They are {', '.join(known)}."
-        )
-    if not (source := read(scan)):
-        raise DataError(f"format is {name}, but the dataset is not laid out that way.")
-    source.reader = source.reader or name
-    if left := scan.unexplained(source):
-        source.notes.append(f"Not used, since format is given: {', '.join(left[:10])}.")
-    return source
-
-
-def _passed_over(scan: Scan, source: Source, refusals: list[DataError]) -> DataError:
-    name, *others = scan.unexplained(source)
-    reason = scan.reasons.get(name) or next(
-        (str(it) for it in refusals if it is not scan.folders), ""
-    )
-    more = f" and {len(others):,} more files" if others else ""
-    return DataError(
-        f"{name}{more} may hold labels, splits or boxes, which the reader {source.reader} would "
-        f"pass over. {reason}{reason and ' '}To use one label file alone, name it in label_file. "
-        f"To pass over such files, set format to {source.reader}."
-    )
-
-
-def _nothing_fits(scan: Scan, refusals: list[DataError]) -> DataError:
-    tree, folders = scan.tree, scan.folders
-    if decided := [it for it in refusals if it is not folders and not isinstance(it, NotLabelFile)]:
-        return decided[0]
-    said = [str(it) for it in refusals if it is not folders]
-    if isinstance(folders, DataError):
-        said.append(str(folders))
-    else:
-        places = " and ".join(map(repr, sorted(folders.train_classes())[:5])) or "no folder"
-        said.append(
-            f"The files lie in {places}, so nothing tells their classes. Make a folder for each "
-            "class, or add a label file."
-        )
-    if unread := [*scan.side_files, *tree.near_top(lambda name: name.endswith(NOT_READ))]:
-        name = tree.name(unread[0])
-        advice = "save labels as a table, and unpack an inner archive"
-        said += [] if len(said) > 1 else [scan.reasons.get(name, f"{name} was not read: {advice}.")]
-    return DataError(" ".join(said))
-
-
 def _class_folders(scan: Scan) -> Source | None:
     if folders := scan.class_folders:
         return ListedFolders(
-            scan, folders, [] if scan.tree.options.format else scan.tables
+            scan, folders, [] if scan.tree.options.format else scan.label_tables
         ).finish()
     return _any_folders(scan) if scan.tree.options.format else None
 
@@ -146,7 +58,7 @@ def _label_files(scan: Scan) -> Source | None:
     tables = tree.near_top(
         lambda it: it.endswith((".csv", ".tsv", ".jsonl")) and not GUESSES.search(it)
     )
-    if not (paths := scan.tables or ([] if folders and not insisted else tables)):
+    if not (paths := scan.label_tables or ([] if folders and not insisted else tables)):
         return None
     source = read_label_files(scan, paths, guess=insisted or not folders)
     if folders and not insisted and not _overrules(source, folders):
@@ -179,21 +91,21 @@ def read_parquet_files(files: dict[str, Path], options: ImportOptions) -> Source
     from mixcore.data.importer.layouts import parquet  # Most imports need not wait for pyarrow.
 
     source = parquet.read_parquet(files, options)
-    source.reader, source.explains_all = "parquet", True
+    source.reader, source.knows = "parquet", lambda path: path.suffix.lower() == ".parquet"
     return source
 
 
 def _idx(scan: Scan) -> Source | None:
     if not (files := find_idx(scan.tree, scan.tree.top if scan.class_folders else None)):
         return None
-    return replace(read_idx(files), explains_all=True)
+    return read_idx(files)
 
 
-_TABLE_READERS = ("parquet", "pixel-tables", "label-files")
+TABLE_READERS = ("parquet", "pixel-tables", "label-files")
 """Those that `columns` applies to."""
 
 
-def _readers() -> dict[str, Reader]:
+def reader_table() -> dict[str, Reader]:
     """By the name that `format` takes, in the order in which they are tried."""
     tasks = {it.layouts[0]: it.read_tree for it in sample_formats() if it.layouts}
     return {

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from mixcore.data.importer.layouts.file_index import FileIndex, narrow
 from mixcore.data.importer.layouts.folders import ClassFolders
 from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_named
-from mixcore.data.importer.source import Source
+from mixcore.data.importer.source import Sample, Source
 from mixcore.data.importer.tree import Tree
 from mixcore.errors import DataError, suggest
 from mixcore.runtime.files import SHEET_SUFFIXES, TABLE_SUFFIXES, utf8
@@ -19,7 +18,7 @@ from mixcore.runtime.progress import OnProgress
 LABEL_FILE = re.compile(
     r"label|train|val|test|meta|annot|class|truth|data|index|manifest|split|setid", re.I
 )
-GUESSES = re.compile(r"submission|sample.?sub|prediction|^preds?[^a-z]")
+GUESSES = re.compile(r"submission|sample.?sub|^(pred|prediction)[^a-z]|(^|_)(preds|predictions)\b")
 """Names of submission files, which look like label files but hold made-up labels."""
 CONTAINER = re.compile(
     rf"(({'|'.join(SPLIT_WORDS)})[-_ ]?)?(images|imgs)|train[-_ ]?(set|data|jpe?g|png|v\d+)"
@@ -28,14 +27,16 @@ CONTAINER = re.compile(
 )
 """The name of a folder that only stores files, and is no class."""
 HARMLESS = re.compile(
-    r"licen[cs]e|readme|copying|citation|credits|attribution|changelog|requirements|sums?\.|md5"
-    r"|(class|label).?names?\.(npy|pkl|mat)"
+    r"(licen[cs]es?|readme|copying|citation|credits|attributions?|changelog|requirements)"
+    r"([-_.].*)?\.txt|.*(sums?|md5)\.txt|(class|label).?names?\.(npy|pkl|mat)"
 )
 TEXT = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt", ".lst", ".json", ".xml", ".cls")
 BINARY = (".mat", ".npy", ".pkl", ".parquet", *SHEET_SUFFIXES)
 HEAD_BYTES = 2**16
-SIDECARS_READ = 5
+SIDECARS_READ = 20
 """Of each suffix, among the files that are named after a sample."""
+LONGEST_LABEL = 3
+"""In words. A text that is no longer, and recurs, is a label and not a caption."""
 
 
 @dataclass
@@ -75,7 +76,7 @@ class Scan:
             for folder, listing in tree.walk(tree.top)
             for name in listing.others
             if name.lower().endswith((*TEXT, *BINARY)) and not name.startswith(".")
-            if not (HARMLESS.search(name.lower()) or GUESSES.search(name.lower()))
+            if not (HARMLESS.fullmatch(name.lower()) or GUESSES.search(name.lower()))
         ]
         sidecars: dict[str, list[Path]] = {}
         for path in filter(Path.is_file, candidates):
@@ -83,8 +84,10 @@ class Scan:
                 sidecars.setdefault(path.suffix.lower(), []).append(path)
             elif self._bears_on_labels(path):
                 found.append(path)
-        for paths in sidecars.values():
-            if not all(map(self._is_caption, paths[:SIDECARS_READ])):
+        for suffix, paths in sidecars.items():
+            if suffix != ".txt" or not self._are_captions(
+                paths[:: len(paths) // SIDECARS_READ + 1]
+            ):
                 found += paths
         return found
 
@@ -93,6 +96,12 @@ class Scan:
         """The side files that can be read as a table about many samples."""
         paths = (it for it in self.side_files if it.suffix.lower() in TABLE_SUFFIXES)
         return [path for path in paths if not self.is_sidecar(path)]
+
+    @property
+    def label_tables(self) -> list[Path]:
+        """`tables`, and the JSON files that may be tables if they hold no boxes."""
+        documents = (it for it in self.side_files if it.suffix.lower() == ".json")
+        return [*self.tables, *(it for it in documents if not self.is_sidecar(it))]
 
     def file_named(self, name: str) -> Path:
         """The file whose path ends with `name`. It is looked up, so it cannot lead outside."""
@@ -113,14 +122,10 @@ class Scan:
         return self.index.knows(path.stem) and not split_named(path.stem)
 
     def unexplained(self, source: Source) -> list[str]:
-        """The side files that a reading passes over, but for a JSON twin of one that it used."""
-        if source.explains_all:
-            return []
-        used = {
-            *source.label_files,
-            *(f"{it.rpartition('.')[0]}.json" for it in source.label_files),
-        }
-        return [name for name in map(self.tree.name, self.side_files) if name not in used]
+        """The side files that a reading passes over."""
+        used = set(source.label_files)
+        names = (self.tree.name(path) for path in self.side_files if not source.knows(path))
+        return [name for name in names if name not in used]
 
     def _bears_on_labels(self, path: Path) -> bool:
         suffix, named = path.suffix.lower(), bool(LABEL_FILE.search(path.name))
@@ -142,13 +147,17 @@ class Scan:
         bare_numbers = len(lines) > 1 and all(map(str.isdecimal, words))
         return named and (names_files or bare_numbers)
 
-    def _is_caption(self, path: Path) -> bool:
-        with suppress(DataError):
-            words = [it.strip(".,!?") for it in self.tree.read_text(path, HEAD_BYTES).split()]
-            return path.suffix.lower() == ".txt" and sum(map(str.isalpha, words)) > max(
-                1, len(words) / 2
-            )
-        return False
+    def _are_captions(self, paths: list[Path]) -> bool:
+        try:
+            texts = [self.tree.read_text(path, HEAD_BYTES).split() for path in paths]
+        except DataError:
+            return False
+        short = [tuple(words) for words in texts if len(words) <= LONGEST_LABEL]
+        return len(set(short)) == len(short) and all(map(_is_prose, texts))
+
+
+def _is_prose(words: list[str]) -> bool:
+    return sum(word.strip(".,!?").isalpha() for word in words) > max(1, len(words) / 2)
 
 
 def are_predictions(columns: list[str]) -> bool:
@@ -160,11 +169,15 @@ def _words(lines: list[str]) -> Iterator[str]:
     """What could be a file's name in some lines, with and without the spaces in it."""
     for line in lines:
         for cell in re.split(r"""[,;|\t"'<>]""", line):
-            yield from filter(
-                None,
-                (
-                    cell.strip(),
-                    cell.rpartition(" ")[0].strip() if "." in cell else "",
-                    *cell.split(),
-                ),
-            )
+            before_label = cell.rpartition(" ")[0].strip() if "." in cell else ""
+            yield from filter(None, (cell.strip(), before_label, *cell.split()))
+
+
+def with_samples(source: Source, scan: Scan, samples: list[Sample]) -> Source:
+    """Complete a source. The folder's other samples count as unlabelled."""
+    used = {sample.name for sample in samples}
+    for name in (name for name in map(utf8, scan.index.files) if name not in used):
+        source.unlabelled.add(name)
+    source.classes = sorted({label for sample in samples for label in sample.labels})
+    source.samples, source.total = samples, len(samples)
+    return source

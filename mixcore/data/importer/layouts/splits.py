@@ -12,7 +12,7 @@ SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("test", "testing", "holdout"), "test"),
 }
 SPLIT_NAME = re.compile(
-    rf"(?:.*[-_ ])?({'|'.join(SPLIT_WORDS)})(?:[-_ ]?(?:set|data|images|split|\d+))?"
+    rf"(?:.*[-_ ])?({'|'.join(SPLIT_WORDS)})(?:[-_ ]?(?:set|data|images|split|list|\d+))?"
 )
 
 

@@ -13,6 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from mixcore.data.importer.layouts.splits import split_named
 from mixcore.data.importer.source import MAX_FILE_BYTES
 from mixcore.data.importer.tree import Tree
 from mixcore.errors import DataError
@@ -54,6 +55,11 @@ def read_table(tree: Tree, path: Path, is_heading: Test, is_file: Test) -> Table
         table = _under_header(name, _sheet_rows(tree, path, is_file), is_heading, is_file)
         return replace(table, unit="row")
     lines = list(StringIO(tree.read_text(path), newline=None))
+    if path.suffix.lower() == ".json":
+        with suppress(ValueError, RecursionError):  # It may be JSON Lines.
+            return _from_document(
+                name, json.loads("".join(lines), parse_int=str, parse_float=str), is_file
+            )
     head = lines[:HEAD_LINES]
     if path.suffix.lower() in (".jsonl", ".ndjson") or "".join(head).lstrip()[:1] == "{":
         return _json_lines(name, lines)
@@ -195,9 +201,37 @@ def _json_lines(name: str, lines: Iterable[str]) -> Table:
                     f"{name}, line {number} is not a JSON object. JSON Lines has one on each line."
                 ) from None
             numbers.append(number)
+    return Table(name, _by_column(records), numbers)
+
+
+def _from_document(name: str, document: Any, is_file: Test) -> Table:
+    """A list of objects, a map from files to labels, or one from classes or splits to files."""
+    records: list[dict[str, Any]] = []
+    if isinstance(document, list):
+        records = [it for it in document if isinstance(it, dict)]
+    elif isinstance(document, dict) and any(
+        it for it in document if is_file(it) and not split_named(it)
+    ):
+        records = [
+            {"file": file} | (it if isinstance(it, dict) else {"label": it})
+            for file, it in document.items()
+        ]
+    elif isinstance(document, dict) and all(isinstance(it, list) for it in document.values()):
+        kind = "split" if all(map(split_named, document)) else "label"
+        records = [{kind: key} | _record(it) for key, items in document.items() for it in items]
+    rows = [{field: to_cell(value) for field, value in it.items()} for it in records]
+    return Table(name, _by_column(rows), [*range(1, len(rows) + 1)], "entry")
+
+
+def _record(item: Any) -> dict[str, Any]:
+    if isinstance(item, list):
+        return dict(zip(("file", "label"), item, strict=False))
+    return item if isinstance(item, dict) else {"file": item}
+
+
+def _by_column(records: list[dict[str, Cell]]) -> dict[str, list[Cell]]:
     fields = dict.fromkeys(chain.from_iterable(records))
-    columns = {field: [record.get(field, "") for record in records] for field in fields}
-    return Table(name, columns, numbers)
+    return {field: [record.get(field, "") for record in records] for field in fields}
 
 
 def to_cell(value: Any) -> Cell:

@@ -36,6 +36,7 @@ class Entry(NamedTuple):
     split: Split | None = None
     size: tuple[float, ...] | None = None
     """The width and height that the values are measured in, where the file says."""
+    group: str = ""
 
 
 @dataclass
@@ -56,7 +57,7 @@ class ParsedAnnotations:
     notes: list[str] = field(default_factory=list)
     events: Counter[str] = field(default_factory=Counter)
     """Notes that end with a count."""
-    countings: dict[Any, tuple[str, dict[str, str]]] = field(default_factory=dict)
+    id_maps: dict[Any, tuple[str, dict[str, str]]] = field(default_factory=dict)
     """For each list of names, the first file that has it and how its ids were read."""
 
     def annotated(self) -> int:
@@ -135,7 +136,7 @@ def names_for(
             if moved.keys() == ids and "0" in (ids if step < 0 else names):
                 start, found = min(ids, key=int), moved
                 parsed.notes.append(f"The ids of the classes in {utf8(file)} count from {start}.")
-    first, earlier = parsed.countings.setdefault(tuple(names.items()), (file, found))
+    first, earlier = parsed.id_maps.setdefault(tuple(names.items()), (file, found))
     if earlier != found:
         raise DataError(
             f"{utf8(first)} and {utf8(file)} name the same classes, but only the boxes of one have "

@@ -34,7 +34,7 @@ HEADINGS: list[tuple[Layout, tuple[str, ...]]] = [
 PREFIX = "(b?box|boundingbox)?"
 CROWDS = ("iscrowd", "isgroupof", "difficult")
 CLASS = re.compile(r".*(class|label|category|type|species)(name|id)?|name|object(name)?")
-NO_CLASS = re.compile(r"source|domain|occluded|truncated|pose|is.*")
+ATTRIBUTES = re.compile(r"source|domain|occluded|truncated|pose|is.*")
 NUMBER = r"-?\d+(?:[.,]\d+)?(?:e-?\d+)?"
 A_ROW = re.compile(rf"(?:[,;|\s]+\"?{NUMBER}\"?){{4}}")
 MARKS = {"", "0", "1", "-1", "0.0", "1.0", "-1.0"}
@@ -49,6 +49,7 @@ class BoxColumns(NamedTuple):
     size: list[str]
     crowd: list[str]
     splits: list[Split | None]
+    groups: list[str]
 
 
 def may_hold_boxes(head: str) -> bool:
@@ -84,11 +85,11 @@ def find_columns(table: Table, index: FileIndex, given: Columns) -> BoxColumns |
                 "not say how they are measured. Give the corners of upright boxes."
             )
     size = [_matching(f"(image|img)?({side})", spare)[:1] for side in (_WIDTH, _HEIGHT)]
-    parsed = interpret(table, file, Columns(label=file, split=given.split))
+    parsed = interpret(table, file, Columns(label=file, split=given.split, group=given.group))
     label = _class_column(table, spare, given)
     crowd = [name for name in spare if key(name) in CROWDS]
     sides = [*size[0], *size[1]] if all(size) else []
-    return BoxColumns(file, box, layout, label, sides, crowd, parsed.splits)
+    return BoxColumns(file, box, layout, label, sides, crowd, parsed.splits, parsed.groups)
 
 
 def _matching(pattern: str, names: Iterable[str]) -> list[str]:
@@ -126,7 +127,7 @@ def _class_column(table: Table, spare: list[str], given: Columns) -> str | None:
     words = [
         name
         for name in spare
-        if not any(it.fullmatch(key(name)) for it in (BOOKKEEPING, NO_CLASS, SPLIT, *GROUPS))
+        if not any(it.fullmatch(key(name)) for it in (BOOKKEEPING, ATTRIBUTES, SPLIT, *GROUPS))
         and not all(re.fullmatch(f"({NUMBER})?", str(cell)) for cell in table.columns[name])
     ]
     found = [name for known in (*LABELS, CLASS) for name in spare if known.fullmatch(key(name))]

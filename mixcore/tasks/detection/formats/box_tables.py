@@ -85,7 +85,8 @@ def _entries(
         if (id, split) not in entries:
             size = [table.columns[name][row] for name in columns.size] or ["", ""]
             found = files.image(id, file, split)
-            entry = Entry(found, file, [], split, annotations.size_of(*size)) if found else None
+            facts = split, annotations.size_of(*size), columns.groups[row]
+            entry = Entry(found, file, [], *facts) if found else None
             entries[id, split] = entry
             if not found:
                 parsed.add_missing(f"{id[:200]!r} ({table.where(row)})", file)
@@ -142,8 +143,11 @@ def _name_classes(files: AnnotationFiles, parsed: ParsedAnnotations) -> None:
             continue
         lines = files.text(file).splitlines()
         rows = [row for _, row in split_rows(lines, ",") if len(row) == 2]
-        rows = rows or [[str(id), line.strip()] for id, line in enumerate(lines) if line.strip()]
-        for names in ({row[0]: row[1] for row in rows}, {row[1]: row[0] for row in rows}):
+        readings = [{row[0]: row[1] for row in rows}, {row[1]: row[0] for row in rows}]
+        if file.lower().endswith(".txt") and not rows:
+            listed = {str(id): line.strip() for id, line in enumerate(lines) if line.strip()}
+            readings = [annotations.names_for(ids, listed, file, parsed)]
+        for names in readings:
             if ids <= names.keys():
                 parsed.used.add(file)
                 for entry in parsed.entries:

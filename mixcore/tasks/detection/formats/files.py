@@ -32,6 +32,8 @@ class AnnotationFiles:
         """The one annotation file that the user has asked for."""
         self.taken: set[str] = set()
         """The files that an earlier reader has used."""
+        self.absent: dict[str, None] = {}
+        """The lines of splits' lists whose image was not found."""
         self._namesakes = cache(self._by_folder)
 
     def ending(self, *suffixes: str) -> list[str]:

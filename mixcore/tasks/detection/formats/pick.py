@@ -44,7 +44,7 @@ def read_boxes(scan: Scan) -> Source | None:
     if 2 * covered < len(files.index.files) and _has_classes(scan):
         for file in files.taken:
             scan.reasons.setdefault(utf8(file), "Fewer than half of the images have boxes.")
-        if not (errors and _one_for_most(files)):
+        if not (errors and _most_have_annotation_files(files)):
             return None
     if errors:
         raise errors[0]
@@ -107,7 +107,7 @@ def _is_list(scan: Scan, path: Path) -> bool:
     return False
 
 
-def _one_for_most(files: AnnotationFiles) -> bool:
+def _most_have_annotation_files(files: AnnotationFiles) -> bool:
     """Whether most images have an annotation file: a damaged one must not make folders classes."""
     with suppress(DataError):
         counts = len(files.ending(".xml")), len(files.ending(".json")), len(files_with_boxes(files))

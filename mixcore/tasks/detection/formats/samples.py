@@ -50,11 +50,12 @@ def to_source(files: AnnotationFiles, readings: dict[str, ParsedAnnotations]) ->
         parsed.notes.append(f"The boxes that were read as {other.format} agree with them.")
     classes = sorted({label for placed in kept.values() for label in placed.labels})
     found = Annotations({label: place for place, label in enumerate(classes)})
-    samples, in_splits = [], "train" in files.index.splits
+    samples = []
     for file, placed in sorted(kept.items()):
-        split = placed.entry.split or (files.index.split_of(file) if in_splits else None)
+        split = placed.entry.split or files.index.folder_split(file)
         own = tuple(classes[place] for place in _keep(placed, found))
-        samples.append(Sample(split or "train", own, utf8(file), f"{files.tree.top}/{file}"))
+        path = f"{files.tree.top}/{file}"
+        samples.append(Sample(split or "train", own, utf8(file), path, placed.entry.group))
     _check_boxes(parsed, found)
     if all(sample.split != "train" for sample in samples):
         if not files.named:
@@ -66,6 +67,8 @@ def to_source(files: AnnotationFiles, readings: dict[str, ParsedAnnotations]) ->
     source = Source(classes, samples, total=len(samples), multilabel=True, annotations=found)
     used = set().union(*(it.used for it in readings.values()))
     source.reader, source.missing = reader, parsed.missing
+    for line in files.absent:
+        source.missing.add(line)
     source.label_files = sorted(map(utf8, used))
     source.notes = [f"The boxes were read as {parsed.format}.", *parsed.notes]
     source.notes += [f"{event}: {count}." for event, count in parsed.events.items()]

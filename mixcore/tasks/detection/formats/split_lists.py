@@ -1,5 +1,7 @@
 """Lists of a split's images, such as ImageSets/Main/train.txt and Darknet's valid.txt."""
 
+import re
+
 from mixcore.data.importer.layouts.splits import split_named
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
@@ -12,13 +14,23 @@ from mixcore.tasks.detection.formats.annotations import (
 )
 from mixcore.tasks.detection.formats.files import AnnotationFiles
 
+CLASS_LIST = re.compile(r".+_(train|val|test|trainval)")
 Lists = dict[Split, set[str]]
 
 
 def listed(files: AnnotationFiles, file: str, split: Split) -> set[str]:
     """The images that a text file names, one on each line."""
     lines = filter(None, map(str.strip, files.text(file).splitlines()))
-    return {found for line in lines if (found := files.image(line.strip('"'), file, split))}
+    found = {line: files.image(line.strip('"'), file, split) for line in lines}
+    images = set(filter(None, found.values()))
+    if images and (absent := [line for line, image in found.items() if not image]):
+        if len(absent) > len(images):
+            raise DataError(
+                f"{len(absent)} of the {len(found)} images in {utf8(file)} were not found, such as "
+                f"{absent[0][:200]}."
+            )
+        files.absent |= dict.fromkeys(f"{line[:200]!r} ({utf8(file)})" for line in absent)
+    return images
 
 
 def apply_split_lists(files: AnnotationFiles, readings: list[ParsedAnnotations]) -> None:
@@ -65,7 +77,9 @@ def _find_lists(files: AnnotationFiles) -> tuple[Lists, set[str]]:
         stem, kind = base_name(file)[:-4].lower(), file.lower().partition("imagesets/")[2]
         split = "train" if stem == "trainval" else split_named(stem)
         # VOC also has lists for its other tasks, and one like cat_train.txt for each class.
-        if ("/" in kind and not kind.startswith("main/")) or (kind and ("_" in stem or not split)):
+        if ("/" in kind and not kind.startswith("main/")) or (
+            kind and (not split or CLASS_LIST.fullmatch(stem))
+        ):
             used.add(file)
         elif split and not files.index.knows(stem) and (images := listed(files, file, split)):
             used.add(file)

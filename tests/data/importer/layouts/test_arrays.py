@@ -98,3 +98,12 @@ def test_the_range_of_an_array_is_kept_for_the_model(tmp_path, top, load):
         (9000, 9255), abs=15
     )
     assert np.corrcoef(greys(tmp_path).ravel(), IMAGES.ravel())[0, 1] > 0.99
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"), [("is_test", "01"), ("Usage", ["Training", "PrivateTest"])]
+)
+def test_a_table_of_pixels_may_give_splits(top, load, column, cells):
+    rows = [f"{n % 2},{' '.join(map(str, range(n, n + 16)))},{cells[n > 3]}" for n in range(6)]
+    (top / "faces.csv").write_text("\n".join([f"emotion,pixels,{column}", *rows]))
+    assert load()["splits"] == {"train": 4, "test": 2}

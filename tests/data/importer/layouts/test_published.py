@@ -4,6 +4,7 @@ import tarfile
 import pytest
 from scipy.io import savemat
 
+from mixcore.errors import DataError
 from support.images import photo, saved, write_files
 
 WORDNET = {f"train/{id}/{id}_{n}.JPEG": None for id in ("n07", "n09") for n in (1, 2)}
@@ -61,3 +62,16 @@ def test_webdataset_shards(top, load):
                     member.size = len(data)
                     archive.addfile(member, io.BytesIO(data))
     assert load()["report"]["counts"] == {"train": {"0": 2, "1": 2}, "val": {"0": 1, "1": 1}}
+
+
+def test_a_published_layout_passes_over_no_other_file(top, load):
+    files = {f"s{n}.png": None for n in range(3)} | {"s0.cls": "0", "s1.cls": "1", "s2.cls": ""}
+    assert load(write_files(top, files))["report"]["unlabelled_names"] == ["s2.png"]
+    with pytest.raises(DataError, match=r"^split\.csv may hold"):
+        load(write_files(top, {"split.csv": "file,split\ns0.png,test"}))
+
+
+def test_a_faulty_list_of_imagenets_validation_labels_is_named(top, load):
+    write_files(top, WORDNET | FLAT | {"val.txt": "\n".join(f"{name} n55" for name in FLAT)})
+    with pytest.raises(DataError, match=r"val\.txt, line 1 labels"):
+        load()

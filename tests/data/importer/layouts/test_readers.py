@@ -34,7 +34,7 @@ def test_files_that_agree_or_say_nothing_leave_class_folders_alone(top, load, fi
     [
         ("labels.csv", "file,label\n0,dog\n1,cat\n2,dog\n3,dog"),
         ("quality.csv", "file,label\n0,good\n1,bad\n2,good\n3,bad"),
-        ("splits.json", '{"train": ["cat/0.png", "dog/2.png"], "test": ["cat/1.png"]}'),
+        ("splits.json", '{"folds": {"first": ["cat/0.png", "dog/2.png"]}}'),
         ("a/b/c/d/labels.csv", "file,label\ncat/0.png,dog"),
         ("survey.csv", "id,rust,severity\n0,1,3\n1,0,2"),
         ("imagelabels.mat", b"MATLAB 5.0"),
@@ -139,3 +139,41 @@ def test_a_zip_in_an_old_encoding_asks_for_it(top, load):
     with pytest.raises(DataError, match="give the `encoding`"):
         load(path)
     assert load(path, encoding="cp866")["classes"] == ["кот", "пёс"]
+
+
+@pytest.mark.parametrize("classes", ["folders", "table"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"test.txt": "1.png\n3.png"},
+        {"license_plate_prediction.csv": "file,split\n1.png,test\n3.png,test"},
+        {"splits.json": '{"train": ["0.png", "2.png"], "test": ["1.png", "3.png"]}'},
+        {"splits.json": '[{"file": "1.png", "set": "test"}, {"file": "3.png", "set": "test"}]'},
+    ],
+)
+def test_splits_in_a_file_of_their_own(top, load, classes, files):
+    flat = {f"{n}.png": None for n in range(4)} | {"labels.csv": "0,cat\n1,cat\n2,dog\n3,dog"}
+    counts = load(write_files(top, (PETS if classes == "folders" else flat) | files))["report"][
+        "counts"
+    ]
+    assert counts == {split: {"cat": 1, "dog": 1} for split in ("train", "test")}
+
+
+def test_a_json_file_of_labels_must_agree_with_a_table(top, load):
+    files = {"a.png": None, "b.png": None, "labels.json": '{"cat": ["a"], "dog": ["b"]}'}
+    assert load(write_files(top, files))["classes"] == ["cat", "dog"]
+    assert load(write_files(top, {"labels.csv": "a,cat\nb,dog"}))["classes"] == ["cat", "dog"]
+    with pytest.raises(DataError, match=r"label a\.png differently"):
+        load(write_files(top, {"labels.json": '{"a.png": "dog", "b.png": "dog"}'}))
+
+
+def test_short_texts_that_recur_are_labels_and_not_captions(top, load):
+    write_files(top, PETS | {name.replace("png", "txt"): "golden retriever" for name in PETS})
+    with pytest.raises(DataError, match="and 3 more files may hold labels"):
+        load()
+
+
+def test_a_format_is_checked_beside_a_named_file(top, load):
+    write_files(top, PETS | {"labels.csv": "0,a\n1,b"})
+    with pytest.raises(DataError, match=r"format is cub, which does not read labels\.csv"):
+        load(label_file="labels.csv", format="cub")
