@@ -12,7 +12,7 @@ from mixcore.data.decode import open_image
 from mixcore.data.importer.tree import Tree
 
 MASK_WORDS = r"masks?|seg|segs|segmentation\w*|gt|ground[-_ ]?truth|trimaps?|label|annotations?"
-MASK_ENDING = re.compile(rf"[-_. ]({MASK_WORDS})$", re.I)
+MASK_ENDING = re.compile(rf"[-_. ]({MASK_WORDS}|mask_?\d)$", re.I)
 MASK_FOLDER = re.compile(rf"(.*[-_ ])?({MASK_WORDS})s?", re.I)
 LOSSLESS = (".png", ".tif", ".tiff", ".bmp", ".gif")
 LOOKED_AT, COLOURS, FLAT_SHARE = 8, 8, 0.9
@@ -42,13 +42,18 @@ def _twins(names: list[str]) -> list[str]:
     counts = Counter(map(_stem, names))
     shared = [name for name in names if counts[_stem(name)] > 1] if len(counts) < len(names) else []
     lossy = {_stem(name) for name in shared if not _is_lossless(name)}
-    marked = (it for it in shared if _stem(it) in lossy or _stem(it) != it.rpartition(".")[0])
+    plain = {name.rpartition(".")[0] for name in shared}
+    marked = (
+        it
+        for it in shared
+        if _stem(it) in lossy or (_stem(it) in plain and _stem(it) != it.rpartition(".")[0])
+    )
     return list(filter(_is_lossless, marked))
 
 
 def _stem(name: str) -> str:
     stem = name.rpartition(".")[0]
-    return stem if stem[-1:].isdigit() else MASK_ENDING.sub("", stem)
+    return stem if stem[-2:].isdigit() else MASK_ENDING.sub("", stem)
 
 
 def _is_lossless(name: str) -> bool:

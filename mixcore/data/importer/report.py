@@ -1,6 +1,5 @@
 """The import report, and the contact sheet of sample thumbnails."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -47,9 +46,11 @@ def _class_notes(counts: dict[str, int]) -> Iterator[str]:
     """Notes on suspect classes. What a spreadsheet did to a label is pointed out, not undone."""
     first: dict[str, str] = {}
     for name in counts:
-        if (twin := first.setdefault(re.sub(r"\.0+$", "", name.casefold()), name)) != name:
+        if (twin := first.setdefault(name.casefold(), name)) != name:
             yield f"{twin!r} and {name!r} are two classes. If they are one, spell them alike."
             break
+    if blanks := [repr(name) for name in counts if name.lower() in ("nan", "null", "n/a")]:
+        yield f"{blanks[0]} is read as a class. If it marks a missing label, empty those cells."
     if unseen := [repr(name) for name, count in counts.items() if not count]:
         yield (
             f"Classes that cannot be learnt, since they have no training sample: {len(unseen)}, "

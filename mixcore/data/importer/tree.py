@@ -142,13 +142,13 @@ class Tree:
         return Listing(sorted(folders), sorted(media), sorted(others))
 
     def _is_media(self, name: str) -> bool:
-        if "." not in name:
+        if _has_no_suffix(name):
             return decode.SUFFIXES.issubset(self.suffixes)
         return name[name.rfind(".") :].lower() in self.suffixes
 
     def _confirms(self, entry: os.DirEntry[str]) -> bool:
         """Whether a file has a suffix, or else is inside the roots and starts like an image."""
-        if "." in entry.name:
+        if not _has_no_suffix(entry.name):
             return True
         with suppress(DataError):
             self._follow(entry)
@@ -159,3 +159,8 @@ class Tree:
         if entry.is_symlink():
             confine(entry.path, self.roots)
         return entry.name
+
+
+def _has_no_suffix(name: str) -> bool:
+    """A download's name may go on past its suffix, as in `1.jpg?w=800`."""
+    return "." not in name or not name.rpartition(".")[2].isalnum()

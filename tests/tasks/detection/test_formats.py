@@ -670,3 +670,12 @@ def test_lists_of_splits_are_read_and_their_missing_images_counted(top, load):
     assert (found["splits"], found["report"]["missing"]) == ({"train": 2, "val": 2}, 1)
     with pytest.raises(DataError, match="2 of the 3 images in ImageSets/Main/val_list"):
         load(write_files(top, {"ImageSets/Main/val_list.txt": "s2\nx\ny"}))
+
+
+def test_create_ml_gives_a_box_by_its_centre(tmp_path, top, load):
+    box = {"label": "pin", "coordinates": {"x": 20, "y": 30, "width": 10, "height": 8}}
+    write_files(
+        top, {"a.png": IMAGE, "boxes.json": json.dumps([{"image": "a.png", "annotations": [box]}])}
+    )
+    assert load()["report"]["reader"] == "createml"
+    assert BoxTable(tmp_path / "store")[0]["corners"].tolist() == [[15, 26, 25, 34]]

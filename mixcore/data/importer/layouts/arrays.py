@@ -38,7 +38,9 @@ def read_arrays(scan: Scan) -> Source | None:
     """`train_images` with `train_labels`, `x_test` with `y_test`, and so on."""
     tree, found = scan.tree, dict[tuple[Split, str], list[Path]]()
     for path in tree.near_top(lambda name: name.endswith((".npy", ".csv"))):
-        words = words_of(re.sub(r"\dx\d", " ", path.stem))
+        words = words_of(
+            re.sub(r"\dx\d", " ", path.parent.name if path.stem == "arr_0" else path.stem)
+        )
         kinds = [KINDS[word] for word in words if word in KINDS]
         for kind in kinds[-1:]:
             found.setdefault((split_mentioned(tree.name(path)) or "train", kind), []).append(path)

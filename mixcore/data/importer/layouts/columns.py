@@ -10,7 +10,7 @@ from mixcore.data.importer.layouts.numbers import is_measured
 from mixcore.data.importer.layouts.splits import split_named
 from mixcore.data.importer.layouts.tables import Cell, Table, key
 from mixcore.errors import DataError, suggest
-from mixcore.schemas.dataset import Columns, Split
+from mixcore.schemas.dataset import SPLITS, Columns, Split
 
 FILE = re.compile(r"(image|img|photo|picture|audio)?(file)?(name|path|id|idcode|index)?s?")
 LABELS = (
@@ -26,6 +26,8 @@ SPLIT_FLAGS: dict[str, tuple[Split, Split]] = {
     **dict.fromkeys(("isval", "isvalid"), ("train", "val")),
 }
 """The split for a 0, and for a 1."""
+PARTITIONS = dict(zip("012", SPLITS, strict=True))
+"""CelebA's numbers for the splits."""
 GROUPS = (re.compile(r"group(id)?"), re.compile(r"(patient|subject|speaker|lesion)(id)?"))
 BOOKKEEPING = re.compile(r"unnamed\d+|k?fold|width|height|url|(remark|note|comment)s?")
 MARKS = dict.fromkeys(("true", "yes", "y", "x"), True) | dict.fromkeys(("false", "no", "n"), False)
@@ -151,8 +153,25 @@ def _unclear(
     return error
 
 
+def marked_columns(table: Table) -> list[str]:
+    """The columns that say yes or no, as those of one class each do."""
+    filled = {name: cells for name, cells in table.columns.items() if len(set(cells)) > 1}
+    signed = {"", "-1", "-1.0"}
+    return [
+        name
+        for name, cells in filled.items()
+        if all(it in signed or _mark(it) is not None for it in cells)
+    ]
+
+
+def _unsigned(cells: list[Cell]) -> list[Cell]:
+    """-1 is a no in a column that has no 0. Beside 0s, it would mean that the label is unknown."""
+    return ["0" if it == "-1" else it for it in cells] if set(cells) <= {"1", "-1"} else cells
+
+
 def _is_marks(cells: list[Cell]) -> bool:
     """A few other values are mistakes, to be named by their line."""
+    cells = _unsigned(cells)
     return sum(cell != "" and _mark(cell) is None for cell in cells) <= len(cells) / 5
 
 
@@ -166,7 +185,7 @@ def _mark(cell: Cell) -> bool | None:
 def _marked_classes(table: Table, names: list[str]) -> list[Cell]:
     labels: list[Cell] = [""] * len(table.lines)
     for name in names:
-        for row, cell in enumerate(table.columns[name]):
+        for row, cell in enumerate(_unsigned(table.columns[name])):
             if mark := _mark(cell):
                 labels[row] = (*labels[row], name)
             elif mark is not None:
@@ -184,7 +203,7 @@ def _find_split(table: Table, spare: list[str]) -> str | None:
         if key(name) in ("split", *SPLIT_FLAGS):
             return name
         values = {str(cell) for cell in table.columns[name]} if SPLIT.fullmatch(key(name)) else ()
-        if any(map(split_named, values)):
+        if any(map(split_named, values)) or (key(name) == "partition" and values == {*PARTITIONS}):
             return name
     return None
 
@@ -193,6 +212,8 @@ def _split(table: Table, column: str, row: int) -> Split | None:
     value = str(table.columns[column][row])
     if key(column) in SPLIT_FLAGS and (mark := _mark(value)) is not None:
         return SPLIT_FLAGS[key(column)][mark]
+    if key(column) == "partition" and value in PARTITIONS:
+        return PARTITIONS[value]
     if value and not split_named(value):
         raise DataError(
             f"{table.where(row)} has the split {value!r}. Use train, val or test, or rename the "

@@ -1,36 +1,43 @@
-"""Class folders with tables beside them, which give splits, groups, or a flat split's classes."""
+"""Tables beside samples that have classes: they give splits, groups, or a flat split's classes."""
 
+import re
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
-from mixcore.data.importer.layouts.columns import interpret
+from mixcore.data.importer.layouts.columns import interpret, marked_columns
 from mixcore.data.importer.layouts.file_index import narrow
-from mixcore.data.importer.layouts.folders import ClassFolders
 from mixcore.data.importer.layouts.label_files import MAX_MISSING_SHARE, open_table
 from mixcore.data.importer.layouts.scan import Scan
-from mixcore.data.importer.layouts.splits import split_mentioned, wrapper_of
+from mixcore.data.importer.layouts.splits import split_mentioned, split_named, wrapper_of
 from mixcore.data.importer.layouts.tables import Cell, Table
 from mixcore.data.importer.source import NameList, Sample, Source
 from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
 from mixcore.schemas.dataset import Split
 
+FOLD = re.compile(r"(?:train|val|test)[-_]?(\d+)")
 
-class ListedFolders:
-    """The samples of class folders, as changed by each table that agrees with the folders."""
 
-    def __init__(self, scan: Scan, folders: ClassFolders, tables: Iterable[Path]) -> None:
-        self.scan, self.classes = scan, folders.train_classes()
-        base = folders.source
+class ListedSamples:
+    """Samples that have classes, as changed by each table that agrees with those."""
+
+    def __init__(self, scan: Scan, base: Source, tables: Iterable[Path]) -> None:
+        self.scan, self.classes = scan, set(base.classes)
         self.source = replace(
-            base, notes=[], label_files=[], missing=NameList(), unlabelled=NameList()
+            base,
+            notes=[*base.notes],
+            label_files=[*base.label_files],
+            missing=NameList(),
+            unlabelled=deepcopy(base.unlabelled),
         )
-        self.samples = {sample.name: sample for sample in folders.samples()}
+        self.samples = {sample.name: sample for sample in base.samples}
         self.stated: dict[str, tuple[Split, str]] = {}
         """The split that a table gives a sample, and where."""
         self._class_of: dict[Cell, str] = {}
         """The class that a label stands for, which may be its number."""
+        tables = self._without_later_folds(list(tables))
         # Tables of training samples come first, since they tell what the numbers mean.
         for path in sorted(tables, key=lambda it: split_mentioned(it.name) != "train"):
             name = scan.tree.name(path)
@@ -59,6 +66,20 @@ class ListedFolders:
         source.samples, source.total = samples, len(samples)
         return source
 
+    def _without_later_folds(self, tables: list[Path]) -> list[Path]:
+        """Of lists for several folds, such as train1.txt to test10.txt, use the first fold's."""
+        folds = {path: int(it[1]) for path in tables if (it := FOLD.fullmatch(path.stem.lower()))}
+        splits = {
+            split_named(path.stem) for path, fold in folds.items() if fold != min(folds.values())
+        }
+        if len(splits) < 2:
+            return tables
+        first = min(folds.values())
+        self.source.notes.append(f"The lists give several folds, and number {first} is used.")
+        later = {path for path, fold in folds.items() if fold != first}
+        self.source.label_files += sorted(map(self.scan.tree.name, later))
+        return [path for path in tables if path not in later]
+
     def _add(self, path: Path) -> None:
         """Take in one table, or raise and change nothing."""
         tree = self.scan.tree
@@ -76,6 +97,8 @@ class ListedFolders:
             )
         if len(table.columns) > 1 and not any(cells):
             _check_spread(table, [sample for _, sample in rows])
+            if len(marks := marked_columns(table)) > 1:
+                raise DataError(f"{table.name} has labels under {marks[0]!r} and {marks[1]!r}.")
         class_of = self._meanings(table, [(row, cells[row], sample) for row, sample in rows])
         changed, stated = {}, {}
         for row, sample in rows:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
+from mixcore.data.importer.layouts.folder_checks import check_classes, check_not_splits
 from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_mentioned, split_named
 from mixcore.data.importer.source import Sample, Source
 from mixcore.data.importer.tree import Tree
@@ -13,45 +14,83 @@ from mixcore.errors import DataError
 from mixcore.runtime.files import utf8
 from mixcore.schemas.dataset import SPLITS, Split
 
+FIGURES = re.compile(r"assets|docs?|examples?|fig(ure)?s?|previews?|screenshots?", re.I)
+"""The name of a folder with a repository's own pictures."""
 UNSORTED = re.compile(r"^(un(known|label)|no.?label|images?$|imgs?$|data$|files$|all$)")
 """The name of a folder in which a split keeps files of any class."""
+
+
+class NoClassFolders(DataError):
+    """The samples lie loose, so something else may label them."""
 
 
 class ClassFolders:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.source = Source([], [])
+        self.places: dict[Path, tuple[Split, str | None]] = {}
+        """The split and the class of each folder that holds samples. A held-out split whose files
+        are not sorted into classes has None."""
         splits = self._find_splits(tree.top)
         class_folders = {split: self._subfolders(folder) for split, folder in splits.items()}
-        if not class_folders["train"]:
-            raise DataError(
+        if not (classes := class_folders["train"]):
+            raise NoClassFolders(
                 f"The {tree.title(splits['train'])} holds no class folders. Put each class's "
                 "images in a folder named after it, such as cat/1.jpg and dog/2.jpg, or add a "
                 "label file."
             )
-        self._check_classes(class_folders["train"])
-        self.places: dict[Path, tuple[Split, str | None]] = {}
-        """The split and the class of each folder that holds samples. A held-out split whose files
-        are not sorted into classes has None."""
-        trained = {class_name(top.name).casefold() for top in class_folders["train"]}
-        for split, tops in class_folders.items():
-            names = [class_name(top.name).casefold() for top in tops]
-            loose = split != "train" and all(it not in trained and _is_no_class(it) for it in names)
-            if not loose:
-                self._skip(splits[split], tree.listing(splits[split]).media)
-            for top in [splits[split]] if loose else tops:
-                for folder, listing in tree.walk(top):
-                    self._skip(folder, listing.others if folder != splits[split] else ())
-                    if listing.media:
-                        self.places[folder] = split, None if loose else class_name(top.name)
-        self.source.classes = list(
-            dict.fromkeys(class_name(it.name) for it in class_folders["train"])
+        if all(map(self._holds_splits, classes)) and len(splits) == 1:
+            for top in classes:
+                for inner in tree.listing(top).folders:
+                    self._add(inner, SPLIT_WORDS[inner.name.lower()], class_name(top.name))
+        else:
+            check_classes(tree, classes)
+            for split, tops in class_folders.items():
+                self._add_split(split, splits[split], tops, classes)
+        self.source.classes, self.source.samples = (
+            sorted(self.train_classes()),
+            list(self._samples()),
         )
+
+    def _add_split(self, split: Split, folder: Path, tops: list[Path], trained: list[Path]) -> None:
+        known = {it.name.casefold() for it in trained}
+        names = [top.name.casefold() for top in tops]
+        if split != "train" and all(it not in known and _is_no_class(it) for it in names):
+            for inner, listing in self.tree.walk(folder):
+                self._skip(inner, listing.others if inner != folder else ())
+                self.places |= {inner: (split, None)} if listing.media else {}
+            return
+        self._skip(folder, self.tree.listing(folder).media)
+        for top in tops:
+            # SUN397 files its classes under their initials.
+            inside = self.tree.listing(top)
+            initial = len(top.name) == 1 and not inside.media and top.name.islower()
+            if initial and all(
+                it.name[0] == top.name and it.name.isidentifier() and not it.name[-1].isdigit()
+                for it in inside.folders
+            ):
+                for inner, listing in self.tree.walk(top):
+                    if listing.media:
+                        self.places[inner] = split, class_name(inner.relative_to(top).as_posix())
+            else:
+                self._add(top, split, class_name(top.name))
+
+    def _add(self, top: Path, split: Split, label: str) -> None:
+        for folder, listing in self.tree.walk(top):
+            self._skip(folder, listing.others)
+            if listing.media:
+                self.places[folder] = split, label
+
+    def _holds_splits(self, folder: Path) -> bool:
+        """Whether a class's folder is divided into splits, as in cat/train/1.jpg."""
+        folders, media, _ = self.tree.listing(folder)
+        named = all(it.name.lower() in SPLIT_WORDS for it in folders) and len(folders) > 1
+        return named and not media and not any(self.tree.listing(it).folders for it in folders)
 
     def train_classes(self) -> set[str]:
         return {label for split, label in self.places.values() if split == "train" and label}
 
-    def samples(self) -> Iterator[Sample]:
+    def _samples(self) -> Iterator[Sample]:
         """One whose folder tells no class has no label."""
         for folder, (split, label) in self.places.items():
             shown, labels = self.tree.name(folder), (label,) if label else ()
@@ -69,11 +108,14 @@ class ClassFolders:
             or len({split_named(inner.name) for inner in nested} - {None}) > 1
         ):
             # Folders of lists and notes may lie beside the one that has the samples.
-            filled = list(islice(filter(self.tree.has_media, listing.folders), 2))
+            rest = (it for it in listing.folders if not FIGURES.fullmatch(it.name))
+            filled = list(islice(filter(self.tree.has_media, rest), 2))
             if len(filled) == 1 and filled[0] in nested:
-                self._skip(folder, listing.media, listing.others)
+                beside = [it.name for it in listing.folders if it != filled[0]]
+                self._skip(folder, listing.media, listing.others, beside)
                 return self._find_splits(filled[0])
-            self._check_not_splits(listing.folders)
+            if not all(map(self._holds_splits, listing.folders)):
+                check_not_splits(self.tree, listing.folders)
             return {"train": folder}
         found: dict[Split, Path] = {}
         for inner in listing.folders:
@@ -90,40 +132,9 @@ class ClassFolders:
             )
         strays = [inner for inner in listing.folders if inner not in found.values()]
         for stray in strays:
-            self._check_not_splits([found["train"], stray])
+            check_not_splits(self.tree, [found["train"], stray])
         self._skip(folder, listing.media, listing.others, [stray.name for stray in strays])
         return {split: found[split] for split in SPLITS if split in found}
-
-    def _check_not_splits(self, folders: list[Path]) -> None:
-        """Refuse folders with the same subfolders, which could be either splits or classes."""
-        inside = [{inner.name for inner in self.tree.listing(top).folders} for top in folders[:10]]
-        if len(inside) > 1 and len(shared := sorted(set.intersection(*inside))) > 1:
-            first, second = map(self.tree.name, folders[:2])
-            if all(map(split_named, shared)):
-                raise DataError(
-                    f"The splits lie inside the classes, as in {first}/{shared[0]}. Turn that "
-                    f"round, to {shared[0]}/{first}."
-                )
-            raise DataError(
-                f"{first} and {second} both hold {shared[0]!r} and {shared[1]!r}. If they are "
-                "splits, name them train, val and test. If they are classes, move them into a "
-                "folder called train."
-            )
-
-    def _check_classes(self, classes: list[Path]) -> None:
-        names = {folder.name for folder in classes}
-        for folder in classes:
-            inside = {inner.name for inner in self.tree.listing(folder).folders}
-            if len(splits := sorted(it for it in inside if it.lower() in SPLIT_WORDS)) > 1:
-                raise DataError(
-                    f"{self.tree.name(folder)} holds {splits[0]} and {splits[1]}, so it looks like "
-                    "a dataset and not like a class. Import it by its own path."
-                )
-            if len(inside) >= len(names) - 1 > 1 and names - {folder.name} <= inside:
-                raise DataError(
-                    f"{self.tree.name(folder)} holds all the classes again, so it looks like a "
-                    "copy of the dataset and not like a class. Move it out."
-                )
 
     def _holds_classes(self, folder: Path) -> bool:
         listing = self.tree.listing(folder)

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -25,6 +26,9 @@ from mixcore.schemas.dataset import Columns, Split
 Labels = tuple[str, ...]
 RARE_SHARE = 0.02
 MANY_CLASSES = 10
+OBJECT = re.compile(r"""\{\\?["']\w+\\?["']:""")
+WHOLE = re.compile(r"-?\d+(\.0+)?")
+SHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
 
 
 class Vocabulary:
@@ -67,6 +71,11 @@ class Vocabulary:
 
     def _read_classes(self, counts: Counter[Cell], separator: str | None) -> None:
         cells = {cell: cell if separator == "none" else _as_list(cell) for cell in counts}
+        errors = {cell for cell in counts if SHEET_ERROR.fullmatch(str(cell))}
+        if all(WHOLE.fullmatch(str(cell)) for cell in counts.keys() - errors - {""}):
+            # pandas writes 1 as 1.0 in a column that has a blank.
+            cells = {cell: str(cell).partition(".")[0] for cell in counts}
+        cells |= dict.fromkeys(errors, "")
         texts = {cell: text for cell, text in cells.items() if isinstance(text, str) and text}
         for cell, text in texts.items():
             if "\n" in text and separator != "\n":
@@ -74,6 +83,8 @@ class Vocabulary:
                     f"{self._where(cell)} has a label that runs over several lines. Look for a "
                     "quote that is never closed."
                 )
+        for cell in (cell for cell in cells if OBJECT.search(str(cell))):
+            raise DataError(f"{self._where(cell)} has a JSON object where a label should be.")
         stated = separator
         separator = separator or self._find_separator(list(texts.values()))
         if separator and separator != "none":
@@ -88,7 +99,7 @@ class Vocabulary:
         )
         self.classes = sorted(set(spelling.values()))
         self.labels = {
-            cell: tuple(sorted({spelling[name] for name in names})) if cell != "" else None
+            cell: tuple(sorted({spelling[name] for name in names})) if cells[cell] != "" else None
             for cell, names in parts.items()
         }
         if len(self.classes) > MANY_CLASSES and all(map(str.isdecimal, self.classes)):

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from mixcore.data.importer.layouts.label_files import NotLabelFile, read_label_files
 from mixcore.data.importer.layouts.pixel_tables import read_pixel_tables
-from mixcore.data.importer.layouts.readers import NOT_READ, TABLE_READERS, Reader, reader_table
-from mixcore.data.importer.layouts.scan import Scan
+from mixcore.data.importer.layouts.readers import TABLE_READERS, Reader, reader_table
+from mixcore.data.importer.layouts.scan import PACKED, Scan
 from mixcore.data.importer.sample_format import sample_formats
 from mixcore.data.importer.source import Source
 from mixcore.errors import DataError, suggest
+
+NOT_READ = (*PACKED, ".h5", ".hdf5", ".tfrecord", ".mat", ".pkl")
 
 
 def read_folder(scan: Scan) -> Source:
@@ -59,7 +61,7 @@ def _named_reader(name: str) -> Reader:
     readers = reader_table()
     aliases = {layout: it.layouts[0] for it in sample_formats() for layout in it.layouts}
     if not (read := readers.get(aliases.get(name, name))):
-        known = [*dict.fromkeys([*readers, *aliases])]
+        known = [it for it in dict.fromkeys([*readers, *aliases]) if it != "any-folders"]
         raise DataError(
             f"Unknown format {name!r}.{suggest(name, known)} They are {', '.join(known)}."
         )
@@ -96,11 +98,14 @@ def _nothing_fits(scan: Scan, refusals: list[DataError]) -> DataError:
     said = [str(it) for it in refusals if it is not folders]
     if isinstance(folders, DataError):
         said.append(str(folders))
+    elif not folders.places:
+        example = f", only files such as {scan.index.others[0]!r}" if scan.index.others else ""
+        said.append(f"Training needs images or sounds, but there are none{example}.")
     else:
         places = " and ".join(map(repr, sorted(folders.train_classes())[:5])) or "no folder"
         said.append(
             f"The files lie in {places}, so nothing tells their classes. Make a folder for each "
-            "class, or add a label file."
+            "of at least two classes, or add a label file."
         )
     if unread := [*scan.side_files, *tree.near_top(lambda name: name.endswith(NOT_READ))]:
         name = tree.name(unread[0])

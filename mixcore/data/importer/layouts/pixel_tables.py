@@ -88,15 +88,27 @@ def _header(path: Path) -> _Header | None:
             for line, cells in split_rows(head, mark):
                 count = len(cells) - 1
                 if count >= FEWEST_UNNAMED and all(map(str.isdecimal, cells)):
-                    # With no header, a label comes before a square of pixels.
-                    square = math.isqrt(count) ** 2 == count
-                    return _Header(mark, line - 1, ["label", *["px0"] * count]) if square else None
+                    if math.isqrt(count) ** 2 != count:
+                        return None
+                    rows = [row for _, row in split_rows(head[:-1] or head, mark)]
+                    return _Header(mark, line - 1, _names_by_place(rows, count))
                 names = list(map(key, cells))
                 if sum(map(bool, map(PIXEL.fullmatch, names))) >= FEWEST_NAMED or (
                     count and "pixels" in names and _has_many_numbers(head[line:])
                 ):
                     return _Header(mark, line, names)
     return None
+
+
+def _names_by_place(rows: list[list[str]], pixels: int) -> list[str]:
+    """With no header, the label is first or last: at the end that varies, in far fewer ways."""
+    first, last = (len({row[end] for row in rows}) for end in (0, -1))
+    names = ["px0"] * pixels
+    if first > 1 and (last == 1 or 2 * first <= last):
+        return ["label", *names]
+    if last > 1 and (first == 1 or 2 * last <= first):
+        return [*names, "label"]
+    return []
 
 
 def _has_many_numbers(lines: list[str]) -> bool:
@@ -121,6 +133,11 @@ def _rows(scan: Scan, path: Path, header: _Header) -> Iterator[_Row]:
 
 def _read(scan: Scan, path: Path, header: _Header) -> tuple[Table, list[NDArray[np.float32]]]:
     """The columns that are no pixels, and each row's pixels."""
+    if not header.names:
+        raise DataError(
+            f"{scan.tree.name(path)} has no header, and its label could be first or last. Add a "
+            "header, such as label,pixel0,pixel1."
+        )
     pixels = [at for at, name in enumerate(header.names) if PIXEL.fullmatch(name)]
     others = {
         name: at for at, name in enumerate(header.names) if name and not PIXEL.fullmatch(name)

@@ -10,27 +10,36 @@ from pathlib import Path
 from mixcore.data.importer.layouts import published
 from mixcore.data.importer.layouts.arrays import read_arrays
 from mixcore.data.importer.layouts.file_names import read_file_names
-from mixcore.data.importer.layouts.folder_lists import ListedFolders
-from mixcore.data.importer.layouts.folders import ClassFolders
+from mixcore.data.importer.layouts.folder_lists import ListedSamples
+from mixcore.data.importer.layouts.folders import ClassFolders, NoClassFolders
 from mixcore.data.importer.layouts.idx import find_idx, read_idx
 from mixcore.data.importer.layouts.label_files import read_label_files
 from mixcore.data.importer.layouts.pixel_tables import read_pixel_tables
 from mixcore.data.importer.layouts.scan import GUESSES, LABEL_FILE, Scan
-from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_named
+from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_mentioned, split_named
 from mixcore.data.importer.sample_format import sample_formats
 from mixcore.data.importer.source import Source
 from mixcore.errors import DataError
 from mixcore.schemas.dataset import ImportOptions
 
 Reader = Callable[[Scan], Source | None]
-NOT_READ = (".zip", ".gz", ".tgz", ".7z", ".rar", ".h5", ".hdf5", ".tfrecord", ".mat", ".pkl")
+
+
+def _with_lists(scan: Scan, source: Source | None) -> Source | None:
+    """Apply the tables beside a source. With `format`, lists of splits count only all together."""
+    if not source:
+        return None
+    tables = [path for path in scan.label_tables if not source.knows(path)]
+    listed = ListedSamples(scan, source, tables).finish()
+    failed = {scan.tree.name(path) for path in tables} - set(listed.label_files)
+    if scan.tree.options.format and any(map(split_mentioned, failed)):
+        return ListedSamples(scan, source, []).finish()
+    return listed
 
 
 def _class_folders(scan: Scan) -> Source | None:
     if folders := scan.class_folders:
-        return ListedFolders(
-            scan, folders, [] if scan.tree.options.format else scan.label_tables
-        ).finish()
+        return _with_lists(scan, folders.source)
     return _any_folders(scan) if scan.tree.options.format else None
 
 
@@ -40,15 +49,18 @@ def _any_folders(scan: Scan) -> Source | None:
         raise folders
     names = folders.train_classes()
     splits = all(map(split_named, names)) and any(it.lower() in SPLIT_WORDS for it in names)
-    if splits and not scan.tree.options.format:
+    if len(names) < 2 or (splits and not scan.tree.options.format):
         return None
-    if len(names) < 2 and (
-        scan.side_files or scan.tree.near_top(lambda it: it.endswith((*NOT_READ, ".csv")))
-    ):
-        return None
-    source = ListedFolders(scan, folders, []).finish()
+    source = ListedSamples(scan, folders.source, []).finish()
     source.reader = "class-folders"
     return source
+
+
+def _file_names(scan: Scan) -> Source | None:
+    loose = isinstance(scan.folders, ClassFolders | NoClassFolders) and not scan.class_folders
+    if not (loose or scan.tree.options.format):
+        return None
+    return _with_lists(scan, read_file_names(scan))
 
 
 def _label_files(scan: Scan) -> Source | None:
@@ -111,7 +123,8 @@ def reader_table() -> dict[str, Reader]:
     return {
         "imagenet": published.read_imagenet,
         "cub": published.read_cub,
-        "webdataset": published.read_webdataset,
+        "oxford-pets": published.read_oxford_pets,
+        "webdataset": lambda scan: _with_lists(scan, published.read_webdataset(scan)),
         **tasks,
         "idx": _idx,
         "arrays": read_arrays,
@@ -119,8 +132,6 @@ def reader_table() -> dict[str, Reader]:
         "pixel-tables": read_pixel_tables,
         "class-folders": _class_folders,
         "label-files": _label_files,
-        "file-names": lambda scan: (
-            None if scan.class_folders and not scan.tree.options.format else read_file_names(scan)
-        ),
+        "file-names": _file_names,
         "any-folders": _any_folders,
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mixcore.data.importer.layouts.file_index import FileIndex, narrow
 from mixcore.data.importer.layouts.folders import ClassFolders
-from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_named
+from mixcore.data.importer.layouts.splits import SPLIT_WORDS, split_mentioned, split_named
 from mixcore.data.importer.source import Sample, Source
 from mixcore.data.importer.tree import Tree
 from mixcore.errors import DataError, suggest
@@ -22,7 +22,7 @@ GUESSES = re.compile(r"submission|sample.?sub|^(pred|prediction)[^a-z]|(^|_)(pre
 """Names of submission files, which look like label files but hold made-up labels."""
 CONTAINER = re.compile(
     rf"(({'|'.join(SPLIT_WORDS)})[-_ ]?)?(images|imgs)|train[-_ ]?(set|data|jpe?g|png|v\d+)"
-    r"|(.*[-_ ])?(images?|imgs?|part|batch|shard|fold)[-_ ]?\d+",
+    r"|(.*[-_ ])?(images?|imgs?|part|batch|shard|fold|patient|subject|study|case)[-_ ]?\d+",
     re.I,
 )
 """The name of a folder that only stores files, and is no class."""
@@ -32,6 +32,7 @@ HARMLESS = re.compile(
 )
 TEXT = (".csv", ".tsv", ".jsonl", ".ndjson", ".txt", ".lst", ".json", ".xml", ".cls")
 BINARY = (".mat", ".npy", ".pkl", ".parquet", *SHEET_SUFFIXES)
+PACKED = (".gz", ".zip", ".tar", ".tgz", ".7z", ".rar")
 HEAD_BYTES = 2**16
 SIDECARS_READ = 20
 """Of each suffix, among the files that are named after a sample."""
@@ -75,7 +76,7 @@ class Scan:
             folder / name
             for folder, listing in tree.walk(tree.top)
             for name in listing.others
-            if name.lower().endswith((*TEXT, *BINARY)) and not name.startswith(".")
+            if name.lower().endswith((*TEXT, *BINARY, *PACKED)) and not name.startswith(".")
             if not (HARMLESS.fullmatch(name.lower()) or GUESSES.search(name.lower()))
         ]
         sidecars: dict[str, list[Path]] = {}
@@ -129,6 +130,11 @@ class Scan:
 
     def _bears_on_labels(self, path: Path) -> bool:
         suffix, named = path.suffix.lower(), bool(LABEL_FILE.search(path.name))
+        if suffix in PACKED:
+            inner = path.with_name(path.stem.removesuffix(".tar"))
+            self.reasons[self.tree.name(path)] = "Unpack it first."
+            holds = inner.suffix.lower() in TEXT and named
+            return (holds or bool(split_named(inner.name))) and not inner.exists()
         if suffix in BINARY:
             return named or suffix in SHEET_SUFFIXES
         try:
@@ -141,6 +147,12 @@ class Scan:
         words = set(_words(lines))
         files = set(filter(self.index.knows, words))
         if any(not word.isdecimal() for word in files) or (files and suffix in (".csv", ".tsv")):
+            return True
+        # Files that are named by numbers can be listed too, as other things can be numbered.
+        rows = sum(self.index.knows(line.split()[0]) for line in lines if line.strip())
+        if 2 * rows > len(lines) and (
+            split_mentioned(path.name) or 2 * rows > len(self.index.files)
+        ):
             return True
         names_files = any(Path(word).suffix.lower() in self.tree.suffixes for word in words)
         # A column of numbers with a line for each sample, as ImageNet's validation labels are.

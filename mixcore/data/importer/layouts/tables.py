@@ -21,6 +21,7 @@ from mixcore.runtime.files import SHEET_SUFFIXES
 
 DELIMITERS = ",;\t|"
 HEAD_LINES = 200
+NUMBER = re.compile(r"-?[\d.]+")
 
 Cell = str | tuple[str, ...]
 """A cell's text, or a tuple where the file itself marks the cell as a list."""
@@ -67,7 +68,7 @@ def read_table(tree: Tree, path: Path, is_heading: Test, is_file: Test) -> Table
     delimiter = max(fits, key=fits.__getitem__)
     try:
         spaced = not fits[delimiter][0] and any(is_file(it[0]) for _, it in _words(head, is_file))
-        rows = _words(lines, is_file) if spaced else split_rows(lines, delimiter)
+        rows = _spaced(lines, is_file) if spaced else split_rows(lines, delimiter)
         return _under_header(name, list(rows), is_heading, is_file)
     except csv.Error as error:
         raise DataError(f"{name} cannot be read: {error}.") from error
@@ -105,6 +106,17 @@ def _texts(values: list[Any]) -> list[str]:
     return [
         str(to_cell(int(it) if isinstance(it, float) and it.is_integer() else it)) for it in values
     ]
+
+
+def _spaced(lines: Iterable[str], is_file: Test) -> list[tuple[int, list[str]]]:
+    """What follows a file's name is one label, unless it forms columns that start with numbers."""
+    rows = list(_words(lines, is_file))
+    data = [cells for _, cells in rows if is_file(cells[0])]
+    if len(set(map(len, data))) == 1:
+        columns = list(zip(*data, strict=True))[1:]
+        if len(columns) < 2 or all(map(NUMBER.fullmatch, columns[0])):
+            return rows
+    return [(line, [name, " ".join(rest)] if rest else [name]) for line, (name, *rest) in rows]
 
 
 def _words(lines: Iterable[str], is_file: Test) -> Iterator[tuple[int, list[str]]]:

@@ -12,6 +12,7 @@ from mixcore.runtime.files import LABEL_SUFFIXES, utf8
 from mixcore.tasks.detection.formats.annotations import ParsedAnnotations
 from mixcore.tasks.detection.formats.box_tables import read_box_tables
 from mixcore.tasks.detection.formats.coco import read_coco
+from mixcore.tasks.detection.formats.createml import read_createml
 from mixcore.tasks.detection.formats.cvat import read_cvat
 from mixcore.tasks.detection.formats.files import AnnotationFiles
 from mixcore.tasks.detection.formats.labelme import read_labelme
@@ -26,6 +27,7 @@ READERS = {
     "voc": read_voc,
     "labelme": read_labelme,
     "cvat": read_cvat,
+    "createml": read_createml,
     "box-tables": read_box_tables,
     "yolo": read_yolo,
 }

@@ -74,6 +74,8 @@ def test_tables_of_bare_numbers(tmp_path, top, load):
     pixels = np.random.default_rng(1).integers(0, 256, (6, 64))
     np.savetxt(top / "digits.csv", np.c_[LABELS, pixels], "%d", ",")
     joined = load()
+    np.savetxt(top / "digits.csv", np.c_[pixels, LABELS], "%d", ",")
+    assert load()["fingerprint"] == joined["fingerprint"]
     (top / "digits.csv").unlink()
     np.savetxt(top / "csvTrainImages 6x64.csv", pixels, "%d", ";")
     np.savetxt(top / "csvTrainLabel 6x1.csv", LABELS)

@@ -150,6 +150,7 @@ def test_splits_and_groups(tmp_path, top, load, header, columns):
         (table("file,label", "a", '"b', "c"), "line 3 .* never closed"),
         (table("file,label,split", "a,train", "b,later"), "line 3 has the split 'later'"),
         (table("file,label", "", ""), "are empty"),
+        ('{"file": "7", "label": {"box": [1, 2]}}', "line 1 has a JSON object"),
         (table("file,label", "猫", "狗").encode("gbk"), "not UTF-8, .* give its `encoding`"),
         ('{"file": "7", "label": 1}\n[', "line 2 is not a JSON object"),
     ],
@@ -250,3 +251,31 @@ def test_columns_that_give_the_same_labels_are_no_ambiguity(top, load, stored):
     write_files(top, IMAGES | {"labels.csv": table("file,code,animal", *["0,cat", "1,dog"] * 2)})
     load()
     assert stored() == PETS
+
+
+@pytest.mark.parametrize(
+    "names", [["Boeing 707", "A380"], ["Boeing 707", "Cessna 172"], ["red fox", "grey owl"]]
+)
+def test_in_a_list_the_label_is_the_rest_of_the_line(top, load, names):
+    lines = [f"{file} {names[n % 2]}" for n, file in enumerate(IMAGES)]
+    assert load(write_files(top, IMAGES | {"all.txt": "\n".join(lines)}))["classes"] == sorted(
+        names
+    )
+
+
+def test_signed_attributes_and_numbered_partitions(top, load, stored):
+    files = {"attr.csv": table("file,Bald,Young", "1,-1", "1,1", "-1,1", "-1,1")}
+    load(write_files(top, IMAGES | files | {"eval.csv": table("file,partition", 0, 0, 1, 2)}))
+    assert [stored()[name] for name in IMAGES] == [
+        ("train", "Bald"),
+        ("train", "Bald", "Young"),
+        ("val", "Young"),
+        ("test", "Young"),
+    ]
+
+
+def test_a_spreadsheets_error_is_no_class(top, load):
+    found = load(
+        write_files(top, IMAGES | {"labels.csv": table("file,label", "1", "2.0", "#N/A", "2")})
+    )
+    assert (found["classes"], found["report"]["unlabelled"]) == (["1", "2"], 1)

@@ -28,7 +28,7 @@ def test_guesses_beside_the_labels_are_not_taken_for_labels(top, load, name):
         ({"train": 3, "test1": 3}, "nothing tells their classes"),
         ({"a": 2, "b": 2, "set/a": 1, "set/b": 1}, "set holds all the classes again"),
         ({"leaf": 2, "spot/train/a": 1, "spot/val/a": 1}, "spot holds train and val"),
-        ({"a/train": 2, "a/test": 1, "b/train": 2, "b/test": 1}, "splits lie inside the classes"),
+        ({"photos/a": 9, "photos/b": 9, "banner": 1}, "photos holds nearly all the samples"),
     ],
 )
 def test_folders_that_are_no_classes_are_named(top, load, counts, message):
@@ -65,7 +65,7 @@ def test_a_flag_gives_the_split_and_other_columns_are_listed(top, load):
     assert found["splits"] == {"train": 50, "test": 10}
     notes = " ".join(found["report"]["notes"])
     assert "not used: 'label2'" in notes
-    assert "'0' and '0.0' are two classes" in notes
+    assert found["classes"] == ["0", "1"]
 
 
 def test_a_gap_among_shards_is_a_broken_download(top, load):

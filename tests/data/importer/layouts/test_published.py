@@ -67,11 +67,35 @@ def test_webdataset_shards(top, load):
 def test_a_published_layout_passes_over_no_other_file(top, load):
     files = {f"s{n}.png": None for n in range(3)} | {"s0.cls": "0", "s1.cls": "1", "s2.cls": ""}
     assert load(write_files(top, files))["report"]["unlabelled_names"] == ["s2.png"]
-    with pytest.raises(DataError, match=r"^split\.csv may hold"):
-        load(write_files(top, {"split.csv": "file,split\ns0.png,test"}))
+    with pytest.raises(DataError, match=r"^more\.csv may hold"):
+        load(write_files(top, {"more.csv": "file,label\ns0.png,1"}))
 
 
 def test_a_faulty_list_of_imagenets_validation_labels_is_named(top, load):
     write_files(top, WORDNET | FLAT | {"val.txt": "\n".join(f"{name} n55" for name in FLAT)})
     with pytest.raises(DataError, match=r"val\.txt, line 1 labels"):
         load()
+
+
+def test_labels_in_a_json_object_beside_each_sample(top, load):
+    files = {f"{n}.png": None for n in range(3)} | {"val.txt": "2.png"}
+    files |= {f"{n}.json": f'{{"Label": "{"xy"[n % 2]}", "width": 12}}' for n in range(3)}
+    counts = load(write_files(top, files))["report"]["counts"]
+    assert counts == {"train": {"x": 1, "y": 1}, "val": {"x": 1, "y": 0}}
+
+
+def test_oxford_pets(top, load, stored):
+    names = ["Birman_1", "great_pyrenees_1", "Birman_2"]
+    rows = [f"{name} 1 1 1\n" for name in names]
+    lists = {
+        "list": "#Image CLASS-ID SPECIES BREED ID\n",
+        "trainval": rows[0] + rows[1],
+        "test": rows[2],
+    }
+    files = {f"annotations/{name}.txt": text for name, text in lists.items()}
+    load(write_files(top, files | {f"images/{name}.jpg": None for name in names}))
+    assert [*stored().values()] == [
+        ("train", "Birman"),
+        ("train", "great_pyrenees"),
+        ("test", "Birman"),
+    ]

@@ -37,6 +37,9 @@ def test_files_that_agree_or_say_nothing_leave_class_folders_alone(top, load, fi
         ("splits.json", '{"folds": {"first": ["cat/0.png", "dog/2.png"]}}'),
         ("a/b/c/d/labels.csv", "file,label\ncat/0.png,dog"),
         ("survey.csv", "id,rust,severity\n0,1,3\n1,0,2"),
+        ("labels.csv.gz", b"\x1f\x8b"),
+        ("test.zip", b"PK"),
+        ("findings.csv", "path,view,edema,mass\n0,a,1,0\n1,b,0,1\n2,c,1,1"),
         ("imagelabels.mat", b"MATLAB 5.0"),
         ("labels.xlsx", b"PK"),
     ],
@@ -177,3 +180,34 @@ def test_a_format_is_checked_beside_a_named_file(top, load):
     write_files(top, PETS | {"labels.csv": "0,a\n1,b"})
     with pytest.raises(DataError, match=r"format is cub, which does not read labels\.csv"):
         load(label_file="labels.csv", format="cub")
+
+
+@pytest.mark.parametrize(
+    ("names", "counts"),
+    [
+        (["data/a/1", "data/b/2", "Examples/3"], {"train": {"a": 1, "b": 1}}),
+        (
+            ["a/abbey/1", "a/arena/hockey/2", "b/bar/3"],
+            {"train": {"abbey": 1, "arena/hockey": 1, "bar": 1}},
+        ),
+        (["a/ann/1", "a/bo/2", "b/cy/3"], {"train": {"a": 2, "b": 1}}),
+        (
+            ["x/train/1", "x/val/2", "y/train/3", "y/val/4"],
+            {it: {"x": 1, "y": 1} for it in ("train", "val")},
+        ),
+    ],
+)
+def test_the_classes_are_found_at_their_depth(top, load, names, counts):
+    write_files(top, dict.fromkeys(f"{name}.png" for name in names))
+    assert load()["report"]["counts"] == counts
+
+
+def test_of_several_folds_the_first_is_used(top, load, stored):
+    lists = {
+        "train1": "0.png\n2.png",
+        "test1": "1.png\n3.png",
+        "train2": "1.png\n3.png",
+        "test2": "0.png\n2.png",
+    }
+    load(write_files(top, PETS | {f"{name}.txt": text for name, text in lists.items()}))
+    assert [name for name, it in stored().items() if it[0] == "test"] == ["cat/1.png", "dog/3.png"]
