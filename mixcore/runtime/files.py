@@ -40,7 +40,8 @@ def files_in(folder: Path) -> Iterator[Path]:
 
 def utf8(name: str | os.PathLike[str]) -> str:
     """A file's name as valid UTF-8, which labels and JSON need and a name need not be."""
-    return os.fsencode(name).decode(errors="backslashreplace")
+    text = os.fspath(name)
+    return text if text.isascii() else os.fsencode(text).decode(errors="backslashreplace")
 
 
 def samples_folder(label_file: Path) -> Path:

@@ -89,7 +89,10 @@ def _sheet_rows(tree: Tree, path: Path, is_file: Test) -> list[tuple[int, list[s
         cells = {title: sheet.to_python(skip_empty_area=False) for title, sheet in sheets.items()}
     except (CalamineError, OSError, zipfile.BadZipFile) as error:
         raise DataError(f"{name} is damaged, or is not a workbook: {error}.") from error
-    rows = {title: list(_filled(enumerate(map(_texts, it), 1))) for title, it in cells.items()}
+    rows = {
+        title: [row for row in enumerate(map(_texts, it), 1) if _filled(row[1])]
+        for title, it in cells.items()
+    }
     naming = [
         title for title, it in rows.items() if any(any(map(is_file, r)) for _, r in it[:HEAD_LINES])
     ]
@@ -127,20 +130,19 @@ def _words(lines: Iterable[str], is_file: Test) -> Iterator[tuple[int, list[str]
             yield number, next((cells for cells in cuts if is_file(cells[0])), line.split())
 
 
-def _filled(rows: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
-    """Without empty rows, and without the empty cells that end a row."""
-    for line, cells in rows:
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield line, cells
+def _filled(cells: list[str]) -> list[str]:
+    """Without the empty cells that end a row."""
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not empty, with the line that it starts on."""
     reader, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1
     for row in reader:
-        yield from _filled([(line, [cell.strip() for cell in row])])
+        if cells := _filled([cell.strip() for cell in row]):
+            yield line, cells
         line = reader.line_num + 1
 
 
