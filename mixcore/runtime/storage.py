@@ -21,7 +21,7 @@ SAMPLE_SCORES_FILE = "tally.json"
 HELD_OUT_FILE = "held-out.json"
 CONTACT_SHEET = "contact-sheet.jpg"
 """In the folder of an import."""
-CACHE_NAME = re.compile(r"(photos|pixels|waves)(-\d+)+\.bin")
+CACHE_NAME = re.compile(r"(photos|pixels|waves|trunk)(-v?\d+)+\.bin")
 """The files of an import that can be made again from its originals."""
 
 

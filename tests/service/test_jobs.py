@@ -60,7 +60,8 @@ def test_five_fields_train_digits_on_two_ranks(cluster, client):
 
 
 def test_posting_a_jobs_spec_repeats_it_and_init_from_builds_on_it(cluster, client):
-    first = client.wait(client.submit(dataset="bands", epochs=2).id)
+    # The last bits depend on the number of threads, which otherwise follows the machine's load.
+    first = client.wait(client.submit(dataset="bands", epochs=2, threads=1).id)
     again = client.wait(client.submit(first.spec).id)
     assert again.spec == first.spec
     assert same_weights(cluster.model(first.id), cluster.model(again.id))

@@ -21,7 +21,7 @@ def test_a_folder_is_imported_through_a_lease(api, worker, tmp_path):
 
 def test_an_import_is_given_its_columns_and_shows_its_progress(api, worker):
     run = worker.take(api.start_import("pets", path="pets", columns={"label": "breed"}))
-    assert run.work["columns"]["label"] == "breed"
+    assert run.work["options"]["label"] == "breed"
     progress = {"stage": "reading", "done": 3, "total": 10}
     run.send({"kind": "importing", "progress": progress})
     assert dataset(api)["progress"] == progress

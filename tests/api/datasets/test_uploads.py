@@ -48,7 +48,7 @@ def test_a_failed_upload_under_a_built_in_name_is_not_replaced_by_the_built_in(a
 @pytest.mark.parametrize("label", ["breed", ["cat", "dog"]])
 def test_columns_come_from_the_query(api, worker, label):
     id = upload(api, params={"label": label, "group": "owner"}).json()["id"]
-    columns = worker.take(id).work["columns"]
+    columns = worker.take(id).work["options"]
     assert (columns["label"], columns["group"], columns["file"]) == (label, "owner", None)
 
 
