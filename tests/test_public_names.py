@@ -12,7 +12,7 @@ MEMBERS = {
         delete evaluation artifacts download predict stream_predictions preview study estimate_study
         get_study studies wait_study cancel_study delete_study study_report download_study
         import_dataset upload_dataset dataset datasets imports delete_dataset delete_import models
-        sign_in_link is_up is_ready workers""",
+        sign_in_link is_up is_ready workers evaluate evaluations""",
     "mixcore:Mixer": "__call__ mixing draw apply targets reseed state_dict load_state_dict",
     "mixcore.errors": """MixcoreError InvalidInput DataError TrainingError StorageError
         ServiceError""",

@@ -18,6 +18,7 @@ from mixcore_api.http.routes import (
     cluster,
     dashboard,
     datasets,
+    evaluations,
     health,
     inference,
     internal,
@@ -64,7 +65,7 @@ def create_app(service: Service) -> FastAPI:
     users = APIRouter(
         dependencies=[Depends(token), Depends(refuse_ignored)], responses={"4XX": refusal}
     )
-    for routes in (jobs, outputs, inference, studies, datasets, cluster, dashboard):
+    for routes in (jobs, outputs, inference, evaluations, studies, datasets, cluster, dashboard):
         extra = [serialize_writes()] if routes is studies else []
         users.include_router(routes.router, dependencies=extra)
     app.include_router(users)

@@ -12,6 +12,8 @@ SILENCE_SECONDS = 300
 PREVIEW_WAIT_SECONDS = 45
 """How long a preview waits for the import of its dataset."""
 QUEUED_JOBS = 10_000
+EVALUATIONS = 100
+"""Those that are queued or running."""
 WAIT_SECONDS = 600
 PAGE_ITEMS = 1000
 

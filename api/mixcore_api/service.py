@@ -14,6 +14,7 @@ from mixcore_api.datasets import lifecycle as datasets
 from mixcore_api.db import notifier
 from mixcore_api.db.database import Database
 from mixcore_api.jobs import lifecycle as jobs
+from mixcore_api.jobs.evaluations import Evaluations
 from mixcore_api.jobs.inference_process import InferenceProcess
 from mixcore_api.jobs.lineage import OldJobs
 from mixcore_api.scheduler.dispatcher import dispatch
@@ -43,6 +44,7 @@ class Service:
         self.predictor = InferenceProcess("predictor", call_seconds=300)
         # An export holds the GIL for seconds, so it has a process of its own.
         self.exporter = InferenceProcess("exporter", call_seconds=900, idle_seconds=60)
+        self.evaluations = Evaluations(settings.files, self.notifier)
         self.model_of = lru_cache(1024)(self._model_of)
         """A finished job's model stays where it is until the job is deleted, which clears this."""
         self.sweeper = Sweeper(self.database)
@@ -63,7 +65,7 @@ class Service:
             self._repeating("share", self.sweeper.share_copies, datasets.IMPORTED, SWEEP_SECONDS),
         ):
             yield
-        for process in (self.predictor, self.exporter):
+        for process in (self.predictor, self.exporter, self.evaluations.process):
             process.close()
         self.database.engine.dispose()
 

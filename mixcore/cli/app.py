@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -336,6 +336,35 @@ def predict(
     from mixcore.cli.commands.predict import run_predict
 
     run_predict(folder, model, job, device, output, draw, min_score, top)
+
+
+@app.command(cls=ImportCommand)
+def evaluate(
+    context: typer.Context,
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="Labelled data: a path, or a dataset's name.")
+    ],
+    model: ModelFile = None,
+    job: JobId = None,
+    split: Annotated[
+        Literal["train", "val", "test", "all"] | None,
+        typer.Option(help="The samples to score. [default: test, or else val, or else all]"),
+    ] = None,
+    include_trained: Annotated[
+        bool, typer.Option("--include-trained", help="Also score what the model trained on.")
+    ] = False,
+    device: Annotated[str | None, typer.Option(help="Such as cuda. [default: cpu]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Score a finished model on labelled data.
+
+    Without --model or --job, this uses ./model.safetensors, or else the newest finished job.
+    """
+    from mixcore.cli.commands.evaluate import run_evaluate
+    from mixcore.schemas.new_data import Selection
+
+    selection = Selection(split=split, include_trained=include_trained)
+    run_evaluate(data, model, job, device, selection, given(context), as_json)
 
 
 @app.command()

@@ -21,6 +21,7 @@ from mixcore.runtime.storage import MODEL_FILE, atomic_write
 from mixcore.schemas.dataset import Dataset, Reading
 from mixcore.schemas.evaluation import Evaluation, Preview
 from mixcore.schemas.job import JobSpec
+from mixcore.schemas.new_data import EvaluationResult, JobEvaluation
 from mixcore.schemas.predictions import Prediction, Predictions
 from mixcore.schemas.responses import ENDED, Artifact, Job, Metrics, ModelInfo, Page, Record, Worker
 from mixcore.schemas.study import Study, StudyPlan, StudyReport, StudySpec, split_study_fields
@@ -110,6 +111,31 @@ class Client:
 
     def evaluation(self, id: str) -> Evaluation:
         return self._call(Evaluation, "GET", f"{_job(id)}/evaluation")
+
+    def evaluate(
+        self,
+        id: str,
+        dataset: str,
+        *,
+        on_progress: Callable[[JobEvaluation], object] = lambda evaluation: None,
+        **fields: Any,
+    ) -> EvaluationResult:
+        """Score a job's model on an imported dataset, and wait however long that takes.
+
+        `fields` are `split`, `include_trained` and `dataset_id`.
+        """
+        path, body = f"{_job(id)}/evaluations", {"dataset": dataset, **fields}
+        found = self._call(JobEvaluation, "POST", path, json=body)
+        while not found.ended:
+            on_progress(found)
+            found = self._call(JobEvaluation, "GET", f"{path}/{found.id}", params={"wait": 1})
+        if not found.result:
+            raise DataError(found.error)
+        return found.result
+
+    def evaluations(self, id: str) -> list[JobEvaluation]:
+        """What `evaluate` has done for a job, newest first and without the reports."""
+        return self._call(Page[JobEvaluation], "GET", f"{_job(id)}/evaluations").items
 
     def artifacts(self, id: str) -> list[Artifact]:
         return self._call(Page[Artifact], "GET", f"{_job(id)}/artifacts").items

@@ -10,7 +10,7 @@ from itertools import islice
 from numbers import Integral
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mixcore.data.inputs import File, Inputs, files
 from mixcore.errors import InvalidInput
@@ -22,6 +22,13 @@ from mixcore.schemas.predictions import Prediction
 BATCH_VALUES = 16 * 3 * 224**2
 _ONE_HUGE_FILE = threading.Lock()
 """Huge files are decoded one at a time, or memory would grow with the number of cores."""
+
+
+class Answer(NamedTuple):
+    file: str
+    outputs: Array
+    given: Any
+    """The decoded input."""
 
 
 class Model(ABC):
@@ -51,6 +58,14 @@ class Model(ABC):
         return self.rows(files(inputs, self.predictor.suffixes), top)
 
     def rows(self, files: Iterable[File], top: int | None = None) -> Iterator[Prediction]:
+        for answer in self.outputs(files):
+            row = answer if isinstance(answer, Prediction) else self.predictor.row(*answer)
+            if top:
+                row.scores = dict(nlargest(top, row.scores.items(), itemgetter(1)))
+            yield row
+
+    def outputs(self, files: Iterable[File]) -> Iterator[Answer | Prediction]:
+        """Each file's outputs, or else the row that says why it cannot be read."""
         remaining = iter(files)
         # Pillow releases the GIL while it decodes, and a fork is not safe once torch has run.
         with ThreadPoolExecutor(cores()) as pool:
@@ -59,13 +74,7 @@ class Model(ABC):
                 decoded = [it for it in read if not isinstance(it, Prediction)]
                 outputs = iter(self.run(self.predictor.batch(decoded)) if decoded else ())
                 for file, it in zip(batch, read, strict=True):
-                    if isinstance(it, Prediction):
-                        yield it
-                    else:
-                        row = self.predictor.row(file.name, next(outputs), it)
-                        if top:
-                            row.scores = dict(nlargest(top, row.scores.items(), itemgetter(1)))
-                        yield row
+                    yield it if isinstance(it, Prediction) else Answer(file.name, next(outputs), it)
 
     def _read(self, file: File) -> Any:
         """The decoded input, or else the row that says why there is none."""

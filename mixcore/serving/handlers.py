@@ -13,7 +13,10 @@ from mixcore.runtime.free_cores import FreeCores
 from mixcore.runtime.resources import cores
 from mixcore.schemas.evaluation import Preview
 from mixcore.schemas.job import JobSpec
+from mixcore.schemas.new_data import EvaluationResult, Selection
 from mixcore.schemas.predictions import FormFile
+from mixcore.schemas.responses import ImportProgress
+from mixcore.serving.evaluations import Turns
 from mixcore.training import preview as previews
 
 WARM_MODELS = 4
@@ -23,6 +26,7 @@ SIZE_FOR_A_THREAD = 3 * 64**2
 # A job's model never changes, so its path is a good key.
 _warm = lru_cache(WARM_MODELS)(TorchModel)
 _free_cores = FreeCores(window_seconds=0.1, windows=1, pids=[os.getpid()])
+_turns = Turns()
 
 
 def predict(
@@ -42,6 +46,14 @@ def predict(
         for row in loaded.rows(named, top):
             offset += out.write(row.model_dump_json().encode() + b"\n")
     return offset
+
+
+def evaluate(
+    model: Path, dataset: Path, selection: Selection, first: bool
+) -> ImportProgress | EvaluationResult:
+    """Work on an evaluation for a moment. The call is repeated until it gives the result."""
+    torch.set_num_threads(min(_free_cores.count([os.getpid()]) or 1, cores()))
+    return _turns.take(model, dataset, selection, first)
 
 
 def export(model: Path, to: Path) -> None:

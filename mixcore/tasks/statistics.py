@@ -25,12 +25,15 @@ class Ranking:
         ranked = np.take_along_axis(-scores.T, self.order, 1)
         # Samples that tie share the precision at the last of them.
         self.ends = np.array([row.searchsorted(row, "right") - 1 for row in ranked])
+        self.ranked_classes = scores.shape[1]
+        """Any further class has no scores, so it finds nothing. Ties would earn it its share."""
 
     def average_precisions(self, kept: Flags) -> Floats:
         """Each class's average precision over the `kept` samples, or NaN where it has none."""
         seen = kept[self.order]
         hits = seen & self.positive
         precision = np.take_along_axis(hits.cumsum(1) / seen.cumsum(1).clip(1), self.ends, 1)
+        precision[self.ranked_classes :] = 0
         return np.asarray((precision * hits).sum(1) / np.where(hits.any(1), hits.sum(1), np.nan))
 
 

@@ -93,6 +93,16 @@ def test_from_a_zip_to_a_prediction(page, tmp_path, refusals):
     page.go_back()
     expect(page.locator(".matrix")).to_be_visible()
 
+    click(page, "New data", "link")
+    page.get_by_label("Split").select_option("test")
+    click(page, "Evaluate")
+    expect(page.locator(".notice.bad")).to_contain_text("no test split")
+    page.get_by_label("Split").select_option("val")
+    click(page, "Evaluate")
+    expect(page.locator(".matrix").get_by_role("rowheader", name=LABEL)).to_be_visible()
+    expect(page.get_by_role("cell", name="Accuracy")).to_be_visible()
+    check_page(page)
+
     click(page, "Predict", "link")
     drop(page, f"{LABEL}.png", sample)
     expect(page.locator(".predictions h3")).to_have_text(LABEL)

@@ -24,6 +24,10 @@ def job_events(id: str) -> str:
     return f"jobs/{id}/events"
 
 
+def evaluation_state(id: str) -> str:
+    return f"evaluations/{id}"
+
+
 def study_state(id: str) -> str:
     return f"studies/{id}"
 

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from mixcore.cli.arguments.flags import Given
 from mixcore.cli.arguments.specs import import_options
@@ -16,13 +17,20 @@ from mixcore.schemas.responses import ImportProgress
 
 
 def run_check(path: Path, flags: Given, as_json: bool) -> None:
-    options, path = ImportOptions.model_validate(import_options(flags)), path.resolve()
-    with TemporaryDirectory(prefix="mixcore-check-") as folder, Bar() as bar:
+    with TemporaryDirectory(prefix="mixcore-check-") as folder:
+        dataset = import_here(path, Path(folder), import_options(flags), "Checking")
+    return say_json(dataset) if as_json else say_report(dataset)
+
+
+def import_here(data: Path | str, folder: Path, options: dict[str, Any], doing: str) -> Dataset:
+    """Import a path, or a built-in dataset by its name, into `folder`, with no service."""
+    path = data.resolve() if isinstance(data, Path) else None
+    name, roots = (path.name, [Path(path.anchor)]) if path else (str(data), [])
+    with Bar() as bar:
 
         def show(at: ImportProgress) -> None:
-            bar.show(f"Checking: {at.stage}", at.done, at.total)
+            bar.show(f"{doing}: {at.stage}", at.done, at.total)
 
-        found = import_dataset(path.name, path, [Path(path.anchor)], Path(folder), options, show)
-    fields = {"id": "", "name": utf8(path.name), "state": "ready", "error": None}
-    dataset = Dataset.model_validate(found | fields | {"created_at": datetime.now(UTC)})
-    return say_json(dataset) if as_json else say_report(dataset)
+        found = import_dataset(name, path, roots, folder, ImportOptions(**options), show)
+    fields = {"id": "", "name": utf8(name), "state": "ready", "error": None}
+    return Dataset.model_validate(found | fields | {"created_at": datetime.now(UTC)})

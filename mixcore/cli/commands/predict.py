@@ -19,7 +19,7 @@ from mixcore.cli.display.predictions import (
     label_columns,
     label_lines,
 )
-from mixcore.cli.local_service.session import connect
+from mixcore.cli.local_service.session import CliSession, connect
 from mixcore.client import Client
 from mixcore.errors import DataError, InvalidInput
 from mixcore.runtime.startup import uncollected
@@ -39,7 +39,7 @@ def run_predict(
     top: int | None = None,
 ) -> None:
     output = output / "predictions.csv" if output and output.is_dir() else output
-    with _chosen(model, job) as source:
+    with chosen_model(model, job) as source:
         if isinstance(source, Path):
             with uncollected():
                 from mixcore.runtime.startup import keep_freed_memory
@@ -49,16 +49,16 @@ def run_predict(
         elif device:
             raise InvalidInput("The service predicts on its CPU. --device goes with --model.")
         else:
-            rows = source.client.stream_predictions(source.id, path, top)
+            rows = source.session.client.stream_predictions(source.id, path, top)
         _write(rows, path, output, draw, min_score, top)
 
 
 def run_export(model: Path | None, job: str | None, output: Path) -> None:
     output = output / ONNX_FILE if output.is_dir() else output
-    with _chosen(model, job) as source:
+    with chosen_model(model, job) as source:
         output.parent.mkdir(parents=True, exist_ok=True)
         if not isinstance(source, Path):
-            source.client.download(source.id, output, ONNX_FILE)
+            source.session.client.download(source.id, output, ONNX_FILE)
         elif output.resolve() == source.resolve():
             raise InvalidInput(f"{output} is the model itself. Choose another --output.")
         else:
@@ -67,13 +67,15 @@ def run_export(model: Path | None, job: str | None, output: Path) -> None:
     note(f"Wrote {output}.")
 
 
-class _Served(NamedTuple):
-    client: Client
+class Served(NamedTuple):
+    session: CliSession
     id: str
 
 
 @contextmanager
-def _chosen(model: Path | None, job: str | None) -> Iterator[Path | _Served]:
+def chosen_model(
+    model: Path | None, job: str | None, worker: bool = False
+) -> Iterator[Path | Served]:
     """A model's file, which needs no service, or a job."""
     if model and job:
         raise InvalidInput("Give --model or --job, not both.")
@@ -83,8 +85,8 @@ def _chosen(model: Path | None, job: str | None) -> Iterator[Path | _Served]:
     if model:
         yield model
         return
-    with connect() as session:
-        yield _Served(session.client, session.job(job).id if job else _newest(session.client))
+    with connect(worker) as session:
+        yield Served(session, session.job(job).id if job else _newest(session.client))
 
 
 def _newest(client: Client) -> str:

@@ -49,6 +49,10 @@ class BoxTable:
         self._boxes = np.fromfile(folder / BOXES, BOX)
         self._starts = np.r_[0, extents["boxes"].cumsum()]
 
+    def relabel(self, places: NDArray[np.intp]) -> None:
+        """Give class `i` the index `places[i]`, in this table alone."""
+        self._boxes["label"] = places[self._boxes["label"]]
+
     def __getitem__(self, row: int | np.integer) -> CornerBoxes:
         """An image's boxes, as a copy, so that nothing done to a sample reaches its next use."""
         return self._boxes[self._starts[row] : self._starts[row + 1]].copy()

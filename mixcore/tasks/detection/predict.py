@@ -59,12 +59,17 @@ class DetectionPredictor(Predictor):
         cells = scored(outputs)
         return torch.cat([cells[..., :4] / cells.new_tensor(self.canvas * 2), cells[..., 4:]], 2)
 
-    def row(self, file: str, outputs: Array, given: Placed) -> Prediction:
-        cells, classes = torch.tensor(outputs), self.card.classes
+    def boxes(self, outputs: Array, given: Placed) -> Tensor:
+        """An image's boxes, the best first, as rows of four corners, a score and a class."""
+        cells = torch.tensor(outputs)
         cells[:, :4] *= torch.tensor(self.canvas * 2)
+        return detections(cells, given.shown, given.size)
+
+    def row(self, file: str, outputs: Array, given: Placed) -> Prediction:
+        classes = self.card.classes
         boxes = [
             Box(label=classes[int(label)], score=score, box=[round(at, 2) for at in corners])
-            for *corners, score, label in detections(cells, given.shown, given.size).tolist()
+            for *corners, score, label in self.boxes(outputs, given).tolist()
         ]
         best = dict.fromkeys(classes, 0.0) | {box.label: box.score for box in reversed(boxes)}
         label = boxes[0].label if boxes else None

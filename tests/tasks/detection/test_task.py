@@ -25,9 +25,10 @@ from mixcore.training.preview import preview
 from mixcore.training.ranks import Ranks
 from mixcore.training.task import Position, Shard, open_task
 from mixcore.training.train_step import TrainStep
-from support.images import imported, saved
+from support.evaluations import check_own_test_scores, evaluate, store_of
+from support.images import imported, saved, write_files
 from support.ranks import gradients, on_ranks, run, run_here, same_weights
-from support.shapes import imported_shapes, scene, scores_of
+from support.shapes import coco, imported_shapes, scene, scores_of
 
 CPU = Ranks(torch.device("cpu"))
 TINY = {"model": "test_resnet", "pretrained": False, "precision": "fp32", "image_size": 64}
@@ -68,6 +69,21 @@ def test_it_learns_with_mixup_and_without_flips(trained):
     assert 0.4 < trained.result["val_map"] < trained.result["val_map50"]
     assert (trained.spec["mix_method"], trained.spec["alpha"]) == ("mixup", 1.5)
     assert not trained.spec["augment"]["flip"]
+
+
+def test_evaluating_gives_the_jobs_test_scores_and_matches_classes_by_name(trained, tmp_path):
+    scenes = {f"{seed}.png": scene(seed) for seed in range(2000, 2016)}
+    files = {name: saved(image) for name, (image, _) in scenes.items()}
+    store = store_of(write_files(tmp_path / "new", files | {"boxes.json": coco(scenes)}))
+    spec = TINY | {"epochs": 1, "lr": 1e-5, "test_fraction": 0.4}
+    job = run(CPU, store, spec, init_from=trained.model)
+    assert 0.3 < check_own_test_scores(job, store, ["map", "map50"]).map < 1
+
+    _, red = evaluate(trained.model, store).report.classes
+    renamed = {"boxes.json": coco(scenes).replace('"blue"', '"yellow"')}
+    result = evaluate(trained.model, store_of(write_files(tmp_path / "renamed", files | renamed)))
+    assert result.unknown_classes == {"yellow": 16}
+    assert result.map == pytest.approx(red.average_precision / 2) and red.average_precision > 0.3
 
 
 def test_the_spec_that_ran_can_be_posted_again(store, trained):

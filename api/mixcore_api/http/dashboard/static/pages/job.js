@@ -4,11 +4,12 @@ import { bytes, count, counted, duration, ended, jobName, measure, mixing, score
 import { colour, curves, series } from "../parts/charts.js";
 import { evaluation } from "../parts/evaluation.js";
 import { logs } from "../parts/logs.js";
+import { newData } from "../parts/new-data.js";
 import { predict } from "../parts/predict.js";
 import { attempt, card, datasetHref, destructive, empty, facts, heading, notice, progress, stats, table, when } from "../parts/widgets.js";
 
-const TABS = { curves: null, evaluation, predict, logs, details };
-const NEED_A_MODEL = ["evaluation", "predict"];
+const TABS = { curves: null, evaluation, new_data: newData, predict, logs, details };
+const NEED_A_MODEL = ["evaluation", "new_data", "predict"];
 
 export default async function (page, id, asked) {
   const tab = Object.hasOwn(TABS, asked) ? asked : "curves";

@@ -21,7 +21,7 @@ export async function evaluation(job, { signal }) {
   return [names.length > 1 ? h("div.toolbar", select("Split", options, names[0], show)) : h("p.hint", options[0][1]), body];
 }
 
-function report(split, signal) {
+export function report(split, signal) {
   const [matrix, gallery] = [h("div"), h("div")];
   const small = split.confusion_matrix?.length <= CELLS_UP_TO;
   function choose(pair) {

@@ -1,0 +1,1 @@
+"""Scoring a finished model on a labelled dataset."""
