@@ -60,6 +60,8 @@ def _convert(graph: nn.Module, predictor: Predictor) -> bytes:
             "preprocessing": predictor.preprocessing,
         }
     )
+    if thresholds := predictor.card.thresholds:
+        program.model.metadata_props["thresholds"] = json.dumps(thresholds)
     return bytes(program.model_proto.SerializeToString())
 
 

@@ -15,6 +15,8 @@ class ClassScores(Record):
     average_precision: float | None = None
     average_precision50: float | None = None
     """For boxes: at IoU 0.5, where `average_precision` is the mean from 0.5 to 0.95."""
+    threshold: float | None = None
+    """From a multi-label model: the probability from which the class counts as present."""
 
 
 class Confusion(Record):
@@ -70,7 +72,7 @@ class SplitSampleScores(Record):
     """One value for each independent part of the split, the same parts in every job.
 
     Their mean is the score, and their spread gives its sampling error. For accuracy, a part is a
-    sample, worth 1 or 0, or a group of copies. For mAP they are jackknife pseudo-values.
+    sample, worth 1 or 0, or a group of copies. For other scores they are jackknife pseudo-values.
     """
     classes: list[float | None]
     """Each class's recall or average precision. Null for a class with no samples."""

@@ -25,6 +25,9 @@ DeviceCount = Annotated[int, Field(ge=1, le=MAX_DEVICES)]
 ImageSize = Annotated[int, Field(ge=4, le=2048)]
 Epochs = Annotated[int, Field(ge=0, le=100_000)]
 Probe = Literal["adversarial", "occlusion", "between", "gap"]
+Metric = Literal[
+    "accuracy", "balanced_accuracy", "macro_f1", "auroc", "map", "map50", "r2", "mae", "loss"
+]
 Precision = Literal["fp32", "bf16", "fp16"]
 
 
@@ -170,6 +173,13 @@ class JobSpec(Input):
     """The share of each class held out where the dataset has no validation split."""
     test_fraction: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     """The share of each class held out where the dataset has no test split."""
+    metric: Metric | None = None
+    """The score that the job is judged by, which chooses the best epoch. Classifiers have
+    `accuracy`, `balanced_accuracy`, `macro_f1`, `auroc` and `map`; boxes `map` and `map50`;
+    regression `r2` and `mae`; and all have `loss`."""
+    balance: bool | None = None
+    """Train as if all classes were equally common. The default where one has 8 times the samples
+    of another."""
     keep: Literal["best", "last"] = "best"
     """The epoch whose weights are kept and scored: the best on validation data, or the last."""
     probes: Annotated[list[Probe], Field(max_length=20)] = []

@@ -3,13 +3,18 @@
 import re
 from functools import cache
 
-from mixcore.schemas.tasks import TASKS, Score, rules_of
+from mixcore.schemas.tasks import LOSS, TASKS, Score, rules_of
 
 
 @cache
 def scores() -> dict[str, Score]:
-    """Every task's scores, by name. A result is judged by the first of them that it has."""
+    """Every task's scores, by name. A job with no `metric` is judged by the first that it has."""
     return {score.name: score for task in reversed(TASKS) for score in rules_of(task).scores}
+
+
+def metrics() -> dict[str, Score]:
+    """All that a job can be judged by, by name."""
+    return scores() | {LOSS.name: LOSS}
 
 
 def words() -> dict[str, str]:

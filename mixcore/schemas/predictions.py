@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 THRESHOLD = 0.5
-"""The score from which a multi-label model's class counts as present."""
+"""The score from which a multi-label model's class counts as present, if its card has none."""
 ONNX_FILE = "model.onnx"
 """The artifact that is made when it is first asked for."""
 MIN_SCORE = 0.5
@@ -41,7 +41,7 @@ class Prediction(Record, extra="allow"):
     label: str | None = None
     """The likeliest class. Null if the file could not be read."""
     labels: list[str] | None = Field(None, exclude_if=lambda labels: labels is None)
-    """From a multi-label model: each class that scores at least 0.5, the likeliest first."""
+    """From a multi-label model: each class that reaches its threshold, the likeliest first."""
     scores: dict[str, float] = Field(default_factory=dict)
     """The probability of each class, in the model's order. With `top`, of that many classes, the
     likeliest first."""

@@ -42,9 +42,14 @@ class Score:
     higher_is_better: bool = True
     is_share: bool = True
     """Whether it runs from 0 to 1, and is shown as a percentage."""
+    is_class_mean: bool = False
+    """Whether it is a mean over classes, in which a rare one counts as much as any."""
 
     def spell(self, value: float) -> str:
         return f"{value:.1%}" if self.is_share else spell_number(value)
+
+
+LOSS = Score("loss", "loss", higher_is_better=False, is_share=False)
 
 
 class Parent(NamedTuple):
@@ -65,7 +70,7 @@ class TaskRules:
     """A task's scores, defaults and limits. The API, recipes, CLI and dashboard read them."""
 
     scores: tuple[Score, ...]
-    """The first chooses the best epoch, and is what a study compares."""
+    """The first is the default `metric`, for a job that does not balance its classes."""
     method: str
     """What the mix method `auto` stands for."""
     study_arms: tuple[dict[str, Any], ...]
@@ -79,6 +84,22 @@ class TaskRules:
     other_errors: Callable[[JobSpec, Parent | None], Iterable[FieldError]] = lambda *_: ()
     transfers: bool = True
     """Whether another task can start from its model."""
+
+    @property
+    def metrics(self) -> dict[str, Score]:
+        """What a job can be judged by."""
+        return {score.name: score for score in (*self.scores, LOSS)}
+
+    def scoring(self, spec: JobSpec, has_rare_classes: bool) -> tuple[Score, bool]:
+        """A job's `metric` and `balance`. Whichever is left out suits the other, and the data."""
+        balance = spec.balance
+        if balance is None:
+            # Balancing trades accuracy and loss for the rare classes' recall.
+            pays = has_rare_classes and spec.metric not in ("accuracy", "loss")
+            asked = spec.metric == "balanced_accuracy"
+            balance = "balance" not in self.unused_fields and (pays or asked)
+        usual = "balanced_accuracy" if balance else self.scores[0].name
+        return self.metrics[spec.metric or usual], balance
 
     def mixing(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         """The fields of a job's `spec` that have a mixing default, each as given or as filled in.
@@ -123,6 +144,9 @@ def field_errors(spec: JobSpec, task: str | None, parent: Parent | None) -> Iter
         return
     rules = rules_of(task)
     yield from rules.other_errors(spec, parent)
+    if spec.metric and spec.metric not in rules.metrics:
+        choices = ", ".join(rules.metrics)
+        yield "metric", f"A {task} job has no {spec.metric}. Choose one of {choices}."
     for name, reason in rules.unused_fields.items():
         if attrgetter(name)(spec):
             yield name, f"{name} {reason}. Leave it out."

@@ -28,14 +28,14 @@ from mixcore.models.registry import model_entry
 from mixcore.schemas.decoding import DEFAULT_DECODING, Decoding
 from mixcore.schemas.job import JobSpec
 from mixcore.schemas.methods import METHODS, needs_layers
-from mixcore.schemas.model_card import VERSION, ModelCard
+from mixcore.schemas.model_card import INPUTS_VERSION, ModelCard
 from mixcore.schemas.recipe import SMALL_SIDE, Recipe
 from mixcore.schemas.tasks import Parent, field_errors, rules_of
 from mixcore.training import lineage
 from mixcore.training.defaults import Devices, spread
 from mixcore.training.ranks import Ranks
 from mixcore.training.seeds import Stream, generator
-from mixcore.training.task import Position, Shard
+from mixcore.training.task import Position, Scores, Shard
 
 RANGE_SLACK, RANGE_FILL = 0.1, 0.25
 """A parent's range is kept if the new values overshoot it by no more, and fill no less of it."""
@@ -55,7 +55,7 @@ class ImageTask:
         for _, message in field_errors(spec, self.name, parent):
             raise TrainingError(message)
         self.rules = rules_of(self.name)
-        self.score = self.rules.scores[0]
+        self.score, self.balance = self.rules.scoring(spec, self.has_rare_classes())
         self.rows = store.split(spec.val_fraction, spec.test_fraction)
         if spec.train_limit:
             chosen = generator(spec.seed, Stream.SUBSET).permutation(self.rows["train"])
@@ -85,6 +85,7 @@ class ImageTask:
 
     def adopt(self, recipe: Recipe, canvas: tuple[int, int] | None = None) -> None:
         recipe = spread(recipe, self.spec, len(self.rows["train"]), self.devices.count)
+        recipe = recipe.model_copy(update={"metric": self.score.name, "balance": self.balance})
         manifest = self.store.manifest
         decoding, known = manifest.decoding, self.parent or manifest
         if self.parent and self.parent.decoding.value_range != decoding.value_range:
@@ -103,7 +104,7 @@ class ImageTask:
         if recipe.mix_method != "none" and not recipe.mixes_in(recipe.mix_after_epochs):
             self.warnings.append("Nothing was mixed: the unmixed epochs take up the whole run.")
         self.card = ModelCard(
-            version=1 if decoding == DEFAULT_DECODING else VERSION,
+            version=1 if decoding == DEFAULT_DECODING else INPUTS_VERSION,
             task=self.name,
             model=recipe.model,
             classes=manifest.classes,
@@ -203,6 +204,12 @@ class ImageTask:
 
     def probe(self, model: nn.Module, final: bool) -> dict[str, float]:
         return {}
+
+    def has_rare_classes(self) -> bool:
+        return False
+
+    def calibrate(self, validation: Scores) -> Scores:
+        return validation
 
     def install(self, model: nn.Module) -> None:
         model.to(self.ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,6 +1,8 @@
 """The arithmetic behind the scores."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,32 @@ JACKKNIFE_PARTS = 40
 
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
+
+
+class SplitScores(ABC):
+    """The base of a task's `Scores`. All follows from measuring some of the samples."""
+
+    def __init__(self, store: Store, rows: Rows) -> None:
+        self.store, self.rows = store, rows
+        self.measures = self.measure(np.ones(len(rows), bool))
+
+    @cached_property
+    def units(self) -> Rows:
+        return units_of(self.store, self.rows)
+
+    @abstractmethod
+    def measure(self, kept: Flags) -> dict[str, float]: ...
+
+    @abstractmethod
+    def class_scores(self) -> list[float | None]:
+        """Each class's recall or average precision."""
+
+    def parts(self, name: str) -> list[float]:
+        return jackknife(lambda kept: self.measure(kept)[name], self.units)
+
+    def sample_scores(self, name: str) -> SplitSampleScores:
+        parts, classes = self.parts(name), self.class_scores()
+        return SplitSampleScores(samples=len(self.rows), parts=parts, classes=classes)
 
 
 class Ranking:
@@ -36,6 +64,19 @@ class Ranking:
         precision[self.ranked_classes :] = 0
         return np.asarray((precision * hits).sum(1) / np.where(hits.any(1), hits.sum(1), np.nan))
 
+    def areas_under_roc(self, kept: Flags) -> Floats:
+        """Each class's AUROC over the `kept` samples, or NaN where it has all of them or none."""
+        seen = kept[self.order]
+        hits, others = seen & self.positive, seen & ~self.positive
+
+        def down_to(flags: Flags) -> Rows:
+            return np.take_along_axis(flags.cumsum(1), self.ends, 1)
+
+        # A tie is counted once as a win and once as a loss, which makes it worth a half.
+        lead = (down_to(hits) * others).sum(1) - (down_to(others) * hits).sum(1)
+        pairs = hits.sum(1) * others.sum(1)
+        return np.asarray(0.5 + lead / np.where(pairs, 2 * pairs, np.nan))
+
 
 def units_of(store: Store, rows: Rows) -> Rows:
     """Numbers the independent samples among `rows`. Copies and a group's members share one."""
@@ -45,17 +86,11 @@ def units_of(store: Store, rows: Rows) -> Rows:
 def jackknife(score: Callable[[Flags], float], units: Rows) -> list[float]:
     """Pseudo-values of `score`, which takes the samples to keep, centred on its whole value."""
     count = min(JACKKNIFE_PARTS, int(units.max()) + 1)
+    if count == 1:
+        return [score(units >= 0)]
     without = np.array([score(units % count != part) for part in range(count)])
     parts: list[float] = (score(units >= 0) + (count - 1) * (without.mean() - without)).tolist()
     return parts
-
-
-def map_sample_scores(
-    precisions: Callable[[Flags], Floats], by_class: Floats, store: Store, rows: Rows
-) -> SplitSampleScores:
-    """The jackknife of mAP. `precisions` gives the average precisions of the samples to keep."""
-    parts = jackknife(lambda kept: mean_of_known(precisions(kept)), units_of(store, rows))
-    return SplitSampleScores(samples=len(rows), parts=parts, classes=with_nulls(by_class))
 
 
 def calibration(confidence: Floats, right: Flags) -> list[CalibrationBin]:

@@ -47,7 +47,8 @@ ImageBatch = tuple[Any, ...]
 class Objective(Protocol):
     """The loss and the scores for a network's outputs."""
 
-    metrics: tuple[str, ...]
+    @property
+    def metrics(self) -> tuple[str, ...]: ...
 
     def loss(self, logits: Tensor, target: Tensor, smoothing: float) -> Tensor:
         """The mean loss on mixed targets, followed by the mean of each of `metrics`."""

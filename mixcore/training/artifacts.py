@@ -12,23 +12,24 @@ from mixcore.data.thumbnails import TILE, Tile, draw_sheet, to_bytes
 from mixcore.models.file import KEY
 from mixcore.runtime import storage
 from mixcore.schemas.dataset import Split
-from mixcore.schemas.evaluation import Evaluation, Mistake, SampleScores, SplitReport
+from mixcore.schemas.evaluation import Evaluation, Mistake, SampleScores
 from mixcore.training import lineage
-from mixcore.training.task import Scores, Task
+from mixcore.training.result import ScoredSplit
+from mixcore.training.task import Task
 
 MISTAKES_FILE = "mistakes.png"
 
 
 def write_artifacts(
-    folder: Path, task: Task[Any], weights: dict[str, Tensor], splits: dict[Split, Scores]
-) -> dict[Split, SplitReport]:
+    folder: Path, task: Task[Any], weights: dict[str, Tensor], splits: dict[Split, ScoredSplit]
+) -> None:
     folder.mkdir(exist_ok=True)
     packed = {name: tensor.contiguous() for name, tensor in weights.items()}
     storage.write_file(
         folder / storage.MODEL_FILE, save(packed, {KEY: task.card.model_dump_json()})
     )
-    reports = {split: scores.report() for split, scores in splits.items()}
-    by_split = {str(split): scores.sample_scores() for split, scores in splits.items()}
+    reports = {split: it.report for split, it in splits.items()}
+    by_split = {str(split): it.sample_scores for split, it in splits.items()}
     sample_scores = SampleScores(score=task.score.name, classes=task.card.classes, splits=by_split)
     evaluation = Evaluation.model_validate({"splits": reports})
     held_out = {split: task.store.names(task.rows[split]) for split in splits}
@@ -42,7 +43,6 @@ def write_artifacts(
         files[MISTAKES_FILE] = to_bytes(draw_sheet([_tile(it) for it in mistakes]), "PNG")
     for name, content in files.items():
         storage.write_file(folder / name, content)
-    return reports
 
 
 def _tile(mistake: Mistake) -> Tile:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mixcore.data.caches import Cache
@@ -16,7 +17,7 @@ from mixcore.schemas.evaluation import SplitReport, SplitSampleScores
 from mixcore.schemas.job import JobSpec
 from mixcore.schemas.model_card import ModelCard
 from mixcore.schemas.recipe import Recipe
-from mixcore.schemas.tasks import Score, task_module
+from mixcore.schemas.tasks import Score, TaskRules, task_module
 from mixcore.training.defaults import Devices
 from mixcore.training.lineage import Hashes
 from mixcore.training.ranks import Ranks
@@ -68,12 +69,19 @@ class Scores(Protocol):
     measures: dict[str, float]
     """The loss, the task's `score`, and whatever else is cheap enough for every epoch."""
 
+    @property
+    def units(self) -> Rows:
+        """Numbers the independent samples. Copies and a group's members share a number."""
+
+    def measure(self, kept: NDArray[np.bool_]) -> dict[str, float]:
+        """The loss and the task's scores on some of the samples."""
+
     def report(self) -> SplitReport: ...
 
     def warnings(self, what: str, report: SplitReport) -> list[str]:
         """Reasons not to take the score at face value. `what` names the split."""
 
-    def sample_scores(self) -> SplitSampleScores: ...
+    def sample_scores(self, name: str) -> SplitSampleScores: ...
 
 
 class Task(Protocol[Batch]):
@@ -86,8 +94,9 @@ class Task(Protocol[Batch]):
     warnings: list[str]
     metrics: tuple[str, ...]
     """What `loss` measures beside the loss."""
+    rules: TaskRules
     score: Score
-    """The score that chooses the best epoch."""
+    """The job's `metric`, which chooses the best epoch."""
 
     @property
     def cache(self) -> Cache:
@@ -121,6 +130,12 @@ class Task(Protocol[Batch]):
 
     def evaluate(self, model: nn.Module, split: Split) -> Scores:
         """Score the model on a split. Every rank calls this, and gets the same."""
+
+    def calibrate(self, validation: Scores) -> Scores:
+        """Fit what the card holds beside the weights to the final model's `validation` scores.
+
+        Later scores are those of the calibrated model. The ones returned are cross-fitted.
+        """
 
     def probe(self, model: nn.Module, final: bool) -> dict[str, float]:
         """Whatever else the recipe asks to be measured, after an epoch or at the end."""

@@ -19,13 +19,16 @@ from mixcore.runtime.storage import ARTIFACTS
 from mixcore.schemas.dataset import Split
 from mixcore.schemas.messages import Checkpointed, Reporter, Started, Warned
 from mixcore.schemas.responses import MetricRow
+from mixcore.schemas.tasks import Score
 from mixcore.training.artifacts import write_artifacts
 from mixcore.training.checkpoints import CheckpointWriter, load_newest
 from mixcore.training.lineage import HELD_OUT
 from mixcore.training.metrics import MetricsLogger, RunningMean
 from mixcore.training.ranks import Ranks
+from mixcore.training.result import ScoredSplit, named
 from mixcore.training.sampler import Sampler
 from mixcore.training.schedule import Plateau, has_bottomed_out, lr_share
+from mixcore.training.selection import CrossValidatedChoice, merit
 from mixcore.training.task import Batch, Scores, Shard, Task
 from mixcore.training.train_step import TrainStep
 
@@ -50,6 +53,7 @@ class TrainerState:
     """The row of the best epoch so far."""
     val_samples: int | None = None
     """How many samples it was chosen on. Releases before 0.4.0 did not say."""
+    choice: CrossValidatedChoice = field(default_factory=CrossValidatedChoice)
 
 
 class Trainer(Generic[Batch]):
@@ -153,20 +157,22 @@ class Trainer(Generic[Batch]):
         return Shard(batch, start, last + 1), len(mine) / len(batch)
 
     def _validate(self) -> None:
-        state, metric = self.state, f"val_{self.task.score.name}"
+        state, score = self.state, self.task.score
+        metric = f"val_{score.name}"
         self._last = self.train_step.evaluate("val", exact=state.step == self.sampler.steps)
-        scores = _named("val", self._last) | self.train_step.probe(final=False)
+        scores = named("val", self._last.measures if self._last else {})
+        scores |= self.train_step.probe(final=False)
         self._check_finite("validation loss", scores.get("val_loss", 0), state.step)
         row = self.metrics.close_epoch(state.step, {"val_loss": None, metric: None} | scores)
         if state.step >= self.recipe.warmup_epochs * self.sampler.steps_per_epoch:
             loss = scores.get("val_loss", row["train_loss"] or 0)
             state.plateau.observe(loss, self.recipe.patience)
 
-        def merit(row: MetricRow) -> tuple[float, float]:
-            sign = 1 if self.task.score.higher_is_better else -1
-            return sign * (row[metric] or 0), -(row["val_loss"] or 0)
-
-        if self.recipe.keep == "last" or not state.best or merit(row) >= merit(state.best):
+        if self._last and self.recipe.keep == "best":
+            state.choice.observe(score, self._last)
+        # An earlier release's checkpoint may lack the metric, and then has nothing to compare.
+        compares = self.recipe.keep == "best" and metric in state.best
+        if not compares or merit(score, row, "val_") >= merit(score, state.best, "val_"):
             state.best = row
             self.best_weights = self.train_step.weights() if self.ranks.is_main else {}
 
@@ -192,27 +198,44 @@ class Trainer(Generic[Batch]):
         self.ranks.broadcast(weights)
         largest = torch.stack([w.abs().max().float() for w in weights if w.numel()]).max()
         self._check_finite("largest weight", largest.item(), self.state.step)
-        exact = self._last if best["step"] == self.sampler.steps else None
-        splits: dict[Split, Scores | None] = {
-            "val": exact or self.train_step.evaluate("val", exact=True),
-            "test": self.train_step.evaluate("test", exact=True),
-        }
-        metric = f"val_{self.task.score.name}"
-        result: MetricRow = {"val_loss": None, metric: None, "val_samples": 0}
-        known = {split: scores for split, scores in splits.items() if scores}
-        for split, scores in known.items():
-            self._check_finite(f"{split} loss", scores.measures["loss"], self.state.step)
-            result |= _named(split, scores) | {f"{split}_samples": len(self.task.rows[split])}
-        result |= self.train_step.probe(final=True)
+        probes = self.train_step.probe(final=True)
+        known = self._score_held_out()
         self.ranks.final_barrier()  # A collective would time out while rank 0 writes reports.
         self.ranks.suspend_deadline()
+        task, metric = self.task, self.task.score
+        splits = {split: ScoredSplit.of(scores, metric) for split, scores in known.items()}
+        result: MetricRow = {"val_loss": None, f"val_{metric.name}": None, "val_samples": 0}
+        for split, it in splits.items():
+            result |= it.fields(split, metric, self._optimism() if split == "val" else {})
         if self.ranks.is_main:
-            reports = write_artifacts(self.folder / ARTIFACTS, self.task, self.best_weights, known)
-            doubts = (known[split].warnings(HELD_OUT[split], it) for split, it in reports.items())
-            self.report(Warned(warnings=[*chain(*doubts), *self.task.warnings]))
+            write_artifacts(self.folder / ARTIFACTS, task, self.best_weights, splits)
+            doubts = (
+                it.scores.warnings(HELD_OUT[split], it.report) for split, it in splits.items()
+            )
+            self.report(Warned(warnings=[*chain(*doubts), *task.warnings]))
         self.metrics.progress(self.state.step, last=True)
-        result["train_samples"] = len(self.task.rows["train"])
+        result |= probes | {"train_samples": len(task.rows["train"])}
+        if task.card.temperature != 1:
+            result["temperature"] = task.card.temperature
         return result | {"best_epoch": best["epoch"], "steps": self.state.step}
+
+    def _score_held_out(self) -> dict[Split, Scores]:
+        """Calibrate the final model on the validation split, and score it on those it has."""
+        known: dict[Split, Scores] = {}
+        exact = self._last if self.state.best["step"] == self.sampler.steps else None
+        if val := exact or self.train_step.evaluate("val", exact=True):
+            self._check_finite("val loss", val.measures["loss"], self.state.step)
+            known["val"] = self.task.calibrate(val)
+        if test := self.train_step.evaluate("test", exact=True):
+            self._check_finite("test loss", test.measures["loss"], self.state.step)
+            known["test"] = test
+        return known
+
+    def _optimism(self) -> dict[Score, float]:
+        """How much each validation score owes to the choice of the epoch, if there was one."""
+        choice, best = self.state.choice, self.state.best
+        scores = (*self.task.rules.scores, self.task.score) if choice.folds else ()
+        return {it: choice.optimism(it, best.get(f"val_{it.name}")) for it in scores}
 
     def _check_finite(self, what: str, value: float, step: int) -> None:
         if not math.isfinite(value):
@@ -220,7 +243,3 @@ class Trainer(Generic[Batch]):
                 f"The {what} became {'NaN' if math.isnan(value) else 'infinite'} at step {step}. "
                 f"Lower lr (it is {self.recipe.lr:g}), or lengthen warmup_epochs."
             )
-
-
-def _named(split: Split, scores: Scores | None) -> dict[str, float]:
-    return {f"{split}_{name}": value for name, value in scores.measures.items()} if scores else {}

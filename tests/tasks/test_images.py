@@ -48,7 +48,7 @@ def test_a_narrow_range_is_learnt_and_predicted_from_both_files(model, onnx):
         for form in (tiff, Image.fromarray, lambda it: tiff(it.astype("f4"))):
             rows = mixcore.load(path).predict(map(form, UNSEEN.values()))
             assert [row.label for row in rows] == LABELS
-    assert read_card(model).version == 2
+    assert read_card(model).version >= 2
 
 
 def test_an_eight_bit_image_is_refused_by_a_model_of_another_scale(model):

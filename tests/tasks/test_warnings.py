@@ -29,7 +29,7 @@ def test_balanced_accuracy_and_macro_f1_are_scikit_learns(store, seed):
     assert found["macro_f1"] == pytest.approx(f1_score(labels, predicted, average="macro"))
     truth, outcomes = rng.random((120, 3)) < 0.3, rng.random((120, 4))
     found, said = (
-        MultiLabelScores(outcomes, truth, store, np.arange(120)).measures,
+        MultiLabelScores(outcomes, truth, store, np.arange(120), None).measures,
         outcomes[:, 1:] >= 0.5,
     )
     each = [balanced_accuracy_score(*pair) for pair in zip(truth.T, said.T, strict=True)]

@@ -52,7 +52,8 @@ def assign(session: Session, settings: Settings, claim: Claim) -> Assignment:
 def stored_spec(job: JobRow) -> JobSpec:
     """The job's spec, less any field that this release does not have."""
     known = {name: value for name, value in job.spec.items() if name in JobSpec.model_fields}
-    return JobSpec.model_validate(known)
+    # A job of a release that could not balance its classes goes on as it began.
+    return JobSpec.model_validate({"balance": False} | known)
 
 
 def _earlier_imports(session: Session, name: str) -> list[Path]:

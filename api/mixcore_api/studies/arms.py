@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
 from mixcore.schemas.job import JobSpec
+from mixcore.schemas.measures import metrics
 from mixcore.schemas.study import MAX_JOBS, ArmSettings, PlannedArm, StudySpec
 from mixcore.schemas.tasks import DEFAULT_TASK, TASKS, rules_of
 from mixcore.schemas.validation import explain
@@ -19,6 +20,7 @@ from mixcore_api.jobs.run_key import MIXING, mixings, run_key
 SHARED = (
     *("dataset", "dataset_id", "val_fraction", "test_fraction", "label_noise", "train_limit"),
     *("seed", "epochs", "devices", "keep", "probes", "attack_epsilon", "tags", "priority"),
+    "metric",
 )
 """The fields that all arms share, so that runs are paired, and queued and measured alike.
 
@@ -182,6 +184,11 @@ def _checked(session: Session, base: Mapping[str, Any], settings: ArmSettings) -
             "On several devices a default batch may grow, but not in an arm with its own lr. Set "
             "batch_size in `base`, so that the arms share it.",
         )
+    if job.balance != baseline.balance and not job.metric:
+        raise Invalid(
+            "balance",
+            "The default metric follows balance. Set metric in `base`, so that the arms share it.",
+        )
     jobs.check(session, job)
     return job
 
@@ -219,6 +226,12 @@ def _check_base(spec: StudySpec, contents: Mapping[str, Any]) -> None:
     if "keep" in base.model_fields_set and base.keep != "last":
         raise Invalid(
             "base.keep", "A study scores the last epoch, since the best is biased. Leave keep out."
+        )
+    if base.metric and not metrics()[base.metric].higher_is_better:
+        raise Invalid(
+            "base.metric",
+            f"A study looks for a gain in a score, and {base.metric} is an error. Choose another "
+            "metric. The report shows this one beside it.",
         )
     if not base.val_fraction and contents and not contents["splits"].get("val"):
         raise Invalid(

@@ -26,7 +26,8 @@ def curves(runs: list[RunResult]) -> dict[str, list[float]]:
         return {}
     score, found = runs[0].sample_scores.score, {}
     epochs = list(zip(*(run.epochs for run in runs), strict=False))
-    for name in (f"val_{score}", "val_loss", "train_loss", f"corrupted_label_{score}"):
+    memorised = ("corrupted_label_accuracy", "corrupted_label_map")
+    for name in (f"val_{score}", "val_loss", "train_loss", *memorised):
         columns = [_column(list(rows), name) for rows in epochs]
         if columns and all(columns):
             found[name] = [fmean(column) for column in columns]
@@ -46,7 +47,7 @@ def classes(pairs: RunPairs) -> list[ClassChange]:
 
 def _is_extra(name: str, run: RunResult) -> bool:
     # Test scores stay out, so that nobody is tempted to choose an arm by them.
-    counts = name in ("steps", "best_epoch") or name.endswith("_samples")
+    counts = name in ("steps", "best_epoch") or name.endswith(("_samples", "_low", "_high"))
     return not (counts or name.startswith("test_") or name == f"val_{run.sample_scores.score}")
 
 

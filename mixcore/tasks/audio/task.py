@@ -12,7 +12,7 @@ from mixcore.data.crops import crop
 from mixcore.data.sound import decode_sound
 from mixcore.data.store import Rows
 from mixcore.schemas.dataset import Clip
-from mixcore.schemas.model_card import VERSION
+from mixcore.schemas.model_card import INPUTS_VERSION
 from mixcore.schemas.recipe import Augmentation, Recipe
 from mixcore.tasks.audio.spectrogram import LogMel, delay
 from mixcore.tasks.classification.task import ClassificationTask
@@ -38,7 +38,7 @@ class AudioTask(ClassificationTask):
     def adopt(self, recipe: Recipe, canvas: tuple[int, int] | None = None) -> None:
         super().adopt(recipe, canvas)
         rest = self.usual_clip.model_dump(exclude={"rate", "seconds"})
-        version = VERSION if self.usual_clip.version > 1 else self.card.version
+        version = INPUTS_VERSION if self.usual_clip.version > 1 else self.card.version
         self.card = self.card.model_copy(update={"clip": rest, "version": version})
         self.clip, needed = Clip.of(self.card), self.store.manifest.clip
         assert needed

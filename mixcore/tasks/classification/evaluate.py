@@ -6,6 +6,7 @@ import numpy as np
 
 from mixcore.data.store import Rows, Store
 from mixcore.inference.predictor import Array, Predictor
+from mixcore.tasks.classification.rules import RANKING_METRICS
 from mixcore.tasks.classification.scores import MultiLabelScores, SingleLabelScores
 from mixcore.tasks.scorer import ClassScorer
 from mixcore.tasks.statistics import mean_of_known
@@ -20,6 +21,7 @@ class SingleLabelScorer(ClassScorer):
     def __init__(self, predictor: Predictor, data: Store) -> None:
         super().__init__(predictor, data)
         self.labels = self.places[data.labels()]
+        self.ranked = self.card.spec.get("metric") in RANKING_METRICS
 
     def counts(self, rows: Rows) -> Array:
         return np.bincount(self.labels[rows], minlength=len(self.classes))
@@ -27,12 +29,18 @@ class SingleLabelScorer(ClassScorer):
     def outcome(self, row: int, outputs: Array, given: Any) -> Array:
         label = self.labels[row]
         loss = -np.log(max(outputs[label], SMALLEST)) if label < self.known else np.nan
-        return np.array([loss, outputs.max(), outputs.argmax()], np.float32)
+        each = np.pad(outputs, (0, len(self.classes) - self.known)) if self.ranked else ()
+        return np.array([loss, outputs.max(), outputs.argmax(), *each], np.float32)
 
     def scores(self, outcomes: list[Array], rows: Rows) -> SingleLabelScores:
         table = np.stack(outcomes)
-        scores = SingleLabelScores(table, self.labels[rows], self.renamed, rows)
-        scores.measures["loss"] = mean_of_known(table[:, 0])  # An unknown class has none.
+        losses = table[:, 0]
+        losses[np.isnan(losses)] = mean_of_known(losses)  # An unknown class has none.
+        probabilities = table[:, 3:] if self.ranked else None
+        scores = SingleLabelScores(table, self.labels[rows], self.renamed, rows, probabilities)
+        if scores.ranking:
+            scores.ranking.ranked_classes = self.known
+            scores.measures |= scores.ranking_measures(np.ones(len(rows), bool))
         return scores
 
 
@@ -69,10 +77,10 @@ class MultiLabelScorer(ClassScorer):
     def scores(self, outcomes: list[Array], rows: Rows) -> MultiLabelScores:
         table = np.stack(outcomes)
         outcomes.clear()  # The table is as large as samples times classes, so one copy is enough.
-        scores = MultiLabelScores(table, self.labels[rows], self.renamed, rows)
+        labels, thresholds = self.labels[rows], self.card.thresholds
+        scores = MultiLabelScores(table, labels, self.renamed, rows, thresholds)
         scores.ranking.ranked_classes = self.known
-        scores.precisions = scores.ranking.average_precisions(np.ones(len(rows), bool))
-        scores.measures["map"] = mean_of_known(scores.precisions)
+        scores.measures |= scores.ranking_measures(np.ones(len(rows), bool))
         return scores
 
 

@@ -11,16 +11,20 @@ _UNSEEN_COUNT = 1e-3
 
 
 @torch.no_grad()
-def fit_head(classifier: nn.Linear | nn.Conv2d, features: Tensor, labels: Tensor) -> None:
+def fit_head(
+    classifier: nn.Linear | nn.Conv2d, features: Tensor, labels: Tensor, balance: bool = False
+) -> None:
     """Set `classifier` by linear discriminant analysis of (N, inputs) features.
 
     `labels` is (N,), or multi-hot. The features must be those that training will see: the same
-    image size, and BatchNorm in the same mode.
+    image size, and BatchNorm in the same mode. With `balance`, common classes get no head start.
     """
     features, labels = features.cpu().double(), labels.cpu()
     centre = features.mean(0)
     if labels.ndim == 1:
-        weight, bias = _one_of_many(features - centre, labels.long(), len(classifier.weight))
+        weight, bias = _one_of_many(
+            features - centre, labels.long(), len(classifier.weight), balance
+        )
     else:
         weight, bias = _each_against_the_rest(features - centre, labels.double())
     classifier.weight.copy_((weight * _SOFTEN).view_as(classifier.weight))
@@ -36,12 +40,15 @@ def start_at_priors(classifier: nn.Module, frequencies: NDArray[np.float64]) -> 
             bias.copy_(torch.from_numpy(frequencies).logit(_UNSEEN_COUNT))
 
 
-def _one_of_many(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+def _one_of_many(
+    features: Tensor, labels: Tensor, classes: int, balance: bool
+) -> tuple[Tensor, Tensor]:
     counts = torch.bincount(labels, minlength=classes)
     means = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
     means /= counts.clamp(min=1)[:, None]
     weight = _directions(features - means[labels], features, means)
-    prior = (counts.clamp(min=_UNSEEN_COUNT) / counts.max()).log()
+    shares = counts / counts.max()
+    prior = (shares.sign() if balance else shares).clamp(min=_UNSEEN_COUNT / counts.max()).log()
     bias, unseen = -(weight * means / 2).sum(1), counts == 0
     # A class with no sample would claim the centre. As the others' mean, it never beats them all.
     weight[unseen], bias[unseen] = weight[~unseen].mean(0), bias[~unseen].mean()

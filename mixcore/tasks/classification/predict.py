@@ -1,6 +1,9 @@
 """Prediction with a classifier."""
 
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from mixcore.inference.predictor import Array, Predictor
 from mixcore.schemas.predictions import THRESHOLD, Prediction
@@ -8,7 +11,7 @@ from mixcore.schemas.predictions import THRESHOLD, Prediction
 
 class ClassPredictor(Predictor):
     def activate(self, outputs: Any) -> Any:
-        return outputs.softmax(1)
+        return (outputs / self.card.temperature).softmax(1)
 
     def row(self, file: str, outputs: Array, given: Any) -> Prediction:
         classes = self.card.classes
@@ -18,11 +21,12 @@ class ClassPredictor(Predictor):
 
 class MultilabelPredictor(ClassPredictor):
     def activate(self, outputs: Any) -> Any:
-        return outputs.sigmoid()
+        return (outputs / self.card.temperature).sigmoid()
 
     def row(self, file: str, outputs: Array, given: Any) -> Prediction:
         row = super().row(file, outputs, given)
-        found = (label for label, score in row.scores.items() if score >= THRESHOLD)
+        present = outputs >= np.asarray(self.card.thresholds or THRESHOLD)
+        found = compress(self.card.classes, present)
         row.labels = sorted(found, key=row.scores.__getitem__, reverse=True)
         return row
 

@@ -23,7 +23,7 @@ class Probes:
     """Runs the probes on a model. Every rank makes the same calls, and gets the same numbers."""
 
     def __init__(self, task: SupervisedTask, model: nn.Module) -> None:
-        self.task, self.model, self.name = task, model, task.score.name
+        self.task, self.model, self.name = task, model, task.rules.scores[0].name
         self.held_out = _sample(task.rows["val"] if len(task.rows["val"]) else task.rows["test"])
 
     def memorisation(self, corrupted: Rows) -> dict[str, float]:

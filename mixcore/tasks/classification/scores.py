@@ -1,6 +1,7 @@
 """A classifier's scores and report on a split, from its outputs for each sample."""
 
 from collections import Counter
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 from mixcore.data.store import Rows, Store
 from mixcore.data.thumbnails import TILE, data_url, thumbnail
 from mixcore.schemas import evaluation
-from mixcore.schemas.evaluation import ClassScores, Mistake, SplitReport, SplitSampleScores
+from mixcore.schemas.evaluation import ClassScores, Mistake, SplitReport
 from mixcore.schemas.predictions import THRESHOLD
 from mixcore.tasks import statistics
-from mixcore.tasks.statistics import Flags, Floats
+from mixcore.tasks.statistics import Flags, Floats, SplitScores
 from mixcore.tasks.warnings import class_warnings, quoted
 
 MISTAKES = 32
@@ -20,33 +21,74 @@ CONFUSIONS = 20
 MATRIX_CLASSES = 200
 
 
-class SingleLabelScores:
-    def __init__(self, outcomes: Floats, labels: NDArray[Any], store: Store, rows: Rows) -> None:
-        self.store, self.rows, self.classes = store, rows, store.manifest.classes
-        self.labels = labels
-        losses, self.confidence, predicted = outcomes.astype(float).T
-        self.predicted = predicted.astype(int)
-        self.right = self.predicted == self.labels
-        parts = self.labels[self.right], self.predicted, self.labels
-        self.counts = [np.bincount(part, minlength=len(self.classes)) for part in parts]
-        hits, guesses, totals = self.counts
-        self.bins = statistics.calibration(np.nan_to_num(self.confidence), self.right)
-        self.measures = {
-            "loss": float(losses.mean()),
-            "accuracy": float(self.right.mean()),
-            "balanced_accuracy": _mean_share(hits, totals),
-            "macro_f1": _mean_share(2 * hits, guesses + totals),
-            "calibration_error": statistics.calibration_error(self.bins),
+class ClassifierScores(SplitScores):
+    """What one label and several have in common."""
+
+    right: Flags
+    ranking: statistics.Ranking | None
+
+    def __init__(self, store: Store, rows: Rows, confidence: Floats, outcomes: Flags) -> None:
+        super().__init__(store, rows)
+        self.bins = statistics.calibration(np.nan_to_num(confidence).ravel(), outcomes.ravel())
+        self.measures["calibration_error"] = statistics.calibration_error(self.bins)
+
+    def parts(self, name: str) -> list[float]:
+        if name != "accuracy":
+            return super().parts(name)
+        accuracy = self.measures["accuracy"]
+        surplus = np.bincount(self.units, self.right - accuracy)
+        parts: list[float] = (accuracy + surplus * len(surplus) / len(self.rows)).round(9).tolist()
+        return parts
+
+    def ranking_measures(self, kept: Flags) -> dict[str, float]:
+        if not self.ranking:
+            return {}
+        return {
+            "map": statistics.mean_of_known(self.ranking.average_precisions(kept)),
+            "auroc": statistics.mean_of_known(self.ranking.areas_under_roc(kept)),
         }
 
-    def sample_scores(self) -> SplitSampleScores:
-        units, accuracy = statistics.units_of(self.store, self.rows), self.measures["accuracy"]
-        surplus = np.bincount(units, self.right - accuracy)
-        return SplitSampleScores(
-            samples=len(self.rows),
-            parts=(accuracy + surplus * len(surplus) / len(units)).round(9).tolist(),
-            classes=[scores.recall for scores in _class_scores(self.classes, *self.counts)],
-        )
+
+class SingleLabelScores(ClassifierScores):
+    def __init__(
+        self,
+        outcomes: Floats,
+        labels: NDArray[Any],
+        store: Store,
+        rows: Rows,
+        probabilities: Floats | None = None,
+    ) -> None:
+        """A row of `outcomes` starts with the loss, the confidence and the class predicted.
+
+        AUROC and mAP are measured if every class's `probabilities` are given.
+        """
+        self.outcomes, self.labels, self.classes = outcomes, labels, store.manifest.classes
+        self.losses, self.confidence, predicted = outcomes[:, :3].astype(float).T
+        self.predicted = predicted.astype(int)
+        self.right = self.predicted == labels
+        self.ranking = None
+        if probabilities is not None:
+            one_hot = labels[:, None] == np.arange(probabilities.shape[1])
+            self.ranking = statistics.Ranking(np.nan_to_num(probabilities), one_hot)
+        self.counts = self._counts(np.ones(len(rows), bool))
+        super().__init__(store, rows, self.confidence, self.right)
+
+    def measure(self, kept: Flags) -> dict[str, float]:
+        hits, guesses, totals = self._counts(kept)
+        return {
+            "loss": float(self.losses[kept].mean()),
+            "accuracy": float(self.right[kept].mean()),
+            "balanced_accuracy": _mean_share(hits, totals),
+            "macro_f1": _mean_share(2 * hits, guesses + totals),
+        } | self.ranking_measures(kept)
+
+    def class_scores(self) -> list[float | None]:
+        return [scores.recall for scores in _class_scores(self.classes, *self.counts)]
+
+    def _counts(self, kept: Flags) -> list[NDArray[Any]]:
+        """Each class's hits, guesses and samples."""
+        parts = self.labels[kept & self.right], self.predicted[kept], self.labels[kept]
+        return [np.bincount(part, minlength=len(self.classes)) for part in parts]
 
     def warnings(self, what: str, report: SplitReport) -> list[str]:
         found, commonest = [], max(report.classes, key=lambda it: it.samples)
@@ -81,41 +123,66 @@ class SingleLabelScores:
         )
 
 
-class MultiLabelScores:
+class MultiLabelScores(ClassifierScores):
     warnings = staticmethod(class_warnings)
+    ranking: statistics.Ranking
 
-    def __init__(self, outcomes: Floats, labels: NDArray[Any], store: Store, rows: Rows) -> None:
-        self.store, self.rows, self.classes = store, rows, store.manifest.classes
-        self.labels, self.scores = labels > 0, np.nan_to_num(outcomes[:, 1:])
-        self.predicted = self.scores >= THRESHOLD
+    def __init__(
+        self,
+        outcomes: Floats,
+        labels: NDArray[Any],
+        store: Store,
+        rows: Rows,
+        thresholds: list[float] | None,
+        predicted: Flags | None = None,
+    ) -> None:
+        """A row of `outcomes` starts with the loss and each class's probability.
+
+        The model's `thresholds` decide what it predicts, unless that is given as `predicted`.
+        Classes that they do not cover have the usual one.
+        """
+        self.outcomes, self.labels, self.classes = outcomes, labels > 0, store.manifest.classes
+        count, known = len(self.classes), thresholds or []
+        self.losses, self.scores = outcomes[:, 0], np.nan_to_num(outcomes[:, 1 : 1 + count])
+        self.thresholds = known + [THRESHOLD] * (count - len(known))
+        self.predicted = self.scores >= self.thresholds if predicted is None else predicted
+        self.right = (self.predicted == self.labels).all(1)
         self.ranking = statistics.Ranking(self.scores, self.labels)
-        self.precisions = self.ranking.average_precisions(np.ones(len(rows), bool))
-        parts = self.predicted & self.labels, self.predicted, self.labels
-        self.counts = [part.sum(0) for part in parts]
-        hits, guesses, totals = self.counts
-        negatives = len(rows) - totals
+        self.counts = self._counts(np.ones(len(rows), bool))
+        super().__init__(store, rows, self.scores, self.labels)
+
+    def measure(self, kept: Flags) -> dict[str, float]:
+        hits, guesses, totals = self._counts(kept)
+        negatives = kept.sum() - totals
         rejections = negatives - guesses + hits
-        self.bins = statistics.calibration(self.scores.ravel(), self.labels.ravel())
-        self.measures = {
-            "loss": float(outcomes[:, 0].mean(dtype=float)),
-            "map": statistics.mean_of_known(self.precisions),
-            "accuracy": float((self.predicted == self.labels).all(1).mean()),
+        return {
+            "loss": float(self.losses[kept].mean(dtype=float)),
+            **self.ranking_measures(kept),
+            "accuracy": float(self.right[kept].mean()),
             "balanced_accuracy": _mean_share(np.r_[hits, rejections], np.r_[totals, negatives]),
             "macro_f1": _mean_share(2 * hits, guesses + totals),
-            "calibration_error": statistics.calibration_error(self.bins),
         }
 
-    def sample_scores(self) -> SplitSampleScores:
-        precisions = self.ranking.average_precisions
-        return statistics.map_sample_scores(precisions, self.precisions, self.store, self.rows)
+    @cached_property
+    def precisions(self) -> list[float | None]:
+        return statistics.with_nulls(self.ranking.average_precisions(self.units >= 0))
+
+    def class_scores(self) -> list[float | None]:
+        return self.precisions
+
+    def _counts(self, kept: Flags) -> list[NDArray[Any]]:
+        """Each class's hits, guesses and samples."""
+        predicted, labels = self.predicted[kept], self.labels[kept]
+        return [part.sum(0) for part in (predicted & labels, predicted, labels)]
 
     def report(self) -> SplitReport:
         classes = _class_scores(self.classes, *self.counts)
-        for scores, precision in zip(classes, self.precisions.tolist(), strict=True):
-            scores.average_precision = precision if scores.samples else None
+        for place, scores in enumerate(classes):
+            scores.average_precision = self.precisions[place]
+            scores.threshold = self.thresholds[place]
         errors = np.abs(self.scores - self.labels).max(1)
-        wrong = (self.predicted != self.labels).any(1).sum()
-        worst = np.argsort(-errors, kind="stable")[: min(MISTAKES, wrong)]
+        wrong = np.flatnonzero(~self.right)
+        worst = wrong[np.argsort(-errors[wrong], kind="stable")[:MISTAKES]]
         said = [(self._names(self.labels[i]), self._names(self.predicted[i])) for i in worst]
         return SplitReport(
             samples=len(self.rows),

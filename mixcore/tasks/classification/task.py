@@ -1,74 +1,77 @@
 """Classification, as a task of the training loop, with one label for each sample or several."""
 
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
 from mixcore.data.store import Store
+from mixcore.schemas.dataset import Split
 from mixcore.schemas.job import JobSpec
 from mixcore.tasks.classification.head import fit_head, start_at_priors
+from mixcore.tasks.classification.objectives import (
+    LogitAdjustment,
+    MultiLabel,
+    SingleLabel,
+)
 from mixcore.tasks.classification.probes import Probes
-from mixcore.tasks.classification.scores import MultiLabelScores, SingleLabelScores
+from mixcore.tasks.classification.rules import RANKING_METRICS, THRESHOLD_METRICS
 from mixcore.tasks.supervised import SupervisedTask
 from mixcore.training.defaults import Devices
 from mixcore.training.ranks import Ranks
 from mixcore.training.seeds import Stream, generator
+from mixcore.training.task import Scores
 
-
-class SingleLabel:
-    metrics: tuple[str, ...] = ("accuracy",)
-    scores = staticmethod(SingleLabelScores)
-
-    def loss(self, logits: Tensor, target: Tensor, smoothing: float) -> Tensor:
-        # A prediction earns the weight that its class has in the target, before smoothing.
-        credit = target.gather(1, logits.argmax(1, keepdim=True)).mean()
-        credit = (credit - smoothing / target.shape[1]) / (1 - smoothing)
-        return torch.stack([F.cross_entropy(logits, target), credit.clamp(0, 1)])
-
-    def outcomes(self, logits: Tensor, labels: Tensor) -> Tensor:
-        losses = F.cross_entropy(logits, labels, reduction="none")
-        return torch.column_stack([losses, *logits.softmax(1).max(1)])
-
-    def corrupt(self, labels: NDArray[Any], classes: int, rng: np.random.Generator) -> NDArray[Any]:
-        return np.asarray((labels + rng.integers(1, classes, len(labels))) % classes)
-
-
-class MultiLabel:
-    """Binary cross-entropy, summed over classes, so that `lr` means what it does for one label."""
-
-    metrics: tuple[str, ...] = ()
-    scores = staticmethod(MultiLabelScores)
-
-    def loss(self, logits: Tensor, target: Tensor, smoothing: float) -> Tensor:
-        return self._losses(logits, target).mean(0, keepdim=True)
-
-    def outcomes(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return torch.column_stack([self._losses(logits, labels.float()), logits.sigmoid()])
-
-    def corrupt(self, labels: NDArray[Any], classes: int, rng: np.random.Generator) -> NDArray[Any]:
-        shifts = rng.integers(1, classes, (len(labels), 1))
-        return np.take_along_axis(labels, (np.arange(classes) + shifts) % classes, 1)
-
-    def _losses(self, logits: Tensor, target: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(logits, target, reduction="none").sum(1)
+RARE_RATIO = 8
+"""A class is rare if the commonest has this many times its samples."""
 
 
 class ClassificationTask(SupervisedTask):
+    objective: SingleLabel | MultiLabel
+
     def __init__(
         self, spec: JobSpec, store: Store, ranks: Ranks, init_from: Path | None, devices: Devices
     ) -> None:
         super().__init__(spec, store, ranks, init_from, devices)
-        objective = MultiLabel() if store.manifest.multilabel else SingleLabel()
-        self.objective, self.metrics, self.fit_layer = objective, objective.metrics, fit_head
+        multilabel, classes = store.manifest.multilabel, len(self.card.classes)
+        corrupt = MultiLabel.corrupt if multilabel else SingleLabel.corrupt
         self.true_labels, self.labels = store.labels(), store.labels()
         rng, train = generator(spec.seed, Stream.LABEL_NOISE), self.rows["train"]
         self.corrupted = rows = rng.choice(train, round(spec.label_noise * len(train)), False)
-        self.labels[rows] = objective.corrupt(self.labels[rows], len(self.card.classes), rng)
+        self.labels[rows] = corrupt(self.labels[rows], classes, rng)
+        self.objective = self._objective()
+        self.metrics = self.objective.metrics
+        self.fit_layer = partial(fit_head, balance=self.balance)
+
+    def has_rare_classes(self) -> bool:
+        """This follows the dataset alone, so that all of a study's runs have the same metric."""
+        if self.store.manifest.multilabel:
+            return False
+        counts = np.unique(self.store.labels()[self.store.split(0)["train"]], return_counts=True)[1]
+        return bool(counts.max() >= RARE_RATIO * counts.min())
+
+    def evaluate(self, model: nn.Module, split: Split) -> Scores:
+        scores, metric = super().evaluate(model, split), self.score.name
+        # At a threshold of 0.5, the best epoch would not be the best once thresholds are fitted.
+        if self.store.manifest.multilabel and split == "val" and metric in THRESHOLD_METRICS:
+            return self.objective.calibrate(scores, metric).scores
+        return scores
+
+    def calibrate(self, validation: Scores) -> Scores:
+        fit = self.objective.calibrate(validation, self.score.name)
+        self.card = self.card.calibrated(fit.temperature, fit.thresholds)
+        self.objective = self._objective()
+        return fit.scores
+
+    def _objective(self) -> SingleLabel | MultiLabel:
+        """The objective that scores a network's logits as a model with this card predicts."""
+        card, labels = self.card, self.labels[self.rows["train"]]
+        if labels.ndim == 2:
+            return MultiLabel(np.asarray(labels.any(0)), card.temperature, card.thresholds)
+        counts = np.bincount(labels, minlength=len(card.classes))
+        adjustment = LogitAdjustment(counts, self.ranks.device) if self.balance else None
+        return SingleLabel(card.temperature, self.score.name in RANKING_METRICS, adjustment)
 
     def build_model(self, initialise: bool) -> nn.Module:
         model = super().build_model(initialise)

@@ -9,7 +9,7 @@ from mixcore.schemas.tasks import FieldError, Parent, Score, TaskRules
 BOX_METHODS = ("none", "mixup", "cutmix")
 UNUSED = (
     *("width", "dropout", "label_smoothing", "fit_head", "label_noise", "probes"),
-    *("sample_rate", "clip_seconds", "augment.erase", "augment.mask"),
+    *("sample_rate", "clip_seconds", "augment.erase", "augment.mask", "balance"),
 )
 CLASSIFIERS_ONLY = ("fastnet", "fastnet_xl", "preact_resnet18")
 ONE_SCALE = (
@@ -40,7 +40,10 @@ def _errors(spec: JobSpec, parent: Parent | None) -> Iterator[FieldError]:
 
 RULES = {
     "detection": TaskRules(
-        scores=(Score("map", "mAP"), Score("map50", "mAP at IoU 0.5")),
+        scores=(
+            Score("map", "mAP", is_class_mean=True),
+            Score("map50", "mAP at IoU 0.5", is_class_mean=True),
+        ),
         method="mixup",
         alphas={"mixup": 1.5},
         study_arms=({"mix_method": "mixup", "alpha": 1.5}, {"mix_method": "cutmix"}),

@@ -9,37 +9,41 @@ from PIL import Image
 
 from mixcore.data.store import Rows, Store
 from mixcore.data.thumbnails import data_url
-from mixcore.schemas.evaluation import ClassScores, Mistake, SplitReport, SplitSampleScores
+from mixcore.schemas.evaluation import ClassScores, Mistake, SplitReport
 from mixcore.schemas.predictions import MIN_SCORE
 from mixcore.tasks.detection.average_precision import Evaluator, Matches
 from mixcore.tasks.detection.boxes import BoxTable
 from mixcore.tasks.detection.drawing import Outline, draw_tile
-from mixcore.tasks.statistics import Floats, map_sample_scores, mean_of_known, with_nulls
+from mixcore.tasks.statistics import Flags, Floats, SplitScores, mean_of_known, with_nulls
 from mixcore.tasks.warnings import class_warnings
 
 MISTAKES, PICTURE = 16, 256
 RIGHT, SPURIOUS, MISSED = "green", "red", "blue"
 
 
-class DetectionScores:
+class DetectionScores(SplitScores):
     warnings = staticmethod(class_warnings)
 
     def __init__(
         self, losses: Floats, found: list[Floats], store: Store, boxes: BoxTable, rows: Rows
     ) -> None:
-        self.store, self.rows, self.classes = store, rows, store.manifest.classes
+        self.classes = store.manifest.classes
         self.boxes, self.found, self.truth = boxes, found, [boxes[row] for row in rows.tolist()]
         self.evaluator = Evaluator(self.truth, found, len(self.classes))
         self.precisions = self.evaluator.average_precisions(np.ones(len(rows), bool))
-        self.measures = {
-            "loss": float(losses.mean(dtype=float)),
-            "map": mean_of_known(self.precisions),
-            "map50": mean_of_known(self.precisions[0]),
+        self.losses = losses
+        super().__init__(store, rows)
+
+    def measure(self, kept: Flags) -> dict[str, float]:
+        precisions = self.precisions if kept.all() else self.evaluator.average_precisions(kept)
+        return {
+            "loss": float(self.losses[kept].mean(dtype=float)),
+            "map": mean_of_known(precisions),
+            "map50": mean_of_known(precisions[0]),
         }
 
-    def sample_scores(self) -> SplitSampleScores:
-        precisions = self.evaluator.average_precisions
-        return map_sample_scores(precisions, self.precisions.mean(0), self.store, self.rows)
+    def class_scores(self) -> list[float | None]:
+        return with_nulls(self.precisions.mean(0))
 
     def report(self) -> SplitReport:
         counts = np.zeros((3, len(self.classes)), int)

@@ -26,8 +26,8 @@ class ValueScorer(Scorer):
 
     def scores(self, outcomes: list[Array], rows: Rows) -> RegressionScores:
         predicted, targets = np.concatenate(outcomes), read_targets(self.data)[rows]
-        loss = np.square((predicted - targets) / self.card.model_dump()["target_std"]).mean()
-        return RegressionScores(float(loss), predicted, targets, self.data, rows)
+        losses = np.square((predicted - targets) / self.card.model_dump()["target_std"])
+        return RegressionScores(losses, predicted, targets, self.data, rows)
 
 
 SCORERS = {"regression": ValueScorer}

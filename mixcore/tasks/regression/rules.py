@@ -2,7 +2,9 @@
 
 from mixcore.schemas.tasks import SOUND_FIELDS, Score, TaskRules
 
-UNUSED = dict.fromkeys(("label_smoothing", "label_noise", "probes"), "does not apply to regression")
+UNUSED = dict.fromkeys(
+    ("label_smoothing", "label_noise", "probes", "balance"), "does not apply to regression"
+)
 
 RULES = {
     "regression": TaskRules(

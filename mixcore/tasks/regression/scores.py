@@ -5,25 +5,27 @@ import numpy as np
 from mixcore.data.store import Rows, Store
 from mixcore.data.thumbnails import TILE, data_url, thumbnail
 from mixcore.runtime.text import count
-from mixcore.schemas.evaluation import Mistake, SplitReport, SplitSampleScores
+from mixcore.schemas.evaluation import Mistake, SplitReport
 from mixcore.schemas.tasks import spell_number
-from mixcore.tasks.statistics import Flags, Floats, jackknife, units_of
+from mixcore.tasks.statistics import Flags, Floats, SplitScores
 
 MISTAKES, FEW_SAMPLES = 32, 100
 
 
-class RegressionScores:
+class RegressionScores(SplitScores):
     def __init__(
-        self, loss: float, predicted: Floats, targets: Floats, store: Store, rows: Rows
+        self, losses: Floats, predicted: Floats, targets: Floats, store: Store, rows: Rows
     ) -> None:
-        self.store, self.rows, self.predicted, self.targets = store, rows, predicted, targets
+        self.losses, self.predicted, self.targets = losses, predicted, targets
         self.errors = np.abs(predicted - targets)
-        r2 = self._r2(np.ones(len(rows), bool))
-        self.measures = {"loss": loss, "r2": r2, "mae": float(self.errors.mean())}
+        super().__init__(store, rows)
 
-    def sample_scores(self) -> SplitSampleScores:
-        parts = jackknife(self._r2, units_of(self.store, self.rows))
-        return SplitSampleScores(samples=len(self.rows), parts=parts, classes=[None])
+    def measure(self, kept: Flags) -> dict[str, float]:
+        loss, mae = float(self.losses[kept].mean()), float(self.errors[kept].mean())
+        return {"loss": loss, "r2": self._r2(kept), "mae": mae}
+
+    def class_scores(self) -> list[float | None]:
+        return [None]
 
     def report(self) -> SplitReport:
         worst = np.argsort(-self.errors, kind="stable")[:MISTAKES]

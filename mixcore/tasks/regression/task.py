@@ -36,7 +36,7 @@ class SquaredError:
     ) -> Scores:
         losses, outputs = outcomes.astype(float).T
         predicted = outputs * self.std + self.mean
-        return RegressionScores(float(losses.mean()), predicted, self.targets[rows], store, rows)
+        return RegressionScores(losses, predicted, self.targets[rows], store, rows)
 
 
 class RegressionTask(SupervisedTask):

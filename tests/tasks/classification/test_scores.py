@@ -78,8 +78,8 @@ def test_several_labels_are_learned_from_mixed_targets_and_scored_by_map(tagged,
     done = on_ranks(ranks, run, tagged, spec)[0]
     scores, labels, _ = predictions(done, tagged, "val")
     assert done.result["val_map"] > 0.9
-    assert done.result["val_map"] == pytest.approx(metrics.average_precision_score(labels, scores))
-    assert done.result["val_accuracy"] == ((scores >= 0.5) == labels).all(1).mean()
+    measured = done.result["val_map"] + done.result["val_map_optimism"]
+    assert measured == pytest.approx(metrics.average_precision_score(labels, scores))
     assert all(row.average_precision > 0.8 for row in evaluation(done).splits["val"].classes)
 
 

@@ -37,4 +37,5 @@ def test_it_is_scored_as_missed_and_nothing_is_nan(tmp_path, make, split, fit_he
         exported = mixcore.load(model.export_onnx(tmp_path / "model.onnx"))
         for ours, theirs in zip(model.predict(files), exported.predict(files), strict=True):
             assert theirs.scores == pytest.approx(ours.scores, abs=1e-3)
-            assert theirs.scores["b"] < 0.1
+            assert theirs.label != "b"
+            assert "b" not in (theirs.labels or ())
