@@ -16,9 +16,10 @@ from mixcore.runtime.text import count
 from mixcore.schemas.model_card import ModelCard
 from mixcore.schemas.new_data import EvaluationResult, Selection
 from mixcore.schemas.predictions import Prediction
-from mixcore.schemas.tasks import rules_of, task_module
+from mixcore.schemas.tasks import Score, rules_of, task_module
 from mixcore.tasks.scorer import Scorer
 from mixcore.tasks.warnings import listed
+from mixcore.training.intervals import interval, named_interval
 
 SPLIT_WORDS = {"train": "training", "val": "validation", "test": "test", "all": "evaluation"}
 ONE_LABEL_FORM = {"multilabel": "classification", "speech_multilabel": "speech"}
@@ -74,22 +75,30 @@ class EvaluationRun:
                 f"{count(sum(unknown.values()), 'label')} of such classes count as errors.{hint}"
             )
         scores = self.scorer.scores(self._outcomes, rows)
-        report = scores.report()
+        report, metric = scores.report(), _metric(self.model.card, scores.measures)
+        value, parts = scores.measures[metric.name], scores.sample_scores(metric.name)
         return EvaluationResult(
             task=self.model.card.task,
             split=chosen.split,
             samples=len(rows),
-            metric=rules_of(self.model.card.task).scores[0].name,
+            metric=metric.name,
             trained_on=chosen.trained_on,
             left_out=chosen.total - len(rows),
             unknown_classes=unknown,
             warnings=warnings + scores.warnings(SPLIT_WORDS[chosen.split], report),
             report=report,
             **scores.measures,
+            **named_interval(metric.name, interval(metric, value, parts, report)),
         )
 
     def _name(self, row: int) -> str:
         return self.data.names([row])[0]
+
+
+def _metric(card: ModelCard, measures: dict[str, float]) -> Score:
+    """The job's `metric` or, if it had none or that is not measured here, the task's usual one."""
+    rules, name = rules_of(card.task), card.spec.get("metric")
+    return rules.metrics[name] if name in measures else rules.scores[0]
 
 
 def _check_task(card: ModelCard, data: Store) -> None:

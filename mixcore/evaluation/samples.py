@@ -51,7 +51,7 @@ def choose_samples(data: Store, selection: Selection, original: Path | None) -> 
             "was deleted. If these samples were among it, the scores are too high."
         )
     if own and split == "val":
-        warnings.append("The job chose its model on these samples, which can flatter the scores.")
+        warnings.append("The job tuned its model on these samples, which can flatter the scores.")
     exact, groups = np.isin(data.samples["hash"], seen), data.group_keys()
     related = np.isin(groups[rows], groups[exact])
     # As in a job, a held-out split that came with the data may share a group with training.

@@ -38,7 +38,8 @@ class EvaluationResult(Record):
     samples: int
     """How many were scored."""
     metric: str
-    """The score that the model is judged by."""
+    """The score that the model is judged by. For `map`, the fields `map_low` and `map_high` are the
+    ends of its 95% interval, unless there is only one independent sample."""
     trained_on: int | None
     """The samples of the split that the model trained on. Null if its files are not known."""
     left_out: int
@@ -52,6 +53,7 @@ class EvaluationResult(Record):
 
     @property
     def scores(self) -> dict[str, float]:
+        """Every score, and the ends of the interval."""
         return dict(self.model_extra or {})
 
 

@@ -6,6 +6,7 @@ rules.py       `RULES`, a `TaskRules` for each of its names. It imports no torch
 importing.py   `FORMAT`, its `SampleFormat`
 task.py        `TASK`, its `Task`
 predict.py     `PREDICTORS`, a `Predictor` for each of its names
+evaluate.py    `SCORERS`, a `Scorer` for each of its names
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,1 +1,1 @@
-"""The process beside the API that handles predictions, previews and exports."""
+"""The process beside the API that handles predictions, previews, exports and evaluations."""

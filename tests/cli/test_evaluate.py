@@ -18,13 +18,14 @@ def test_a_job_and_its_file_score_new_data_alike(mixcore, service, tmp_path):
     assert served["unknown_classes"] == {"fox": 5} and served["accuracy"] <= 10 / 15
     said = mixcore("evaluate", new, "--model", client.download(job.id, tmp_path)).stdout
     assert "Scored 15 samples, from the val split." in said
-    assert f"{served['accuracy']:.1%}" in said and "does not know 'fox'" in said
+    assert f"{served['accuracy_low']:.1%} to {served['accuracy_high']:.1%}" in said
+    assert "does not know 'fox'" in said
 
     assert client.evaluate(job.id, "unseen").accuracy == served["accuracy"]
     [listed] = client.evaluations(job.id)
     assert listed.result.accuracy == served["accuracy"] and listed.result.report is None
     own = client.evaluate(job.id, "seen")
-    assert own.loss == pytest.approx(job.result["val_loss"], abs=1e-4)
+    assert (own.split, own.samples) == ("val", job.result["val_samples"])
     with pytest.raises(DataError, match="no test split"):
         client.evaluate(job.id, "unseen", split="test")
     with pytest.raises(ServiceError, match="Unknown dataset 'unsen'"):

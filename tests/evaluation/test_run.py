@@ -7,11 +7,13 @@ from PIL import Image
 from sklearn.metrics import average_precision_score
 
 import mixcore
-from mixcore.errors import DataError
+from mixcore.errors import DataError, PassingFault
 from mixcore.evaluation.origin import find_original
 from mixcore.models.file import read_card
 from mixcore.runtime.storage import EVALUATION_FILE, Storage
 from mixcore.schemas.evaluation import Evaluation
+from mixcore.schemas.new_data import Selection
+from mixcore.serving import evaluations
 from mixcore.tasks.scorer import match_classes
 from support.bars import write_bars
 from support.evaluations import check_own_test_scores, evaluate, store_of
@@ -96,7 +98,7 @@ def right_answers(model, folder):
 def test_a_classifier_gets_its_own_test_scores_and_report(job, store):
     result = check_own_test_scores(job, store, CLASS_SCORES)
     own = Evaluation.model_validate_json(job.model.with_name(EVALUATION_FILE).read_bytes())
-    assert 0.4 < result.accuracy < 1
+    assert 0.4 < result.accuracy < 1 and read_card(job.model).temperature != 1
     assert result.report.confusion_matrix == own.splits["test"].confusion_matrix
     assert {it.image for it in result.report.mistakes} == {
         it.image for it in own.splits["test"].mistakes
@@ -105,6 +107,7 @@ def test_a_classifier_gets_its_own_test_scores_and_report(job, store):
 
 def test_a_multilabel_model_gets_its_own_test_scores(tagger, tags):
     assert check_own_test_scores(tagger, tags, ["map", *CLASS_SCORES]).task == "multilabel"
+    assert set(read_card(tagger.model).thresholds) != {0.5}
 
 
 def test_a_regression_model_gets_its_own_test_scores(tmp_path):
@@ -114,7 +117,8 @@ def test_a_regression_model_gets_its_own_test_scores(tmp_path):
 
 def test_a_model_of_sounds_gets_its_own_test_scores(tmp_path):
     store = store_of(write_tones(tmp_path / "tones", 16))
-    check_own_test_scores(run_here(store, **QUICK | {"epochs": 4}), store, CLASS_SCORES)
+    job = run_here(store, **QUICK | {"epochs": 4, "metric": "auroc"})
+    assert check_own_test_scores(job, store, CLASS_SCORES).metric == "auroc"
 
 
 def test_a_subset_of_the_classes_is_matched_by_name(job, fresh):
@@ -201,3 +205,13 @@ def test_a_file_is_traced_only_to_a_job_with_its_own_card(job, tagger, tmp_path)
     assert find_original(job.model, card, nowhere) == job.model
     assert find_original(tagger.model.with_name("model-2.safetensors"), card, nowhere) is None
     assert find_original(tmp_path / "model.safetensors", card, nowhere) is None
+
+
+def test_turns_report_progress_and_a_new_process_does_not_start_over(job, store, monkeypatch):
+    monkeypatch.setattr(evaluations, "TURN_SECONDS", 0)
+    turns, request, count = evaluations.Turns(), (job.model, store, Selection()), 45
+    answers = [turns.take(*request, first=not turn) for turn in range(count + 1)]
+    assert [it.done for it in answers[:-1]] == list(range(1, count + 1))
+    assert answers[-1].accuracy == pytest.approx(job.result["test_accuracy"])
+    with pytest.raises(PassingFault, match="died or hung"):
+        evaluations.Turns().take(*request, first=False)

@@ -27,7 +27,7 @@ def check_own_test_scores(job, store, names):
     """Evaluating a job's test split gives what the job reported, with the scores `names`."""
     result = evaluate(job.model, store)
     assert (result.split, result.samples) == ("test", job.result["test_samples"])
-    assert result.scores.keys() >= set(names)
+    assert result.scores.keys() >= {*names, f"{result.metric}_low", f"{result.metric}_high"}
     expected = {name: job.result[f"test_{name}"] for name in result.scores}
     assert result.scores == pytest.approx(expected, abs=1e-4, rel=1e-5)
     return result

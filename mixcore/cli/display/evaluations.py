@@ -14,9 +14,7 @@ def say_evaluation(result: EvaluationResult) -> None:
     samples = count(result.samples, "sample")
     where = "all the data" if result.split == "all" else f"the {result.split} split"
     say(f"Scored {samples}, from {where}.")
-    _table(
-        ["SCORE", "VALUE"], [[title(it), _spell(it, value)] for it, value in result.scores.items()]
-    )
+    _say_scores(result.scores, result.metric)
     if report := result.report:
         _say_classes([it for it in report.classes if it.samples or it.precision is not None])
         _table(
@@ -31,6 +29,16 @@ def say_evaluation(result: EvaluationResult) -> None:
         say("")
     for text in result.warnings:
         say(one_line(f"Warning: {text}"))
+
+
+def _say_scores(found: dict[str, float], metric: str) -> None:
+    ends = [found.pop(name) for name in (f"{metric}_low", f"{metric}_high") if name in found]
+    span = " to ".join(_spell(metric, end) for end in ends)
+    rows = [
+        [title(name), _spell(name, found[name]), span if name == metric else ""]
+        for name in sorted(found, key=metric.__ne__)
+    ]
+    _table(["SCORE", "VALUE", "95% INTERVAL" if span else ""], rows)
 
 
 def _say_classes(classes: list[ClassScores]) -> None:

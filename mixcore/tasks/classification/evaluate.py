@@ -61,7 +61,7 @@ class MultiLabelScorer(ClassScorer):
         if absent := np.setdiff1d(np.arange(self.known), self.places).tolist():
             self.warnings.append(
                 f"No sample is labelled {listed([self.classes[place] for place in absent])}, so "
-                "predicting that counts as an error in every score but mAP."
+                "predicting that counts as an error in every score but mAP and AUROC."
             )
 
     def counts(self, rows: Rows) -> Array:

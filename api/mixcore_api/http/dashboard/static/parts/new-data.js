@@ -2,14 +2,14 @@
 
 import { get, list, pause, post, remove } from "../api.js";
 import { fill, h, update } from "../dom.js";
-import { count, counted, measure, percent, words } from "../format.js";
+import { count, counted, measure, words } from "../format.js";
 import tasks from "../tasks.js";
 import { report } from "./evaluation.js";
 import { attempt, badge, card, datasetHref, notice, progress, select, stats, table, when } from "./widgets.js";
 
 const SPLITS = [["", "Test, or else validation, or else all"], ["test", "Test"], ["val", "Validation"], ["train", "Training"], ["all", "All"]];
 const splitName = (split) => (split === "all" ? "All the data" : `${words(split)} split`);
-const scoresIn = (result) => tasks.scores.map(({ name }) => name).filter((name) => result?.[name] != null);
+const scoresIn = (result) => [...new Set([result.metric, ...tasks.scores.map(({ name }) => name)])].filter((name) => result[name] != null);
 const waiting = ({ state }) => state === "queued" || state === "running";
 
 export async function newData(job, { signal }) {
@@ -70,6 +70,11 @@ export async function newData(job, { signal }) {
   ];
 }
 
+function interval(result, name) {
+  const ends = [result[`${name}_low`], result[`${name}_high`]];
+  return ends[0] != null && h("small", { title: "95% interval" }, ` ${ends.map((end) => measure(name, end)).join(" to ")}`);
+}
+
 function shown({ spec, state, progress: at, result, error }, signal) {
   if (error) return notice(error, "bad");
   if (!result) {
@@ -78,7 +83,7 @@ function shown({ spec, state, progress: at, result, error }, signal) {
   }
   return [
     h("p.hint", h("a", { href: datasetHref(spec.dataset) }, spec.dataset), ` · ${splitName(result.split)} · ${counted(result.samples, "sample")}`),
-    h("div.card.flush", stats(scoresIn(result).map((name) => [words(name), measure(name, result[name])]))),
+    h("div.card.flush", stats(scoresIn(result).map((name) => [words(name), [measure(name, result[name]), interval(result, name)]]))),
     result.warnings.map((text) => notice(text, "warn")),
     report(result.report, signal),
   ];
