@@ -30,7 +30,7 @@ class ScoredSplit:
         for score, excess in optimism.items():
             if score.name in found:
                 value = found[score.name] - (excess if score.higher_is_better else -excess)
-                found[score.name] = max(value, 0) if score.is_share else value
+                found[score.name] = max(value, 0.0) if score.is_share else value
         value = found[metric.name]
         ends = interval(metric, value, self.sample_scores, self.report)
         found |= named_interval(metric.name, ends)

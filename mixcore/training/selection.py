@@ -53,6 +53,6 @@ class CrossValidatedChoice:
     def optimism(self, score: Score, best: float | None) -> float:
         """By how much `best`, the chosen epoch's value of `score`, beats the folds' own choices."""
         if best is None or not self.folds or score.name not in self.folds[0].measures:
-            return 0
+            return 0.0
         gap = best - fmean(fold.measures[score.name] for fold in self.folds)
-        return max(0, round(gap if score.higher_is_better else -gap, 9))
+        return max(0.0, round(gap if score.higher_is_better else -gap, 9))

@@ -7,8 +7,9 @@ from typing import Any
 
 from mixcore.cli.display.output import duration, one_line, say
 from mixcore.runtime.text import count
-from mixcore.schemas.measures import scores, title
+from mixcore.schemas.measures import metrics, scores, title
 from mixcore.schemas.responses import Job
+from mixcore.schemas.study import CONFIDENCE
 
 
 def headline(job: Job) -> str:
@@ -29,10 +30,14 @@ def say_trained(job: Job, model: Path) -> None:
     never = (spec.get("mix_after_epochs") or 0) + spec["mix_off_epochs"] >= spec["epochs"]
     mixing = "no mixing" if never or methods(spec) == "none" else methods(spec)
     say(f"Trained {spec['model']} on {spec['dataset']} with {mixing}{time}.")
+    if spec.get("balance"):
+        say("The classes were balanced, so a rare one counts as much as a common one.")
     for split in ("val", "test"):
         if found := _scores(job, split):
             samples = count(int(result.get(f"{split}_samples") or 0), "sample")
             say(f"{title(split).capitalize()} {', '.join(found)}, on {samples}.")
+            if said := _interval(job, split):
+                say(said)
     for line in warnings(job):
         say(line)
     say(f"Saved the model as {model}. To use it:")
@@ -41,8 +46,21 @@ def say_trained(job: Job, model: Path) -> None:
 
 def _scores(job: Job, split: str) -> list[str]:
     result = job.result or {}
-    found = ((score, result.get(f"{split}_{name}")) for name, score in scores().items())
+    names = dict.fromkeys(filter(None, (job.spec.get("metric"), *scores())))
+    found = ((metrics()[name], result.get(f"{split}_{name}")) for name in names)
     return [f"{score.title} {score.spell(value)}" for score, value in found if value is not None]
+
+
+def _interval(job: Job, split: str) -> str | None:
+    name, result = job.spec.get("metric", ""), job.result or {}
+    low, high = (result.get(f"{split}_{name}_{end}") for end in ("low", "high"))
+    return None if low is None or high is None else f"  {spell_interval(name, low, high)}"
+
+
+def spell_interval(metric: str, low: float, high: float) -> str:
+    score = metrics()[metric]
+    ends = f"{score.spell(low)} to {score.spell(high)}"
+    return f"The {CONFIDENCE:.0%} interval of the {score.title} is {ends}."
 
 
 def methods(spec: Mapping[str, Any]) -> str:

@@ -21,7 +21,7 @@ PRIOR_SPREAD = 1.0
 FITTED_VALUES = 500_000
 """One number needs no more logits than this to be fitted."""
 LOGIT_STEP, LOGIT_LIMIT = 0.1, 12
-PRIOR_POSITIVES = 10
+PRIOR_POSITIVES = 30
 """With this many positives, a class's labels and the model's probabilities count equally."""
 
 
@@ -31,7 +31,20 @@ class TopLogits:
 
     top: Floats
     """The largest, in order. Past `KEPT_LOGITS`, one more column stands for each of the rest."""
+    true: Floats
+    """The logit of the true class."""
     classes: int
+
+    def __getitem__(self, rows: Rows) -> "TopLogits":
+        return TopLogits(self.top[rows], self.true[rows], self.classes)
+
+    def scaled(self, temperatures: Floats) -> "TopLogits":
+        """Divided by a temperature for each sample."""
+        return TopLogits(self.top / temperatures[:, None], self.true / temperatures, self.classes)
+
+    def losses(self, temperature: float = 1) -> Floats:
+        lead = (self.top[:, 0] - self.true) / temperature
+        return np.asarray(softplus(-self.log_odds(temperature)) + lead)
 
     def log_odds(self, temperature: float = 1) -> Floats:
         """The log-odds of the likeliest class against all the others."""
@@ -51,18 +64,28 @@ def sigmoid(logits: Floats) -> Floats:
     return np.asarray(np.exp(-softplus(-logits)))
 
 
+def binary_losses(logits: Floats, outcomes: Flags) -> Floats:
+    return softplus(np.where(outcomes, -logits, logits))
+
+
+def fit_softmax(logits: TopLogits, folds: Rows) -> tuple[float, Floats]:
+    """The temperature with the lowest cross-entropy, and each fold's (arXiv 1706.04599)."""
+    kept = _thinned(*logits.top.shape)
+    return _fit_temperature(logits[kept].losses, folds[kept])
+
+
 def fit_confidence(logits: TopLogits, right: Flags, folds: Rows) -> tuple[float, Floats]:
     """The temperature at which the top probability best predicts being right, and each fold's."""
     kept = _thinned(*logits.top.shape)
-    thinned = TopLogits(logits.top[kept], logits.classes)
-    return _fit_temperature(thinned.log_odds, right[kept], folds[kept])
+    log_odds = logits[kept].log_odds
+    return _fit_temperature(lambda it: binary_losses(log_odds(it), right[kept]), folds[kept])
 
 
-def fit_presence(logits: Floats, labels: Flags, folds: Rows) -> tuple[float, Floats]:
+def fit_sigmoid(logits: Floats, labels: Flags, folds: Rows) -> tuple[float, Floats]:
     """The temperature at which each probability best predicts its label, and each fold's."""
     kept = _thinned(*logits.shape)
-    cells, cell_folds = logits[kept].ravel(), folds[kept].repeat(logits.shape[1])
-    return _fit_temperature(lambda it: cells / it, labels[kept].ravel(), cell_folds)
+    logits, labels = logits[kept], labels[kept]
+    return _fit_temperature(lambda it: binary_losses(logits / it, labels).sum(1), folds[kept])
 
 
 def fit_thresholds(logits: Floats, labels: Flags, metric: str) -> Floats:
@@ -97,16 +120,13 @@ def fit_thresholds(logits: Floats, labels: Flags, metric: str) -> Floats:
     return np.where(positives > 0, np.maximum(best, positives / max(len(labels), 1) / 2), THRESHOLD)
 
 
-def _fit_temperature(
-    log_odds: Callable[[float], Floats], outcomes: Flags, folds: Rows
-) -> tuple[float, Floats]:
-    """The posterior mean, on a log scale, given all the samples and given all but each fold."""
-    # Platt's targets allow for one more outcome of each kind, so that with no mistake to learn
-    # from, the temperature does not fall without end.
-    count = outcomes.sum()
-    targets = np.where(outcomes, (count + 1) / (count + 2), 1 / (len(outcomes) - count + 2))
-    losses = (softplus(it) - targets * it for it in map(log_odds, np.exp(LOG_TEMPERATURES)))
-    by_fold = np.array([np.bincount(folds, it, FOLDS) for it in losses]).T
+def _fit_temperature(losses: Callable[[float], Floats], folds: Rows) -> tuple[float, Floats]:
+    """The posterior mean, on a log scale, given all the samples and given all but each fold.
+
+    With no mistake to learn from, the loss falls with the temperature, and the prior holds it.
+    """
+    each = map(losses, np.exp(LOG_TEMPERATURES))
+    by_fold = np.array([np.bincount(folds, it, FOLDS) for it in each]).T
     whole = by_fold.sum(0) + (LOG_TEMPERATURES / PRIOR_SPREAD) ** 2 / 2
     costs = np.vstack([whole, whole - by_fold])
     weights = np.exp(costs.min(1, keepdims=True) - costs)

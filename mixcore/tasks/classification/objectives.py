@@ -16,11 +16,12 @@ from mixcore.tasks.classification.calibration import (
     FOLDS,
     KEPT_LOGITS,
     TopLogits,
+    binary_losses,
     fit_confidence,
-    fit_presence,
+    fit_sigmoid,
+    fit_softmax,
     fit_thresholds,
     sigmoid,
-    softplus,
 )
 from mixcore.tasks.classification.rules import RANKING_METRICS
 from mixcore.tasks.classification.scores import MultiLabelScores, SingleLabelScores
@@ -91,12 +92,15 @@ class SingleLabel:
     def calibrate(self, scores: Scores, metric: str) -> Calibrated:
         assert isinstance(scores, SingleLabelScores)
         outcomes, classes, folds = scores.outcomes.copy(), len(scores.classes), scores.units % FOLDS
-        logits = TopLogits(outcomes[:, 3 + classes * self.ranked :], classes)
-        temperature, others = fit_confidence(logits, scores.right, folds)
-        own = others[folds]
-        log_odds = TopLogits(logits.top / own[:, None], classes).log_odds()
-        lead_over_truth = (logits.top[:, 0] + scores.losses) / own
-        outcomes[:, 0], outcomes[:, 1] = softplus(-log_odds) + lead_over_truth, sigmoid(log_odds)
+        logits = TopLogits(outcomes[:, 3 + classes * self.ranked :], -scores.losses, classes)
+        if self.adjustment:
+            # Its probabilities assume equal classes, which these samples do not have. No
+            # temperature mends them all, so it is fitted to the one that is shown as confidence.
+            temperature, others = fit_confidence(logits, scores.right, folds)
+        else:
+            temperature, others = fit_softmax(logits, folds)
+        logits = logits.scaled(others[folds])
+        outcomes[:, 0], outcomes[:, 1] = logits.losses(), sigmoid(logits.log_odds())
         fitted = self.scores(outcomes, scores.labels, scores.store, scores.rows)
         return Calibrated(temperature, None, fitted)
 
@@ -137,11 +141,11 @@ class MultiLabel:
             found = fit_thresholds(logits[kept] / temperature, labels[kept], metric)
             return np.where(self.trained, found, THRESHOLD)
 
-        temperature, others = fit_presence(logits, labels, folds)
+        temperature, others = fit_sigmoid(logits, labels, folds)
         stored = [float(f"{it:.6g}") for it in thresholds(folds >= 0, temperature)]
         by_fold = np.array([thresholds(folds != fold, it) for fold, it in enumerate(others)])
         scaled = logits / others[folds, None]
-        losses, probabilities = softplus(np.where(labels, -scaled, scaled)).sum(1), sigmoid(scaled)
+        losses, probabilities = binary_losses(scaled, labels).sum(1), sigmoid(scaled)
         outcomes = np.column_stack([losses, probabilities, logits])
         predicted = probabilities >= by_fold[folds]
         fitted = MultiLabelScores(outcomes, labels, scores.store, scores.rows, stored, predicted)

@@ -44,16 +44,20 @@ export function words(name) {
   return text.replace(/^[a-z](?![A-Z])/, (letter) => letter.toUpperCase());
 }
 
-export const isShare = (name) => tasks.scores.some((it) => it.is_share && `_${name}`.endsWith(`_${it.name}`));
+export const isShare = (name) => tasks.scores.some((it) => it.is_share && `_${name.replace(/_(low|high|optimism)$/, "")}`.endsWith(`_${it.name}`));
 
 export function measure(name, value) {
   if (isShare(name)) return percent(value);
   return /samples|steps|epoch/.test(name) ? count(value) : decimal(value);
 }
 
-/** The scores in a result or a row of metrics. It is judged by the first. */
-export const scoresOf = (row) => tasks.scores.map(({ name }) => `val_${name}`).filter((name) => row?.[name] != null);
-export const scoreOf = (row) => scoresOf(row)[0];
+/** The scores in a result or a row of metrics. It is judged by the first, which is its job's `metric`. */
+export const scoresOf = (row, { metric }) =>
+  [...new Set([metric, ...tasks.scores.map(({ name }) => name)])].map((name) => `val_${name}`).filter((name) => row?.[name] != null);
+export const scoreOf = (row, spec) => scoresOf(row, spec)[0];
+
+/** The interval of a result's measure, if it has one. */
+export const range = (name, low, high) => low != null && `${measure(name, low)} to ${measure(name, high)}`;
 
 export const setting = or((value) => (typeof value === "object" ? JSON.stringify(value) : String(value)));
 export const ended = ({ state }) => ["succeeded", "failed", "cancelled"].includes(state);

@@ -33,7 +33,7 @@ export default async function ({ root, query, signal, live, title }) {
       found.length ? h("div.card.flush", differences(found, data)) : empty("Nothing to compare", "Tick two or more jobs in the list.", h("a.button", { href: "#/jobs" }, "Go to the jobs")),
       found.map(({ job }) => job.warnings.length > 0 && notice(`${jobName(job)}: ${job.warnings.join(" ")}`, "warn")));
     const lines = (name) => found.map(({ job, metrics }, place) => ({ name: jobName(job), color: colour(place), ...series(job, metrics.epochs, name) }));
-    charts.draw(Object.fromEntries([...found.flatMap(({ metrics }) => scoreOf(metrics.epochs.at(-1)) ?? []), "val_loss", "train_loss", "lr"].map((name) => [name, lines(name)])));
+    charts.draw(Object.fromEntries([...found.flatMap(({ job, metrics }) => scoreOf(metrics.epochs.at(-1), job.spec) ?? []), "val_loss", "train_loss", "lr"].map((name) => [name, lines(name)])));
     return !found.every(({ job }) => ended(job));
   });
   fill(root, top, charts);
@@ -55,14 +55,14 @@ function described(dataset) {
 
 function differences(runs, data) {
   const scored = ({ job, metrics }) => job.result ?? metrics.epochs.at(-1);
-  const scores = new Set(runs.flatMap((run) => scoresOf(scored(run))));
+  const scores = new Set(runs.flatMap((run) => scoresOf(scored(run), run.job.spec)));
   const varies = (name) => new Set(runs.map(({ job }) => setting(job.spec[name]))).size > 1;
   const fields = [...new Set(runs.flatMap(({ job }) => Object.keys(job.spec)))].filter((name) => !NOT_SETTINGS.includes(name) && varies(name));
   return table([
     ["Job", ({ job }, place) => [swatch(colour(place)), jobLink(job.id, jobName(job))], "name whole"],
     ["State", ({ job }) => badge(job.state)],
     data && ["Data", (_, place) => described(data[place])],
-    ...[...scores].map((name) => [words(name), (run) => [name === scoreOf(scored(run)) && doubts(run.job), measure(name, scored(run)?.[name])], "number"]),
+    ...[...scores].map((name) => [words(name), (run) => [name === scoreOf(scored(run), run.job.spec) && doubts(run.job), measure(name, scored(run)?.[name])], "number"]),
     ...fields.map((name) => [name, ({ job }) => setting(job.spec[name]), "number"]),
   ], runs);
 }

@@ -1,6 +1,6 @@
 import { get, post, remove } from "../api.js";
 import { fill, h, update } from "../dom.js";
-import { bytes, count, counted, duration, ended, jobName, measure, mixing, scoreOf, scoresOf, setting, words } from "../format.js";
+import { bytes, count, counted, duration, ended, jobName, measure, mixing, range, scoreOf, scoresOf, setting, words } from "../format.js";
 import { colour, curves, series } from "../parts/charts.js";
 import { evaluation } from "../parts/evaluation.js";
 import { logs } from "../parts/logs.js";
@@ -52,7 +52,7 @@ export default async function (page, id, asked) {
 
 function header(job, act, pausing) {
   const { id, state, spec, hardware } = job;
-  const chosen = [spec.model, mixing(spec)].filter((it) => it !== "auto");
+  const chosen = [spec.model, mixing(spec), ...(spec.balance ? ["balanced classes"] : [])].filter((it) => it !== "auto");
   const erase = () => remove(`v1/jobs/${id}`).then(() => location.replace("#/jobs"));
   return heading(jobName(job), {
     state: pausing ? "pausing" : state,
@@ -72,9 +72,13 @@ function header(job, act, pausing) {
 function summary(job, { epochs, steps }) {
   const { progress: at, result, state } = job;
   const scored = result ?? epochs.at(-1);
-  const name = scoreOf(scored);
+  const name = scoreOf(scored, job.spec);
   const test = name?.replace("val", "test");
   const running = state === "running";
+  const withInterval = (it) => {
+    const ends = range(it, scored[`${it}_low`], scored[`${it}_high`]);
+    return [measure(it, scored[it]), ends && h("small", { title: "95% interval" }, ` ${ends}`)];
+  };
   return [
     notice(job.error, "bad"),
     notice(job.waiting_for),
@@ -82,11 +86,11 @@ function summary(job, { epochs, steps }) {
       progress(job.preparing.done, job.preparing.total, "Preparation")),
     at && h("div.card.flush",
       stats([
-        name ? [words(name), measure(name, scored[name])] : ["Training loss", measure("loss", steps.at(-1)?.train_loss)],
-        result?.[test] != null && [words(test), measure(test, result[test])],
-        ...scoresOf(result).slice(1).map((it) => it.replace("val_", "")).map((it) =>
+        name ? [words(name), withInterval(name)] : ["Training loss", measure("loss", steps.at(-1)?.train_loss)],
+        result?.[test] != null && [words(test), withInterval(test)],
+        ...scoresOf(result, job.spec).slice(1).map((it) => it.replace("val_", "")).map((it) =>
           [words(it), [measure(it, result[`val_${it}`]), result[`test_${it}`] != null && h("small", ` test ${measure(it, result[`test_${it}`])}`)]]),
-        scored?.val_loss != null && ["Validation loss", measure("loss", scored.val_loss)],
+        scored?.val_loss != null && name !== "val_loss" && ["Validation loss", measure("loss", scored.val_loss)],
         [result?.best_epoch ? "Epoch kept" : "Epoch", [count(result?.best_epoch ?? at.epoch), h("small", ` of ${count(at.epochs)}`)]],
         running ? ["Samples a second", count(at.samples_per_second)] : result ? ["Training samples", count(result.train_samples)] : ["Step", [count(at.step), h("small", ` of ${count(at.steps)}`)]],
         running && ["Time left", duration(at.eta_seconds)],
@@ -98,7 +102,7 @@ function summary(job, { epochs, steps }) {
 }
 
 function lines(job, { epochs, steps }) {
-  const score = scoreOf(epochs.at(-1))?.replace("val_", "") ?? "accuracy";
+  const score = scoreOf(epochs.at(-1), job.spec)?.replace("val_", "") ?? "accuracy";
   const training = job.spec.mix_method === "none" ? "Training" : "Training, mixed";
   const both = (name) => [
     { name: training, color: colour(1), legend: true, ...series(job, epochs, `train_${name}`) },

@@ -60,7 +60,7 @@ function state({ state, progress: at, preparing, waiting_for, error }) {
 }
 
 function score(job) {
-  const name = scoreOf(job.result);
+  const name = scoreOf(job.result, job.spec);
   return [doubts(job), name ? [name !== "val_accuracy" && h("span.soft", `${words(name.replace("val_", ""))} `), measure(name, job.result[name])] : h("span.soft", NONE)];
 }
 

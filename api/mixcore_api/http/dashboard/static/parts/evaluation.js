@@ -83,6 +83,7 @@ function classes(all) {
     [all.some((it) => it.average_precision50 != null) ? "Boxes" : "Samples", (it) => count(it.samples), "number"],
     ["Precision", (it) => percent(it.precision), "number"],
     ["Recall", (it) => percent(it.recall), "number"],
+    all.some((it) => it.threshold != null) && ["Threshold", (it) => percent(it.threshold), "number"],
     ranked && ["AP", (it) => percent(it.average_precision), "number"],
     ["", (it) => meter(score(it) ?? 0), "gauge wide"],
   ], rows));
