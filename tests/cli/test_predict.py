@@ -62,7 +62,7 @@ def test_warnings_are_shown_wherever_the_score_is(mixcore, job):
     warning = f"Warning: {job.warnings[-1]}".replace("\x1b", r"\x1b")
     watched = mixcore("watch", job.id).stdout
     assert warning in watched and warning in mixcore("jobs", job.id).stdout
-    assert all(it in watched for it in ("Validation accuracy", "balanced accuracy", "macro F1"))
+    assert all(it in watched for it in ("Validation accuracy", "macro F1", "95% interval"))
     listed = mixcore("jobs", "--dataset", "colours")
     assert f"  accuracy {job.result['val_accuracy']:.1%} ({len(job.warnings)} warn" in listed.stdout
     assert f"{job.id}  {warning}" in listed.stderr

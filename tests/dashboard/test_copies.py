@@ -79,6 +79,9 @@ def test_warnings_are_shown_wherever_the_score_is(page, service):
     page.goto(f"/#/jobs/{job.id}")
     titles = ["Validation accuracy", "Test accuracy", "Balanced accuracy", "Macro F1"]
     expect(page.locator(".stats dt")).to_contain_text(titles)
+    expect(page.get_by_title("95% interval").first).to_contain_text(
+        f"{job.result['val_accuracy_low']:.1%} to "
+    )
     expect(page.get_by_text(warning)).to_be_visible()
     page.set_viewport_size({"width": 360, "height": 720})
     assert page.locator(".stats").evaluate("it => it.scrollWidth <= it.clientWidth")

@@ -1,9 +1,14 @@
 import pytest
 
+from mixcore_api.db.tables import JobRow
+from mixcore_api.scheduler.assignments import stored_spec
+
 BOXES = {"task": "detection", "classes": ["cell"], "splits": {"train": 10}}
 
 
-@pytest.mark.parametrize("field", [{"mix_method": "fmix"}, {"model": "fastnet"}, {"probes": "all"}])
+@pytest.mark.parametrize(
+    "field", [{"mix_method": "fmix"}, {"model": "fastnet"}, {"probes": "all"}, {"metric": "auroc"}]
+)
 def test_what_detection_cannot_use_is_refused_at_submission(api, field):
     worker = api.worker()
     worker.take(api.start_import()).end(result=BOXES)
@@ -11,6 +16,11 @@ def test_what_detection_cannot_use_is_refused_at_submission(api, field):
     assert response.status_code == 422
     assert next(iter(field)) in response.text
     api.submit(mix_method=["mixup", "cutmix"], model="resnet50")
+
+
+def test_a_job_of_a_release_without_balance_does_not_turn_it_on_midway():
+    assert stored_spec(JobRow(spec={"dataset": "d", "devices": 1})).balance is False
+    assert stored_spec(JobRow(spec={"dataset": "d", "devices": 1, "balance": None})).balance is None
 
 
 def test_an_alpha_for_a_method_that_auto_does_not_pick_is_refused_at_submission(api):
