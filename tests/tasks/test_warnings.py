@@ -15,9 +15,9 @@ def store(tmp_path_factory):
     return Store(imported(tmp_path_factory.mktemp("rare"), {"common": 100, "rare": 6, "third": 14}))
 
 
-def scores_of(store, predicted, count=120):
+def scores_of(store, predicted, count=120, **options):
     outcomes = np.column_stack([np.ones((120, 2)), predicted])[:count]
-    return SingleLabelScores(outcomes, store.labels()[:count], store, np.arange(count))
+    return SingleLabelScores(outcomes, store.labels()[:count], store, np.arange(count), **options)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -49,6 +49,16 @@ def test_a_model_that_always_gives_the_commonest_class_is_found_out(store):
     constant, never = warnings_of("val", scores_of(store, np.zeros(120)))
     assert "always answering 'common', which scores 83.3%" in constant
     assert "never predicts 'rare', 'third'." in never
+
+
+def test_a_balanced_model_is_held_to_its_balanced_accuracy(store):
+    wary = np.where(np.arange(120) < 30, 1, store.labels())
+    assert (
+        "validation accuracy is no better" in warnings_of("validation", scores_of(store, wary))[0]
+    )
+    assert warnings_of("val", scores_of(store, wary, balanced=True)) == []
+    constant = warnings_of("val", scores_of(store, np.zeros(120), balanced=True))[0]
+    assert "balanced accuracy is no better than always answering 'common'" in constant
 
 
 def test_few_samples_are_named(store):

@@ -37,7 +37,8 @@ class SingleLabelScorer(ClassScorer):
         losses = table[:, 0]
         losses[np.isnan(losses)] = mean_of_known(losses)  # An unknown class has none.
         probabilities = table[:, 3:] if self.ranked else None
-        scores = SingleLabelScores(table, self.labels[rows], self.renamed, rows, probabilities)
+        labels, balanced = self.labels[rows], bool(self.card.spec.get("balance"))
+        scores = SingleLabelScores(table, labels, self.renamed, rows, probabilities, balanced)
         if scores.ranking:
             scores.ranking.ranked_classes = self.known
             scores.measures |= scores.ranking_measures(np.ones(len(rows), bool))

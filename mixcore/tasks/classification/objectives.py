@@ -87,7 +87,9 @@ class SingleLabel:
         self, outcomes: NDArray[Any], labels: NDArray[Any], store: Store, rows: Rows
     ) -> SingleLabelScores:
         probabilities = outcomes[:, 3 : 3 + len(store.manifest.classes)] if self.ranked else None
-        return SingleLabelScores(outcomes, labels, store, rows, probabilities)
+        return SingleLabelScores(
+            outcomes, labels, store, rows, probabilities, bool(self.adjustment)
+        )
 
     def calibrate(self, scores: Scores, metric: str) -> Calibrated:
         assert isinstance(scores, SingleLabelScores)

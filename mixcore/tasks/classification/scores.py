@@ -11,6 +11,7 @@ from mixcore.data.store import Rows, Store
 from mixcore.data.thumbnails import TILE, data_url, thumbnail
 from mixcore.schemas import evaluation
 from mixcore.schemas.evaluation import ClassScores, Mistake, SplitReport
+from mixcore.schemas.measures import title
 from mixcore.schemas.predictions import THRESHOLD
 from mixcore.tasks import statistics
 from mixcore.tasks.statistics import Flags, Floats, SplitScores
@@ -57,15 +58,17 @@ class SingleLabelScores(ClassifierScores):
         store: Store,
         rows: Rows,
         probabilities: Floats | None = None,
+        balanced: bool = False,
     ) -> None:
         """A row of `outcomes` starts with the loss, the confidence and the class predicted.
 
-        AUROC and mAP are measured if every class's `probabilities` are given.
+        AUROC and mAP are measured if every class's `probabilities` are given. A `balanced` model
+        gives up accuracy on purpose, so its warnings go by its balanced accuracy.
         """
         self.outcomes, self.labels, self.classes = outcomes, labels, store.manifest.classes
         self.losses, self.confidence, predicted = outcomes[:, :3].astype(float).T
         self.predicted = predicted.astype(int)
-        self.right = self.predicted == labels
+        self.right, self.balanced = self.predicted == labels, balanced
         self.ranking = None
         if probabilities is not None:
             one_hot = labels[:, None] == np.arange(probabilities.shape[1])
@@ -92,10 +95,13 @@ class SingleLabelScores(ClassifierScores):
 
     def warnings(self, what: str, report: SplitReport) -> list[str]:
         found, commonest = [], max(report.classes, key=lambda it: it.samples)
-        if self.right.sum() <= commonest.samples:
+        name, constant = "accuracy", commonest.samples / report.samples
+        if self.balanced:
+            name, constant = "balanced_accuracy", 1 / sum(it.samples > 0 for it in report.classes)
+        if self.measures[name] <= constant:
             found.append(
-                f"The {what} accuracy is no better than always answering {quoted(commonest.label)}"
-                f", which scores {commonest.samples / report.samples:.1%}."
+                f"The {what} {title(name)} is no better than always answering "
+                f"{quoted(commonest.label)}, which scores {constant:.1%}."
             )
         return found + class_warnings(what, report)
 
