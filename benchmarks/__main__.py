@@ -11,6 +11,10 @@ from benchmarks.samples import stand_in
 CPU_ROWS = {
     "cifar80": "accuracy",
     "cifar90": "accuracy",
+    "defaults": "defaults",
+    "fastai": "defaults",
+    "second_job": "defaults",
+    "time_limit": "defaults",
     "same32": "same_model",
     "photos": "same_model",
     "mixer": "mixer",
@@ -52,6 +56,9 @@ def main() -> None:
     parser.add_argument("--flowers", type=Path, help="TensorFlow's flower_photos, all 3,670")
     parser.add_argument("--sounds", type=Path, help="spoken digits in train and test folders")
     parser.add_argument("--images", type=Path, help="any images, in class folders")
+    parser.add_argument("--sets", type=Path, help="datasets, each with train and test folders")
+    parser.add_argument("--release", type=Path, help="a checkout of an earlier release")
+    parser.add_argument("--fastai", type=Path, help="a virtual environment with fastai and timm")
     given = parser.parse_args()
     if unknown := set(given.rows) - set(modules):
         parser.error(f"unknown rows: {', '.join(unknown)}")

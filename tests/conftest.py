@@ -10,6 +10,8 @@ pytest_plugins = ["support.imports"]
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # No test downloads weights, or depends on those that this machine happens to have.
+    os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": os.devnull}
 
 
 def pytest_runtest_setup(item):

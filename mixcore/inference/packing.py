@@ -8,6 +8,8 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
+from mixcore.models.linear import tune_linear
+
 _OPS = ("_reorder_convolution_weight", "_convolution_pointwise")
 """The oneDNN operators of torch's compiler. They are private, so a release may lack them."""
 
@@ -23,6 +25,7 @@ def packed(network: nn.Module) -> nn.Module:
         plain = type(layer) is nn.Conv2d and not isinstance(layer.padding, str)
         if plain and layer.padding_mode == "zeros" and layer.groups == 1:
             layer.__class__ = _PackedConv2d
+    tune_linear(copy)
     return copy
 
 

@@ -27,5 +27,7 @@ class ModelEntry:
     """The tag of its published weights, if it has any."""
     statistics: tuple[list[float], list[float]] | None = None
     """The mean and the deviation that those weights expect."""
+    family: str | None = None
+    """Its key in `blocks.FAMILIES`, if its frozen trunk can be run apart from the rest."""
     calibrate: Callable[[Any, Tensor], None] | None = None
     """Fits a new network's fixed layers to a batch of normalised training images."""

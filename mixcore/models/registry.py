@@ -11,6 +11,7 @@ from torch import nn
 
 from mixcore.errors import TrainingError, first_line, suggest
 from mixcore.models import hub
+from mixcore.models.blocks import family_of
 from mixcore.models.entry import ModelEntry
 from mixcore.models.fastnet import FASTNET, FASTNET_XL
 from mixcore.models.preact_resnet import PREACT_RESNET18
@@ -45,6 +46,7 @@ def model_entry(name: str) -> ModelEntry:
         fixed_size=published.fixed_input_size,
         weights=published.tag or "default" if published.has_weights else None,
         statistics=(list(published.mean), list(published.std)),
+        family=family_of(split_model_name_tag(name)[0]),
     )
 
 

@@ -95,8 +95,8 @@ def write_file(path: Path, data: bytes, mode: int = 0o666) -> None:
 
 
 def share_of_disk(file: os.stat_result) -> int:
-    """The bytes of a file, divided among the imports that share it."""
-    return file.st_size // max(file.st_nlink, 1)
+    """The bytes of a file, less any holes, divided among the imports that share it."""
+    return min(file.st_size, file.st_blocks * 512) // max(file.st_nlink, 1)
 
 
 def cache_lock(cache: Path) -> Path:

@@ -1,6 +1,7 @@
 """The job spec: one definition for HTTP, the command line, the client and the trainer."""
 
 import json
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
@@ -12,9 +13,18 @@ FASTNETS = ("fastnet", "fastnet_xl")
 """Their layers depend on the image size, and they have a recipe of their own."""
 
 
-MAX_DEVICES, MAX_BATCH_SIZE = 1024, 65_536
+MAX_DEVICES, MAX_BATCH_SIZE, MAX_EPOCHS = 1024, 65_536, 100_000
 MAX_SAMPLE_RATE, MAX_CLIP_SECONDS = 500_000, 30
+MAX_TIME_LIMIT = 30 * 86_400
+TRUNK_METHODS = ("none", "mixup", "cutmix")
+"""The methods that can mix a trunk's output in place of the image."""
+TOP_METHOD = "mixup"
+"""What `auto` is there. Each token has seen the whole image, so a box is more than its area."""
 BUILTIN_DATASETS = ("digits", "mnist", "fashion-mnist", "cifar10", "cifar100")
+TUNING_FIELDS = (
+    *("optimizer", "lr", "weight_decay", "layer_decay", "width", "start_size"),
+    *("freeze", "freeze_bn", "fit_head", "cache_trunk"),
+)
 OTHER_NAMES = {"learning_rate": "lr", "opt": "optimizer", "method": "mix_method", "gpus": "devices"}
 
 DatasetName = Annotated[str, Field(pattern=r"^\w[\w. -]*$", max_length=100)]
@@ -23,12 +33,13 @@ Share = Annotated[float, Field(ge=0, le=1)]
 ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
 DeviceCount = Annotated[int, Field(ge=1, le=MAX_DEVICES)]
 ImageSize = Annotated[int, Field(ge=4, le=2048)]
-Epochs = Annotated[int, Field(ge=0, le=100_000)]
+Epochs = Annotated[int, Field(ge=0, le=MAX_EPOCHS)]
 Probe = Literal["adversarial", "occlusion", "between", "gap"]
 Metric = Literal[
     "accuracy", "balanced_accuracy", "macro_f1", "auroc", "map", "map50", "r2", "mae", "loss"
 ]
 Precision = Literal["fp32", "bf16", "fp16"]
+Schedule = Literal["linear", "cosine", "trapezoid", "step", "plateau", "constant"]
 
 
 def _is_number(annotation: Any) -> bool:
@@ -85,13 +96,16 @@ class JobSpec(Input):
     dataset: DatasetName
     """An imported dataset, or `digits`, `mnist`, `fashion-mnist`, `cifar10` or `cifar100`."""
     model: Annotated[str, Field(pattern=r"^[\w.-]+$", max_length=200)] = "auto"
-    """`auto`, `fastnet`, `fastnet_xl`, `preact_resnet18`, or a name in timm's registry."""
+    """`fastnet`, `fastnet_xl`, `preact_resnet18`, or a name in timm's registry. `auto` tries a
+    few."""
+    time_limit: Annotated[float, Field(ge=1, le=MAX_TIME_LIMIT)] | None = None
+    """The seconds that the job may run. It picks the model, the size and the length that fit."""
     width: Annotated[float, Field(ge=0.25, le=16)] | None = None
     """Multiplies the channels of `fastnet`. Longer runs get a wider network."""
     mix_method: str | Annotated[list[str], Field(max_length=32)] = "auto"
     """`none`, `mixup`, `cutmix`, `cutout`, `manifold_mixup`, `fmix`, `resizemix`, `saliencymix` or
-    `ricap`. From a list, each draw picks one. `auto` is `cutmix`, or `mixup` for sounds and
-    boxes."""
+    `ricap`. From a list, each draw picks one. `auto` is `cutmix`, or `mixup` for sounds, for
+    boxes and on top of a frozen trunk."""
     alpha: float | dict[str, float] | None = None
     """The Beta parameter, or a map from method to it. 0 turns mixing off."""
     prob: Share | None = None
@@ -105,6 +119,8 @@ class JobSpec(Input):
 
     epochs: Annotated[Epochs, Field(ge=1)] | None = None
     """Passes over the training data."""
+    steps: Annotated[int, Field(ge=1, lt=2**40)] | None = None
+    """Optimiser steps, for a run that is to end within an epoch."""
     batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] | None = None
     """Samples in a step, over all ranks."""
     seed: Annotated[int, Field(ge=0, lt=2**53)] = 0
@@ -141,7 +157,9 @@ class JobSpec(Input):
     """The peak learning rate."""
     weight_decay: Annotated[float, Field(ge=0, le=100)] | None = None
     """Applies to weight matrices and filters, not to biases or norms."""
-    schedule: Literal["linear", "cosine", "step", "plateau", "constant"] | None = None
+    layer_decay: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Each block of a timm classifier gets this share of the rate of the block after it."""
+    schedule: Schedule | None = None
     """How the rate falls after the warm-up."""
     warmup_epochs: Annotated[float, Field(ge=0, le=100_000)] | None = None
     """The rate rises linearly for this long."""
@@ -168,6 +186,8 @@ class JobSpec(Input):
     """Keep the running statistics of all BatchNorm layers."""
     fit_head: bool | None = None
     """Start a new classifier at a closed-form fit to the features."""
+    cache_trunk: bool | None = None
+    """Run the frozen layers once for each sample, and mix their output in place of the images."""
 
     val_fraction: Annotated[float, Field(ge=0, le=0.9)] = 0.1
     """The share of each class held out where the dataset has no validation split."""
@@ -201,6 +221,24 @@ class JobSpec(Input):
     """For your own bookkeeping."""
     priority: Annotated[int, Field(ge=-1000, le=1000)] = 0
     """Higher runs first."""
+
+    @property
+    def leaves_mixing_open(self) -> bool:
+        """Whether the method may follow the model. An `alpha` was meant for the usual method."""
+        return self.mix_method == "auto" and self.alpha is None
+
+    @property
+    def against_caching(self) -> str | None:
+        """What this spec asks for that a cached trunk cannot give."""
+        if _distorts(self.augment.model_dump()):
+            return "augment, beyond a flip"
+        if others := set(method_names(_possible(self.mix_method))) - set(TRUNK_METHODS):
+            return f"mix_method {min(others)}"
+        if self.start_size not in (None, self.image_size):
+            return "start_size"
+        if self.freeze_bn is False:
+            return "freeze_bn false"
+        return "freeze 0" if self.freeze == 0 else None
 
     @field_validator("mix_method")
     @classmethod
@@ -248,8 +286,26 @@ class JobSpec(Input):
                 f"manifold_mixup needs a layer that the whole image passes through, and "
                 f"{self.model} has two branches from its input to its logits. Use mixup."
             )
+        if self.cache_trunk and self.against_caching:
+            raise ValueError(
+                f"cache_trunk sees each image once, which rules out {self.against_caching}. "
+                "Leave one of them out."
+            )
         if self.pretrained and self.init_from:
             raise ValueError("pretrained and init_from both give the first weights. Keep one.")
         if self.start_size and self.image_size and self.start_size > self.image_size:
             raise ValueError(f"start_size must be at most image_size ({self.image_size}).")
         return self
+
+
+def is_tuned(fields: Mapping[str, Any]) -> bool:
+    """Whether a spec, or a part of one, has values that suit only the model they were meant for."""
+    augment = fields.get("augment")
+    distorts = isinstance(augment, dict) and _distorts(augment)
+    return distorts or any(fields.get(name) is not None for name in TUNING_FIELDS)
+
+
+def _distorts(augment: Mapping[str, Any]) -> bool:
+    """Whether an `Augment` does more than flip."""
+    neutral = NO_AUGMENT.model_dump(exclude={"flip"})
+    return any(augment.get(name) not in (None, value) for name, value in neutral.items())

@@ -32,6 +32,14 @@ class Started(BaseModel):
     """Where this attempt begins. Rows that earlier attempts measured past it no longer count."""
 
 
+class Planned(BaseModel):
+    """A trial or a time limit has decided some fields of the spec."""
+
+    kind: Literal["planned"] = "planned"
+    spec: dict[str, Any]
+    trials: list[responses.Trial] = []
+
+
 class Progressed(BaseModel):
     kind: Literal["progressed"] = "progressed"
     progress: responses.Progress
@@ -75,7 +83,17 @@ class Ended(BaseModel):
     error: str | None = None
 
 
-Report = Started | Progressed | Importing | Preparing | Measured | Checkpointed | Warned | Ended
+Report = (
+    Planned
+    | Started
+    | Progressed
+    | Importing
+    | Preparing
+    | Measured
+    | Checkpointed
+    | Warned
+    | Ended
+)
 Reporter = Callable[[Report], None]
 
 

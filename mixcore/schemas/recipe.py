@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from mixcore.schemas.job import Augment, JobSpec, Precision
+from mixcore.schemas.job import Augment, JobSpec, Precision, Schedule
 
 SMALL_SIDE = 64
 """Images up to this side are trained on at their own size. Larger ones count as photos."""
@@ -33,7 +33,8 @@ class Recipe(JobSpec):
     optimizer: Literal["sgd", "adamw", "muon"]
     lr: float
     weight_decay: float
-    schedule: Literal["linear", "cosine", "step", "plateau", "constant"]
+    layer_decay: float
+    schedule: Schedule
     warmup_epochs: float
     lr_factor: float
     label_smoothing: float
@@ -42,6 +43,7 @@ class Recipe(JobSpec):
     freeze: float
     freeze_bn: bool
     fit_head: bool
+    cache_trunk: bool
 
     def passes(self, samples: int) -> int:
         """The passes in a step: `micro_batches`, or fewer if `samples` cannot fill them."""

@@ -52,6 +52,17 @@ class Hardware(Record):
     torch: str
 
 
+class Trial(Record):
+    """A candidate for `model: auto`, as a linear fit scored it on a sample of the training data."""
+
+    model: str
+    metric: str
+    score: float | None = None
+    seconds: float | None = None
+    error: str | None = None
+    """Why it could not be tried."""
+
+
 class Job(Record):
     id: str
     state: JobState
@@ -66,6 +77,8 @@ class Job(Record):
     hardware: Hardware | None
     preparing: ImportProgress | None = None
     """How far the job is with its data, while it builds a cache of them."""
+    trials: list[Trial] = []
+    """The models that `auto` tried. `spec` names the one that it chose."""
     progress: Progress | None
     result: MetricRow | None
     warnings: list[str] = []

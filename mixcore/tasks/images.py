@@ -1,6 +1,7 @@
 """What all tasks that show images to a network have in common."""
 
 import math
+import timeit
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -24,19 +25,22 @@ from mixcore.mixing.plan import Plan
 from mixcore.models.convolution import tune_for_cpu
 from mixcore.models.entry import ModelEntry
 from mixcore.models.file import read_card
+from mixcore.models.linear import tune_linear
 from mixcore.models.registry import model_entry
 from mixcore.schemas.decoding import DEFAULT_DECODING, Decoding
-from mixcore.schemas.job import JobSpec
+from mixcore.schemas.job import JobSpec, Precision
 from mixcore.schemas.methods import METHODS, needs_layers
 from mixcore.schemas.model_card import INPUTS_VERSION, ModelCard
 from mixcore.schemas.recipe import SMALL_SIDE, Recipe
 from mixcore.schemas.tasks import Parent, field_errors, rules_of
 from mixcore.training import lineage
+from mixcore.training.candidates import Rung
 from mixcore.training.defaults import Devices, spread
 from mixcore.training.ranks import Ranks
 from mixcore.training.seeds import Stream, generator
 from mixcore.training.task import Position, Scores, Shard
 
+TIMED_PIXELS, TIMED_FILES = 200_000, 8
 RANGE_SLACK, RANGE_FILL = 0.1, 0.25
 """A parent's range is kept if the new values overshoot it by no more, and fill no less of it."""
 
@@ -193,10 +197,14 @@ class ImageTask:
         if not self.recipe.mixes_in(at.epoch):
             return Plan(next_in_line(samples), ())
         self.mixer.reseed(self.recipe.seed, at.step)
-        return self.mixer.draw((samples, 3, *self.shape_at(at)), shuffled=True)
+        return self.mixer.draw((samples, 3, *self.mixed_shape(at)), shuffled=True)
 
     def shape_at(self, at: Position) -> tuple[int, int]:
         return self.sample_shape
+
+    def mixed_shape(self, at: Position) -> tuple[int, int]:
+        """The height and the width of what is mixed."""
+        return self.shape_at(at)
 
     def find_model(self, default: str) -> ModelEntry:
         usual = self.parent.model if self.parent else default
@@ -211,10 +219,39 @@ class ImageTask:
     def calibrate(self, validation: Scores) -> Scores:
         return validation
 
+    @property
+    def candidates(self) -> list[str]:
+        return []
+
+    @property
+    def ladder(self) -> list[Rung]:
+        return [Rung(1)]
+
+    def trial_score(self, model: nn.Module | None, samples: int) -> float:
+        raise TrainingError(f"A {self.name} job has no trial.")
+
+    def forward_seconds(self, model: nn.Module, precision: Precision) -> float:
+        device, pixels = self.ranks.device, math.prod(self.sample_shape)
+        count = (
+            self.pass_size if self.devices.gpu else min(self.pass_size, -(-TIMED_PIXELS // pixels))
+        )
+        x = self.normalise(torch.zeros(count, *self.sample_shape, 3, device=device))
+        with torch.no_grad(), self.ranks.autocast(precision):
+            # The first call chooses its kernels. Reading a value waits for the device.
+            return min(timeit.repeat(lambda: model(x).sum().item(), number=1, repeat=2)) / count
+
+    def scoring_seconds(self, model: nn.Module) -> float:
+        rows = np.concatenate([self.rows["val"], self.rows["test"]])[:TIMED_FILES].tolist()
+        files = list(self.store.originals.read(rows))
+        decoding = timeit.timeit(lambda: list(map(self.decode, files)), number=1) / TIMED_FILES
+        each = decoding / torch.get_num_threads() + self.forward_seconds(model, "fp32")
+        return each / self.ranks.size
+
     def install(self, model: nn.Module) -> None:
         model.to(self.ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if self.ranks.device.type == "cpu":
             tune_for_cpu(model)
+            tune_linear(model)
 
     def flips(self, rows: Rows, at: Position) -> NDArray[np.bool_]:
         """Which images to flip: each in every other epoch, which wastes fewer views than chance.

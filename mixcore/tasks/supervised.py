@@ -1,13 +1,17 @@
 """The base of tasks whose network gives one row of outputs for each image."""
 
+import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import cached_property, partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -20,14 +24,18 @@ from mixcore.devices import upload
 from mixcore.errors import TrainingError
 from mixcore.mixing.hidden import LayerHooks
 from mixcore.mixing.tensors import gather
+from mixcore.models.blocks import Chain
 from mixcore.models.stages import STAGES, early_stages
-from mixcore.models.transfer import load_except, output_layers
+from mixcore.models.transfer import freeze, load_except, output_layers
 from mixcore.schemas.dataset import Split
-from mixcore.schemas.job import JobSpec
+from mixcore.schemas.job import JobSpec, Precision, is_tuned
 from mixcore.schemas.methods import needs_layers
-from mixcore.schemas.recipe import Augmentation
+from mixcore.schemas.recipe import SMALL_SIDE, Augmentation
 from mixcore.tasks.images import ImageTask
+from mixcore.tasks.linear_probe import choose_sample, leave_one_out
+from mixcore.tasks.trunk import Trunk
 from mixcore.training import defaults
+from mixcore.training.candidates import CANDIDATES, Rung, ladder
 from mixcore.training.defaults import Defaults, Devices, RunFacts
 from mixcore.training.ranks import Ranks
 from mixcore.training.seeds import Stream, generator
@@ -37,6 +45,7 @@ InputChange = Callable[[Tensor, Rows], Tensor]
 
 CALIBRATION_SAMPLES = 1000
 HEAD_SAMPLES = 2000
+TRIAL_SIDE = 16
 GPU_SCORING_BATCHES = 2
 """Training batches in one scoring batch, which keeps no activations and so fits."""
 
@@ -85,9 +94,65 @@ class SupervisedTask(ImageTask):
         recipe.fit_head &= not self.keeps_head
         self.adopt(recipe)
         self.hooks = LayerHooks() if needs_layers(self.mixer.methods) else None
+        self._model: nn.Module | None = None
+        """The model whose trunk is cached, once it is built."""
 
     def own_defaults(self, run: RunFacts) -> Defaults:
         return {}
+
+    @property
+    def candidates(self) -> list[str]:
+        spec = self.spec
+        if spec.model != "auto" or self.parent or spec.pretrained is False:
+            return []
+        if is_tuned(spec.model_dump()) or not (self.worth_a_trial or spec.pretrained):
+            return []
+        needs_weights = spec.pretrained or (spec.image_size or 0) > SMALL_SIDE
+        return [name for name in CANDIDATES if not (name == "fastnet" and needs_weights)]
+
+    @property
+    def worth_a_trial(self) -> bool:
+        """On small images, fastnet has finished before another model would have been tried."""
+        return self.store.manifest.side > SMALL_SIDE or bool(self.spec.time_limit)
+
+    @property
+    def ladder(self) -> list[Rung]:
+        if self.parent:
+            return super().ladder
+        return ladder(self.entry, self.recipe.image_size, self.recipe.pretrained)
+
+    def trial_score(self, model: nn.Module | None, samples: int) -> float:
+        groups = self.store.group_keys()
+        rows = choose_sample(self.rows["train"], self.labels, groups, samples, self.balance)
+        if model:
+            features = next(iter(self.features(model, rows).values()))
+        else:
+            small = (F.adaptive_avg_pool2d(x, TRIAL_SIDE) for _, x in self.plain_batches(rows))
+            features = torch.cat([*small]).flatten(1)
+        labels = torch.from_numpy(self.labels[rows])
+        outcomes = self.objective.outcomes(self.trial_logits(features, labels), labels).numpy()
+        scores = self.objective.scores(outcomes, self.labels[rows], self.store, rows)
+        return scores.measures[self.score.name]
+
+    def trial_logits(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Outputs for each sample, from a fit to the others."""
+        return leave_one_out(features, labels)
+
+    def scoring_seconds(self, model: nn.Module) -> float:
+        if not self._model:
+            return super().scoring_seconds(model)
+        shards = {split: self.ranks.shard(rows) for split, rows in self.rows.items()}
+        for flip in {False, self.recipe.augment.flip}:
+            fill = partial(self._training_trunk, flips=np.array(flip))
+            deque(self._batches(shards["train"], fill), maxlen=0)
+        for split in ("val", "test"):
+            deque(self._batches(shards[split], self._exact_trunk), maxlen=0)
+        self.ranks.barrier()
+        rows = shards["train"][: 2 * self.pass_size]
+        began = time.perf_counter()
+        for _, logits in self.logits(model, rows):
+            logits.cpu()
+        return (time.perf_counter() - began) / max(len(rows), 1) / self.ranks.size
 
     def pictures(self, rows: Rows) -> Tensor:
         """The samples as a batch of images, with no augmentation."""
@@ -106,6 +171,11 @@ class SupervisedTask(ImageTask):
         self.install(model)
         if self.hooks:
             self.hooks.attach(early_stages(model, entry.stages(model), recipe.image_size))
+        if recipe.cache_trunk:
+            freeze(model, self.classifier(model), recipe.freeze)
+            self._model = model
+            if not self._chain(model).trunk:
+                raise TrainingError("cache_trunk has nothing to cache. Raise freeze.")
         if not initialise:
             return model
         sample = generator(recipe.seed, Stream.CALIBRATION).permutation(self.rows["train"])
@@ -123,9 +193,13 @@ class SupervisedTask(ImageTask):
 
     def batch(self, shard: Shard, at: Position) -> ImageBatch:
         rows, draws, plan = self.samples(shard, at)
+        labels = torch.from_numpy(self.labels[rows])
+        if self._model:
+            trunk, flips = self._training_trunk, self.flips(rows, at) & self.recipe.augment.flip
+            return trunk.mix(trunk(rows, flips), labels, self.mixer, plan)
         images, settings = self.to_augment(rows, draws, self.shape_at(at)[0])
         x = augment(images, settings, self.flips(rows, at), self.normalise, draws)
-        x, target, hidden = self.mixer.prepare(x, torch.from_numpy(self.labels[rows]), plan, STAGES)
+        x, target, hidden = self.mixer.prepare(x, labels, plan, STAGES)
         return (x, target, hidden) if hidden else (x, target)
 
     def loss(self, model: nn.Module, batch: ImageBatch, part: slice) -> Tensor:
@@ -137,7 +211,7 @@ class SupervisedTask(ImageTask):
             x = gather(batch[0], places) if hidden else torch.cat([x, x])
             hidden = hidden and hidden.window(places)
         with self.hooks.mixing(hidden) if self.hooks else nullcontext():
-            logits = model(x)[: len(target)]
+            logits = (self._chain(model).run_top if self._model else model)(x)[: len(target)]
         return self.objective.loss(logits.float(), target, self.recipe.label_smoothing)
 
     def evaluate(self, model: nn.Module, split: Split) -> Scores:
@@ -154,10 +228,21 @@ class SupervisedTask(ImageTask):
         self, model: nn.Module, rows: Rows, labels: NDArray[Any], change: InputChange | None = None
     ) -> NDArray[Any]:
         outcomes = []
-        for part, x in self.plain_batches(self.ranks.shard(rows)):
-            logits = model(change(x, part) if change else x).float()
-            outcomes.append(self.objective.outcomes(logits, upload(labels[part], x.device)))
+        for part, logits in self.logits(model, self.ranks.shard(rows), change):
+            outcomes.append(self.objective.outcomes(logits, upload(labels[part], logits.device)))
         return self.ranks.gather(outcomes, len(rows)).cpu().numpy()
+
+    def logits(
+        self, model: nn.Module, rows: Rows, change: InputChange | None = None
+    ) -> Iterator[tuple[Rows, Tensor]]:
+        """The model's outputs for `rows`, which are all of one split, batch by batch."""
+        if change or not self._model or not len(rows):
+            for part, x in self.plain_batches(rows):
+                yield part, model(change(x, part) if change else x).float()
+            return
+        trunk = self._training_trunk if self._trained_on[rows[0]] else self._exact_trunk
+        for part, x in self._batches(rows, trunk):
+            yield part, self._chain(model).run_top(x).float()
 
     def show(self, rows: Rows, at: Position, count: int) -> list[PreviewSample]:
         self.bypass_cache()
@@ -176,6 +261,11 @@ class SupervisedTask(ImageTask):
         return {classes[i]: round(float(row[i]), 4) for i in np.flatnonzero(row > 0)}
 
     def _fit_head(self, model: nn.Module, rows: Rows) -> None:
+        for layer, features in self.features(model, rows).items():
+            self.fit_layer(layer, features, torch.from_numpy(self.labels[rows]))
+
+    def features(self, model: nn.Module, rows: Rows) -> dict[nn.Module, Tensor]:
+        """What each of the classifier's output layers is given for `rows`."""
         seen: dict[Any, list[Tensor]] = {it: [] for it in output_layers(self.classifier(model))}
 
         def keep(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -186,17 +276,21 @@ class SupervisedTask(ImageTask):
         model.eval()
         hooks = [layer.register_forward_pre_hook(keep) for layer in seen]
         with torch.no_grad(), self.ranks.autocast(self.recipe.precision):
-            for _, x in self.plain_batches(self.ranks.shard(rows)):
-                model(x)
+            deque(self.logits(model, self.ranks.shard(rows)), maxlen=0)
         for hook in hooks:
             hook.remove()
         # Rank 0 always has samples. A layer that only training uses has seen none of them.
         used = self.ranks.all_gather(0, *map(len, seen.values()))[0][1:]
         if not any(used):
             raise TrainingError(f"{self.recipe.model} has no head to fit. Set fit_head to false.")
-        for layer in compress(seen, used):
-            features = self.ranks.gather(seen[layer], len(rows))
-            self.fit_layer(layer, features, torch.from_numpy(self.labels[rows]))
+        return {it: self.ranks.gather(seen[it], len(rows)) for it in compress(seen, used)}
+
+    def mixed_shape(self, at: Position) -> tuple[int, int]:
+        return self._training_trunk.grid if self._model else self.shape_at(at)
+
+    def prefetch(self, shard: Shard) -> None:
+        if not self._model:
+            super().prefetch(shard)
 
     def shape_at(self, at: Position) -> tuple[int, int]:
         """The input size: `start_size` for a fifth of the run, halfway for another, then full."""
@@ -212,11 +306,37 @@ class SupervisedTask(ImageTask):
         return self.normalise(self.pictures(rows))
 
     def plain_batches(self, rows: Rows) -> Iterator[tuple[Rows, Tensor]]:
+        return self._batches(rows, self.plain)
+
+    def _batches(self, rows: Rows, load: Callable[[Rows], Tensor]) -> Iterator[tuple[Rows, Tensor]]:
         size = self.pass_size * (GPU_SCORING_BATCHES if self.devices.gpu else 1)
         for start in range(0, len(rows), size):
             part = rows[start : start + size]
-            x = self.plain(part)
+            x = load(part)
             # Only now, since the first batch may have had to wait for a whole cache.
             self.ranks.heartbeat()
-            self._loader_of(part).prefetch(rows[start + size : start + 2 * size])
+            if load == self.plain:  # A trunk that is cached needs no images.
+                self._loader_of(part).prefetch(rows[start + size : start + 2 * size])
             yield part, x
+
+    def _chain(self, model: Any) -> Chain:
+        return Chain.of(model, self.entry.family or "")
+
+    @cached_property
+    def _training_trunk(self) -> Trunk:
+        rows = len(self.rows["train"]) * (1 + self.recipe.augment.flip)
+        return self._open_trunk(self.recipe.precision, torch.bfloat16, rows)
+
+    @cached_property
+    def _exact_trunk(self) -> Trunk:
+        """For held-out samples, which are scored just as a prediction would see them."""
+        return self._open_trunk(
+            "fp32", torch.float32, len(self.rows["val"]) + len(self.rows["test"])
+        )
+
+    def _open_trunk(self, precision: Precision, dtype: torch.dtype, rows: int) -> Trunk:
+        # Not before it is needed: a run that resumes gets its weights after the model is built.
+        card = self.card
+        inputs = repr((self.cache.name, card.model, card.image_size, card.mean, card.std))
+        trunk = Trunk(self._chain(self._model), self.plain, self.ranks, precision, dtype)
+        return trunk.open(self.store.folder, inputs, card.image_size, rows)

@@ -1,12 +1,21 @@
 """The defaults of a job: tables of values, which `resolve` merges under what the spec gives."""
 
+import math
 from collections import ChainMap
 from dataclasses import dataclass
 from typing import Any
 
 from mixcore.errors import TrainingError
 from mixcore.models.entry import ModelEntry
-from mixcore.schemas.job import FASTNETS, MAX_BATCH_SIZE, NO_AUGMENT, JobSpec, Precision
+from mixcore.schemas.job import (
+    FASTNETS,
+    MAX_BATCH_SIZE,
+    MAX_EPOCHS,
+    NO_AUGMENT,
+    TOP_METHOD,
+    JobSpec,
+    Precision,
+)
 from mixcore.schemas.model_card import ModelCard
 from mixcore.schemas.recipe import SMALL_SIDE, Recipe
 from mixcore.schemas.tasks import TaskRules
@@ -30,10 +39,19 @@ COMMON: Defaults = {
     "freeze": 0,
     "freeze_bn": False,
     "fit_head": False,
+    "cache_trunk": False,
+    "layer_decay": 1,
 }
 SCRATCH_RATES: Rates = {"muon": (0.14, 0.03), "sgd": (0.1, 5e-4), "adamw": (2e-3, 0.05)}
 HIGH_LR_RATES: Rates = {"muon": (0.1, 0.01), "sgd": (0.05, 1e-4), "adamw": (2e-3, 0.01)}
 LOW_LR_RATES: Rates = {"adamw": (1e-4, 0.01), "muon": (2e-3, 0.01), "sgd": (2e-3, 1e-4)}
+TOP_RATES: Rates = {"muon": (0.03, 0.01), "adamw": (1e-3, 0.01), "sgd": (2e-3, 1e-4)}
+FROZEN_SHARES = {"vision_transformer": 0.91, "convnext": 0.82, "efficientnet": 0.8, "resnet": 0.8}
+"""The trunk of each family: all but a transformer's last block, or a convnet's last stage."""
+DEEP_FREEZE = 0.6
+"""With less frozen, a rate that suits the last layers would damage the earlier ones."""
+DINOV2_SIZE = 168
+"""It was published for 518 px, which costs over ten times as much."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +88,16 @@ class RunFacts:
         return (self.model.name.partition(".")[0], self.model.weights) in HIGH_LR_WEIGHTS
 
     @property
+    def trains_top(self) -> bool:
+        """Whether the run trains the last layers of a network on top of a trunk."""
+        usual = self.pretrained and not self.has_high_lr_weights
+        usual = usual or bool(self.parent and self.parent.spec.get("cache_trunk"))
+        return bool(self.model.family and (usual or self.spec.cache_trunk))
+
+    @property
     def image_size(self) -> int:
-        usual = self.parent.image_size if self.parent else self.model.size
+        own = DINOV2_SIZE if "_dinov2" in self.model.name else self.model.size
+        usual = self.parent.image_size if self.parent else own
         if self.side <= SMALL_SIDE and not self.fine_tuning:
             usual = max(self.side, self.model.min_size)
         return self.spec.image_size or max(usual, self.spec.start_size or 0)
@@ -93,11 +119,17 @@ def resolve(run: RunFacts, rules: TaskRules, *tables: Defaults) -> Recipe:
         raise TrainingError(f"{model.name} has no published weights. Set pretrained to false.")
     if model.fixed_size and spec.start_size not in (None, size):
         raise TrainingError(f"{model.name} takes one image size only. Leave start_size out.")
+    if spec.cache_trunk and not model.family:
+        raise TrainingError(
+            f"cache_trunk needs a ViT, a ConvNeXt, an EfficientNet or a ResNet, not {model.name}."
+        )
     first: Defaults = {"start_size": size, "lr_factor": 0.5 if spec.schedule == "plateau" else 0.1}
     first["augment"] = NO_AUGMENT.model_dump() | {"flip": run.flippable}
     last = {"model": model.name, "devices": 1, "precision": run.devices.precision}
     last |= {"pretrained": run.pretrained, "image_size": size}
     last |= {"start_size": size} if model.fixed_size else {}
+    if run.trains_top and spec.leaves_mixing_open:
+        last["mix_method"] = TOP_METHOD
     layers = last, spec.model_dump(exclude_none=True), *reversed(tables), COMMON | first
     augment = ChainMap(*(layer.get("augment", {}) for layer in layers))
     values = dict(ChainMap({"augment": dict(augment)}, *layers))
@@ -111,12 +143,18 @@ def spread(recipe: Recipe, spec: JobSpec, samples: int, count: int) -> Recipe:
     that the user gave was meant for the usual batch, which therefore stays.
     """
     batch_size, lr = recipe.batch_size, recipe.lr
-    if not spec.batch_size and not spec.lr:
+    if not (spec.batch_size or spec.lr or spec.steps):
         steps = recipe.epochs * (samples // batch_size)
         growth = max(1, min(count, steps // FEWEST_STEPS, samples // batch_size // FEWEST_BATCHES))
         growth = min(growth, MAX_BATCH_SIZE // batch_size)
         batch_size, lr = batch_size * growth, lr * growth ** RATE_EXPONENTS[recipe.optimizer]
     changes = {"devices": count, "batch_size": max(batch_size, count), "lr": lr}
+    if spec.steps and not spec.epochs:
+        epochs = math.ceil(spec.steps / max(1, samples // max(batch_size, count)))
+        changes["epochs"] = epochs = min(epochs, MAX_EPOCHS)
+        if spec.warmup_epochs is None:
+            length = min(epochs, spec.steps * batch_size / samples)
+            changes["warmup_epochs"] = round(recipe.warmup_epochs * length / recipe.epochs, 4)
     return Recipe.model_validate(recipe.model_dump() | changes)
 
 
@@ -127,7 +165,9 @@ def default_model(spec: JobSpec, side: int) -> str:
 
 def network_defaults(run: RunFacts) -> Defaults:
     """The defaults for a network that has one row of outputs for each image."""
-    if not run.fine_tuning or run.model.name in FASTNETS:
+    if run.trains_top:
+        table = _top_finetune(run)
+    elif not run.fine_tuning or run.model.name in FASTNETS:
         table = _from_scratch(run)
     elif run.pretrained and run.has_high_lr_weights:
         table = _high_lr_finetune(run)
@@ -164,6 +204,25 @@ def _high_lr_finetune(run: RunFacts) -> Defaults:
         "start_size": max(run.image_size * 4 // 7, min(run.image_size, 128)),
         "augment": {"crop_scale": 0.5, "crop_ratio": 1.33},
         **run.optimizer(HIGH_LR_RATES),
+    }
+
+
+def _top_finetune(run: RunFacts) -> Defaults:
+    """Defaults that fit the classifier, and then train the last layers on the trunk's output."""
+    spec, share = run.spec, FROZEN_SHARES[run.model.family or ""]
+    if spec.freeze is not None and spec.freeze < DEEP_FREEZE and not spec.cache_trunk:
+        return _low_lr_finetune(run)
+    # Where `freeze` and a method are both named, the method is taken to be meant for the images.
+    images_are_meant = spec.freeze is not None and spec.mix_method not in ("auto", "none")
+    return {
+        "epochs": run.epochs(8000, 3, 30),
+        "batch_size": 64 if run.samples >= 500 else 32,
+        "freeze": share,
+        "freeze_bn": True,
+        "fit_head": True,
+        "cache_trunk": not (spec.against_caching or images_are_meant),
+        # A rate that comes with no optimiser is taken to be AdamW's, as it usually is elsewhere.
+        **run.optimizer(LOW_LR_RATES if spec.lr else TOP_RATES),
     }
 
 

@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.flop_counter import FlopCounterMode
 
 from mixcore.models.transfer import freeze
-from mixcore.schemas.job import JobSpec
+from mixcore.schemas.job import MAX_EPOCHS, JobSpec
 from mixcore.schemas.recipe import Recipe
 from mixcore.training.defaults import spread
 from mixcore.training.gradients import BUCKET_BYTES
@@ -40,22 +40,31 @@ class Workload:
 def estimate(spec: JobSpec, task: Task[Any]) -> list[float]:
     """The seconds on one GPU, on two, and so on. `task` was opened for one."""
     workload, samples = measure(task), len(task.rows["train"])
+    recipe = task.recipe
+    if spec.time_limit and not (spec.epochs or spec.steps):
+        # The count that does one GPU's work soonest is the one that does most in the time.
+        epochs = math.ceil(recipe.epochs * spec.time_limit / seconds(workload, recipe, samples))
+        recipe = recipe.model_copy(update={"epochs": min(epochs, MAX_EPOCHS)})
     counts = range(1, min(MOST_GPUS, spec.batch_size or MOST_GPUS) + 1)
-    return [seconds(workload, spread(task.recipe, spec, samples, it), samples) for it in counts]
+    return [seconds(workload, spread(recipe, spec, samples, it), samples) for it in counts]
 
 
 def measure(task: Task[Any]) -> Workload:
-    model = task.build_model(initialise=False).eval()
-    freeze(model, task.classifier(model), task.recipe.freeze)
+    model, recipe = task.build_model(initialise=False).eval(), task.recipe
+    freeze(model, task.classifier(model), recipe.freeze)
     # Attention's own kernel for CPUs is not counted, and its plain form is.
     plain = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
     # Mixed precision, as on a GPU, also keeps the count from depending on this CPU's kernels.
     with plain, torch.autocast("cpu", torch.bfloat16), FlopCounterMode(display=False) as counter:
-        model(torch.zeros(1, 3, *task.sample_shape)).sum().backward()
-    layers = () if task.recipe.freeze_bn else model.modules()
+        outputs = model(torch.zeros(1, 3, *task.sample_shape))
+        forward = counter.get_total_flops()
+        outputs.sum().backward()
+    # A cached trunk runs in the first epoch alone.
+    spared = recipe.cache_trunk * recipe.freeze * forward * (1 - 1 / recipe.epochs)
+    layers = () if recipe.freeze_bn else model.modules()
     norms = sum(isinstance(layer, _BatchNorm) for layer in layers)
     gradient_bytes = sum(it.nbytes for it in model.parameters() if it.requires_grad)
-    return Workload(counter.get_total_flops(), gradient_bytes, norms)
+    return Workload(counter.get_total_flops() - spared, gradient_bytes, norms)
 
 
 def seconds(workload: Workload, recipe: Recipe, samples: int) -> float:
@@ -63,7 +72,8 @@ def seconds(workload: Workload, recipe: Recipe, samples: int) -> float:
     step = step_seconds(workload, math.ceil(batch / count), count)
     if count > 1 and recipe.shares_statistics(samples):
         step += workload.norms * SHARED_NORM_SECONDS
-    return recipe.epochs * (samples // batch) * step + (JOIN_SECONDS if count > 1 else 0)
+    steps = min(recipe.epochs * (samples // batch), recipe.steps or math.inf)
+    return steps * step + (JOIN_SECONDS if count > 1 else 0)
 
 
 def step_seconds(

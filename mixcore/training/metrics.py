@@ -41,14 +41,15 @@ class MetricsLogger:
         self.sampler, self.report = sampler, report
         self.steps = windows.setdefault("steps", RunningMean())
         self.epoch = windows.setdefault("epoch", RunningMean())
-        self._every = -(-sampler.steps // STEP_ROWS)
         self._recent: deque[tuple[float, int]] = deque(maxlen=40)
+        self.closing_seconds = 0.0
+        """What the run needs after its last step, as far as that is known."""
 
     def add_step(self, step: int, measures: dict[str, float], seconds: float) -> None:
         """Record one step. `step` counts the steps done, this one included."""
         self.steps.add(measures, seconds)
         self.epoch.add(measures, seconds)
-        if step % self._every == 0 or step == self.sampler.steps:
+        if step % -(-self.sampler.steps // STEP_ROWS) == 0 or step == self.sampler.steps:
             row: MetricRow = {"step": step, "epoch": self._epoch(step)}
             row |= self.steps.close(self.sampler.batch_size)
             self.report(Measured(kind="step", step=step, row=row))
@@ -77,7 +78,9 @@ class MetricsLogger:
             step=step,
             steps=self.sampler.steps,
             samples_per_second=rate and rate * self.sampler.batch_size,
-            eta_seconds=0 if last else rate and (self.sampler.steps - step) / rate,
+            eta_seconds=0
+            if last
+            else rate and (self.sampler.steps - step) / rate + self.closing_seconds,
         )
         self.report(Progressed(progress=progress))
 

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
+from timm.models import group_parameters
 from torch import Tensor, nn
 
+from mixcore.errors import TrainingError
 from mixcore.training.muon import Muon
 
 # Muon moves a whole filter by about `lr` in a step, and Adam moves each number by that much.
@@ -20,6 +22,7 @@ def build_optimizer(
     lr: float,
     weight_decay: float,
     muon_dtype: torch.dtype = torch.float32,
+    layer_decay: float = 1,
 ) -> torch.optim.Optimizer:
     """Optimise the parameters that require grad.
 
@@ -36,6 +39,14 @@ def build_optimizer(
         ]
     else:
         groups = [{"params": hidden + outer}, {"params": undecayed, "weight_decay": 0.0}]
+    if layer_decay != 1:
+        depths = _depths(model)
+        groups = [
+            group | {"params": params, "lr": group.get("lr", lr) * layer_decay**depth}
+            for group in groups
+            for depth in sorted(set(depths.values()))
+            for params in [[p for p in group["params"] if depths[p] == depth]]
+        ]
     groups = [group for group in groups if group["params"]]
 
     # One kernel for each weight. A fused step also spares fp16's loss scaler its wait for the GPU.
@@ -54,6 +65,15 @@ def build_optimizer(
             optimizer.state[p]["momentum_buffer"] = torch.zeros_like(p)
     _step_filters_in_place(optimizer, hidden + outer)
     return optimizer
+
+
+def _depths(model: Any) -> dict[nn.Parameter, int]:
+    """The number of blocks that come after each parameter's own."""
+    if not hasattr(model, "group_matcher"):
+        raise TrainingError("layer_decay needs a classifier from timm. Leave it out.")
+    places: Any = group_parameters(model, model.group_matcher(coarse=False), reverse=True)
+    last = max(places.values())
+    return {p: last - places.get(name, last) for name, p in model.named_parameters()}
 
 
 def _step_filters_in_place(optimizer: torch.optim.Optimizer, weights: list[nn.Parameter]) -> None:

@@ -30,20 +30,20 @@ def prepare_for_gpus(
     return estimate(spec, task) if spec.devices == "auto" else []
 
 
-class _Stopped(Exception):
-    pass
+class Stopped(Exception):
+    """Raised on every rank, if any was asked to stop before the first step."""
 
 
 def prepare(
     task: Task[Any], ranks: Ranks, report: Reporter, should_stop: Callable[[], bool]
-) -> bool:
-    """Build the cache on rank 0. False, on every rank, if any was asked to stop first."""
+) -> None:
+    """Build the cache on rank 0."""
 
     def sync(building: bool, stop: bool = False) -> bool:
         """Exchange status between the ranks, and return whether rank 0 is still building."""
         builders, stops = map(sum, zip(*ranks.all_gather(building, stop), strict=True))
         if stops:
-            raise _Stopped
+            raise Stopped
         return bool(builders)
 
     @throttled
@@ -51,13 +51,8 @@ def prepare(
         report(Preparing(progress=so_far))
         sync(True, should_stop())
 
-    try:
-        if ranks.is_main:
-            task.cache.build(task.store.originals, progress)
-        stop = False
-        while sync(False, stop):
-            stop = should_stop()
-    except _Stopped:
-        ranks.final_barrier()
-        return False
-    return True
+    if ranks.is_main:
+        task.cache.build(task.store.originals, progress)
+    stop = False
+    while sync(False, stop):
+        stop = should_stop()

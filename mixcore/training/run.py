@@ -8,10 +8,12 @@ from mixcore.data.store import Store
 from mixcore.schemas.job import JobSpec
 from mixcore.schemas.messages import Reporter
 from mixcore.schemas.responses import MetricRow
-from mixcore.training.preparation import prepare
+from mixcore.training.checkpoints import load_newest
+from mixcore.training.planner import Planner
+from mixcore.training.preparation import Stopped
 from mixcore.training.ranks import Ranks
-from mixcore.training.task import open_task
 from mixcore.training.tensorboard import TensorBoardLogger
+from mixcore.training.time_limit import Stopwatch
 from mixcore.training.trainer import Trainer
 
 
@@ -32,9 +34,22 @@ def train(
     or between two steps, all return None, and a later call that is given the `checkpoints`
     (newest first) goes on from there.
     """
+    stopwatch = Stopwatch(ranks)
     folder.mkdir(parents=True, exist_ok=True)
-    task = open_task(spec, Store(dataset), ranks, init_from)
-    if not prepare(task, ranks, report, should_stop):
+    planner = Planner(spec, Store(dataset), ranks, init_from, report, should_stop)
+    saved = load_newest(checkpoints) or {}
+    ranks.check_agreement(
+        "the checkpoint to resume from", saved["standing"]["step"] if saved else 0
+    )
+    try:
+        if saved:
+            planner.plan = saved["standing"].get("plan", {})
+            stopwatch.began -= saved["standing"].get("seconds", 0)
+        task = planner.ready({}) if saved else planner.decide(stopwatch)
+    except Stopped:
+        ranks.final_barrier()
         return None
     with closing(TensorBoardLogger(report, folder, checkpoints)) as record:
-        return Trainer(task, ranks, folder, record, should_stop, checkpoints).run()
+        return Trainer(
+            task, ranks, folder, record, should_stop, saved, planner.plan, stopwatch
+        ).run()

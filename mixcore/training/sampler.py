@@ -14,13 +14,17 @@ class Sampler:
     def __init__(self, rows: Rows, recipe: Recipe) -> None:
         self.batch_size = min(recipe.batch_size, len(rows))
         self.steps_per_epoch = len(rows) // self.batch_size
-        self.steps = recipe.epochs * self.steps_per_epoch
+        whole_epochs = recipe.epochs * self.steps_per_epoch
+        self.steps = min(whole_epochs, recipe.steps or whole_epochs)
         self._shuffled = lru_cache(8)(
             lambda epoch: generator(recipe.seed, Stream.ORDER, epoch).permutation(rows)
         )
 
     def position(self, step: int) -> Position:
         return Position(step, self.steps, step // self.steps_per_epoch)
+
+    def ends_epoch(self, steps_done: int) -> bool:
+        return steps_done % self.steps_per_epoch == 0 or steps_done == self.steps
 
     def rows(self, step: int) -> Rows:
         epoch, place = divmod(step, self.steps_per_epoch)

@@ -4,9 +4,12 @@ import math
 from dataclasses import dataclass
 
 from mixcore.schemas.recipe import Recipe
+from mixcore.training.sampler import Sampler
 
 STEP_CUTS = (0.5, 0.75)
 PLATEAU_FLOOR = 0.01
+COOLDOWN = 0.3
+"""The share of a `trapezoid` run in which the rate falls."""
 
 
 @dataclass
@@ -26,8 +29,12 @@ class Plateau:
             self.stalled, self.cuts = 0, self.cuts + 1
 
 
-def lr_share(recipe: Recipe, step: int, steps: int, plateau: Plateau) -> float:
-    warmup = min(round(recipe.warmup_epochs / recipe.epochs * steps), steps)
+def lr_share(recipe: Recipe, step: int, sampler: Sampler, plateau: Plateau) -> float:
+    steps, warmup = sampler.steps, round(recipe.warmup_epochs * sampler.steps_per_epoch)
+    if recipe.schedule == "trapezoid":
+        return min((step + 1) / max(warmup, 1), 1, (steps - step) / math.ceil(COOLDOWN * steps))
+    # Under a time limit, the length is not known during the warm-up.
+    warmup = warmup if recipe.time_limit else min(warmup, steps)
     if step < warmup:
         return (step + 1) / warmup
     done = (step - warmup) / (steps - warmup)
@@ -42,6 +49,16 @@ def lr_share(recipe: Recipe, step: int, steps: int, plateau: Plateau) -> float:
             return recipe.lr_factor**plateau.cuts
         case "constant":
             return 1
+
+
+def first_step_that_needs_length(recipe: Recipe, steps: int, steps_per_epoch: int) -> int:
+    """In a run of so many `steps`, the first whose rate, size or mixing depends on that number."""
+    warmup = round(recipe.warmup_epochs * steps_per_epoch)
+    falls = {"trapezoid": steps - math.ceil(COOLDOWN * steps), "linear": warmup, "cosine": warmup}
+    falls["step"] = int(STEP_CUTS[0] * steps)
+    grows = steps // 5 - 1 if recipe.start_size < recipe.image_size else steps
+    unmixed = (math.ceil(steps / steps_per_epoch) - recipe.mix_off_epochs) * steps_per_epoch
+    return min(falls.get(recipe.schedule, steps), grows, unmixed, steps - 1)
 
 
 def has_bottomed_out(recipe: Recipe, plateau: Plateau) -> bool:

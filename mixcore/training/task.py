@@ -14,10 +14,11 @@ from mixcore.data.store import Rows, Store
 from mixcore.mixing.plan import Plan
 from mixcore.schemas.dataset import Split
 from mixcore.schemas.evaluation import SplitReport, SplitSampleScores
-from mixcore.schemas.job import JobSpec
+from mixcore.schemas.job import JobSpec, Precision
 from mixcore.schemas.model_card import ModelCard
 from mixcore.schemas.recipe import Recipe
 from mixcore.schemas.tasks import Score, TaskRules, task_module
+from mixcore.training.candidates import Rung
 from mixcore.training.defaults import Devices
 from mixcore.training.lineage import Hashes
 from mixcore.training.ranks import Ranks
@@ -105,6 +106,24 @@ class Task(Protocol[Batch]):
     @property
     def sample_shape(self) -> tuple[int, int]:
         """The height and the width of the model's input, once it has grown to its full size."""
+
+    @property
+    def candidates(self) -> list[str]:
+        """The models that `auto` should try. Empty if there is nothing to choose."""
+
+    @property
+    def ladder(self) -> list[Rung]:
+        """The recipes among which a time limit chooses."""
+
+    def trial_score(self, model: nn.Module | None, samples: int) -> float:
+        """The `score` of a linear fit to a model's features, or to the pixels if there is none."""
+
+    def forward_seconds(self, model: nn.Module, precision: Precision) -> float:
+        """The time that the whole model takes for one sample."""
+
+    def scoring_seconds(self, model: nn.Module) -> float:
+        """The time that scoring takes for each held-out sample. This first fills any cache that
+        would otherwise fill during the run, whose speed could then not be foreseen."""
 
     def build_model(self, initialise: bool) -> nn.Module:
         """The model on its device. Unless `initialise`, a checkpoint will give its weights."""

@@ -42,9 +42,8 @@ class TrainStep(Generic[Batch]):
         ranks.broadcast(model.state_dict().values())
         freeze(model, classifier := task.classifier(model), recipe.freeze)
         muon_dtype = torch.bfloat16 if recipe.precision == "bf16" else torch.float32
-        self.optimizer = build_optimizer(
-            model, classifier, recipe.optimizer, recipe.lr, recipe.weight_decay, muon_dtype
-        )
+        settings = recipe.optimizer, recipe.lr, recipe.weight_decay, muon_dtype, recipe.layer_decay
+        self.optimizer = build_optimizer(model, classifier, *settings)
         self.peaks = [group["lr"] for group in self.optimizer.param_groups]
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=recipe.precision == "fp16")
         self.average = ModelEmaV3(model, recipe.ema, use_warmup=True) if recipe.ema else None
@@ -89,6 +88,15 @@ class TrainStep(Generic[Batch]):
     def probe(self, final: bool) -> dict[str, float]:
         with self._scoring(exact=final):
             return self.task.probe(self.scored, final)
+
+    def scoring_seconds(self) -> dict[str, float]:
+        """How long each held-out split will take to score at the end."""
+        with self._scoring(exact=True):
+            each = self.task.scoring_seconds(self.scored)
+        return {
+            "val": each * len(self.task.rows["val"]),
+            "test": each * len(self.task.rows["test"]),
+        }
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the weights, on the device: a move to the host each epoch cost an H100 5%."""

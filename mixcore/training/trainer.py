@@ -3,11 +3,11 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 import torch
@@ -17,11 +17,11 @@ from torch import Tensor
 from mixcore.errors import TrainingError
 from mixcore.runtime.storage import ARTIFACTS
 from mixcore.schemas.dataset import Split
-from mixcore.schemas.messages import Checkpointed, Reporter, Started, Warned
+from mixcore.schemas.messages import Checkpointed, Planned, Reporter, Started, Warned
 from mixcore.schemas.responses import MetricRow
 from mixcore.schemas.tasks import Score
 from mixcore.training.artifacts import write_artifacts
-from mixcore.training.checkpoints import CheckpointWriter, load_newest
+from mixcore.training.checkpoints import CheckpointWriter, State
 from mixcore.training.lineage import HELD_OUT
 from mixcore.training.metrics import MetricsLogger, RunningMean
 from mixcore.training.ranks import Ranks
@@ -30,6 +30,7 @@ from mixcore.training.sampler import Sampler
 from mixcore.training.schedule import Plateau, has_bottomed_out, lr_share
 from mixcore.training.selection import CrossValidatedChoice, merit
 from mixcore.training.task import Batch, Scores, Shard, Task
+from mixcore.training.time_limit import Deadline, Stopwatch
 from mixcore.training.train_step import TrainStep
 
 CHECKPOINT_SECONDS = 60
@@ -53,6 +54,9 @@ class TrainerState:
     """The row of the best epoch so far."""
     val_samples: int | None = None
     """How many samples it was chosen on. Releases before 0.4.0 did not say."""
+    plan: dict[str, Any] = field(default_factory=dict)
+    """The fields that a trial or a time limit has decided."""
+    seconds: float = 0
     choice: CrossValidatedChoice = field(default_factory=CrossValidatedChoice)
 
 
@@ -66,18 +70,19 @@ class Trainer(Generic[Batch]):
         folder: Path,
         report: Reporter,
         should_stop: Callable[[], bool],
-        checkpoints: Sequence[Path],
+        saved: State,
+        plan: dict[str, Any],
+        stopwatch: Stopwatch,
     ) -> None:
+        """`saved` is the checkpoint to go on from, and empty for a new run."""
         self.task, self.ranks, self.folder, self.should_stop = task, ranks, folder, should_stop
         self.report = report if ranks.is_main else lambda report: None
         self.recipe = task.recipe
-        saved = load_newest(checkpoints) or {}
         self.state = TypeAdapter(TrainerState).validate_python(saved["standing"] if saved else {})
         if self.state.val_samples is None and len(task.inherited):
             # Those releases also scored what init_from had seen, which no honest epoch could beat.
             self.state.best, self.state.plateau.lowest = {}, None
-        self.state.val_samples = len(task.rows["val"])
-        ranks.check_agreement("the checkpoint to resume from", self.state.step)
+        self.state.val_samples, self.state.plan = len(task.rows["val"]), plan
         # Told before the model is built: a retry after running out of memory needs the batch size.
         spec = self.recipe.model_dump()
         self.report(Started(spec=spec, hardware=ranks.hardware(), step=self.state.step))
@@ -86,6 +91,11 @@ class Trainer(Generic[Batch]):
         self.sampler = Sampler(task.rows["train"], self.recipe)
         self.metrics = MetricsLogger(self.sampler, self.report, self.state.windows)
         self.writer = CheckpointWriter(folder, lambda it: self.report(Checkpointed(file=it.name)))
+        self.stopwatch, self.deadline = stopwatch, None
+        if self.recipe.time_limit and not self.recipe.steps:
+            scoring = self.train_step.scoring_seconds()
+            self.deadline = Deadline(self.recipe, self.sampler, stopwatch, scoring)
+            self.metrics.closing_seconds = self.deadline.closing_seconds
         self._saved_at = time.monotonic()
         self._steps_ahead, self._prefetched = 1, 0
         self._last: Scores | None = None
@@ -97,8 +107,11 @@ class Trainer(Generic[Batch]):
         self.metrics.progress(state.step)
         while not self._finished():
             stop, save = self._train(self._next_steps())
-            if state.step % self.sampler.steps_per_epoch == 0:
+            if self.sampler.ends_epoch(state.step):
+                began = time.monotonic()
                 self._validate()
+                if self.deadline:
+                    self.deadline.validation_seconds = time.monotonic() - began
             if self._finished():
                 break
             if stop or save:
@@ -118,12 +131,13 @@ class Trainer(Generic[Batch]):
         """The steps to take before anything needs their results."""
         step, every = self.state.step, self.recipe.checkpoint_every_steps
         periods = (self._steps_ahead, self.sampler.steps_per_epoch, every)
-        return range(step, min(step - step % period + period for period in periods if period))
+        ends = (step - step % period + period for period in periods if period)
+        return range(step, min(self.sampler.steps, *ends))
 
     def _train(self, steps: range) -> tuple[bool, bool]:
         """Take `steps`, and return whether any rank wants to stop, and to save."""
         began = time.perf_counter()
-        shares = [lr_share(self.recipe, it, self.sampler.steps, self.state.plateau) for it in steps]
+        shares = [lr_share(self.recipe, it, self.sampler, self.state.plateau) for it in steps]
         measured = [self._step(step, share) for step, share in zip(steps, shares, strict=True)]
         self.state.step = steps.stop
         status = measured[0].new_tensor([self.should_stop(), self._checkpoint_due(), 0])
@@ -133,12 +147,23 @@ class Trainer(Generic[Batch]):
         if self.ranks.device.type == "cuda":
             self._steps_ahead = math.ceil(SYNC_SECONDS / mean_seconds)
         seconds = (time.perf_counter() - began) / len(steps)
+        if self.deadline and self.deadline.update(steps.stop, seconds, self._steps_ahead):
+            self._fix_length()
         names, stream = ("loss", *self.task.metrics), iter(values)
         for step, share in zip(steps, shares, strict=True):
             measures = {f"train_{name}": next(stream) for name in names}
             self._check_finite("training loss", measures["train_loss"], step + 1)
             self.metrics.add_step(step + 1, measures | {"lr": share * self.recipe.lr}, seconds)
         return bool(stop), bool(save)
+
+    def _fix_length(self) -> None:
+        """Record the length that the time limit has allowed, so that the spec repeats the run."""
+        steps, recipe, self.deadline = self.sampler.steps, self.recipe, None
+        recipe.steps, recipe.epochs = steps, math.ceil(steps / self.sampler.steps_per_epoch)
+        length = recipe.model_dump(include={"steps", "epochs"})
+        self.state.plan |= length
+        self.task.card.spec |= length
+        self.report(Planned(spec=length))
 
     def _step(self, step: int, lr_share: float) -> Tensor:
         shard, weight = self._shard(step)
@@ -184,6 +209,7 @@ class Trainer(Generic[Batch]):
         return age >= (EPOCH_CHECKPOINT_SECONDS if epoch_ends else CHECKPOINT_SECONDS)
 
     def _save(self) -> None:
+        self.state.seconds = self.stopwatch.own()
         if self.ranks.is_main:
             saved = {"standing": asdict(self.state), "learner": self.train_step.state_dict()}
             self.writer.save(self.state.step, saved | {"best_weights": self.best_weights})

@@ -128,3 +128,12 @@ def test_large_matrices_are_orthogonalised_as_small_ones_are(monkeypatch):
     large = orthogonalize(matrices)
     monkeypatch.setattr("mixcore.training.muon._LARGE_ROWS", 1000)
     torch.testing.assert_close(large, orthogonalize(matrices), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["adamw", "muon"])
+def test_layer_decay_lowers_the_rate_block_by_block(name):
+    model = timm.create_model("vit_tiny_patch16_224", depth=3)
+    optimizer = build_optimizer(model, model.head, name, 1, 0, layer_decay=0.5)
+    rates = {p: group["lr"] for group in optimizer.param_groups for p in group["params"]}
+    assert len(rates) == len(list(model.parameters()))
+    assert [rates[block.mlp.fc1.weight] for block in model.blocks] == [0.125, 0.25, 0.5]

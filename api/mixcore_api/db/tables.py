@@ -83,6 +83,7 @@ class JobRow(Work):
     spec: Mapped[dict[str, Any]]
     given: Mapped[dict[str, Any] | None]
     """The fields that were posted."""
+    trials: Mapped[list[dict[str, Any]]] = mapped_column(default=list)
     warnings: Mapped[list[str]] = mapped_column(default=list)
     release: Mapped[str | None]
     """The mixcore release that ran all its steps. None if several did, or it is not recorded."""

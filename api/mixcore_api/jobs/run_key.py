@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import Any
 
 from mixcore.errors import InvalidInput
-from mixcore.schemas.job import JobSpec
+from mixcore.schemas.job import TOP_METHOD, JobSpec
 from mixcore.schemas.messages import RELEASE
 from mixcore.schemas.methods import method_names, resolve_alpha
 from mixcore.schemas.tasks import TASKS, TaskRules, rules_of
@@ -40,6 +40,9 @@ def _mixing(spec: JobSpec, rules: TaskRules) -> dict[str, Any]:
     if spec.alpha == 0 or spec.prob == 0:
         return {}
     given = spec.model_dump(mode="json", include=set(MIXING))
+    if spec.leaves_mixing_open and rules.method != TOP_METHOD:  # The model will decide.
+        either = (spec.model_copy(update={"mix_method": it}) for it in (rules.method, TOP_METHOD))
+        return {"either": [_mixing(it, rules) for it in either]}
     try:
         filled = given | rules.mixing(given | {"epochs": spec.epochs})
     except InvalidInput:  # Its alpha names a method that `auto` does not stand for in this task.

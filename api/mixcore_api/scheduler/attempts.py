@@ -48,6 +48,9 @@ def record(tx: Transaction, job: JobRow, report: messages.Report) -> None:
             checkpoints.rewind(tx, job, step)
             events.rewind(tx, job, step)
             events.add(tx, job, "started", {"attempt": job.attempt, "step": step})
+        case messages.Planned():
+            job.spec = job.spec | report.spec
+            job.trials = [it.model_dump() for it in report.trials] or job.trials
         case messages.Preparing():
             job.preparing = report.progress.model_dump()
         case messages.Progressed():

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
-from mixcore.schemas.job import JobSpec
+from mixcore.schemas.job import JobSpec, is_tuned
 from mixcore.schemas.measures import metrics
 from mixcore.schemas.study import MAX_JOBS, ArmSettings, PlannedArm, StudySpec
 from mixcore.schemas.tasks import DEFAULT_TASK, TASKS, rules_of
@@ -34,6 +34,10 @@ SMALL_SAMPLES, SMALL_ARMS = 5000, 2
 def stored(spec: StudySpec) -> dict[str, Any]:
     """A spec as it is stored: only what was posted, since no method differs from the default."""
     given = spec.model_dump(mode="json", exclude_unset=True)
+    asked = [arm for _, arm in _asked(spec, ())]
+    if spec.base.model == "auto" and any(map(is_tuned, asked)) and not is_tuned(given["base"]):
+        # Such an arm has no trial. The others must not either, or they could get another model.
+        given["base"]["cache_trunk"] = False
     return given | {"seeds": spec.seeds, "margin": spec.margin}
 
 

@@ -10,7 +10,7 @@ from rich.filesize import decimal
 from mixcore.cli.commands.saving import check_output, save
 from mixcore.cli.commands.train import pause
 from mixcore.cli.display.datasets import say_report, splits
-from mixcore.cli.display.jobs import headline, methods, warnings
+from mixcore.cli.display.jobs import headline, methods, trial_score, warnings
 from mixcore.cli.display.output import note, say, say_json, say_table
 from mixcore.cli.display.studies import say_study
 from mixcore.cli.local_service.session import CliSession, connect, lasting_service
@@ -164,6 +164,9 @@ def _say_job(job: Job) -> None:
         say(f"\n{why}")
     if job.warnings:
         say("\n".join(["", *warnings(job)]))
+    if job.trials:
+        say("")
+        say_table(["TRIED", "SCORE"], [(it.model, trial_score(it)) for it in job.trials])
     for title, fields in {"RESULT": job.result, "SPEC": job.spec}.items():
         if fields:
             say("")

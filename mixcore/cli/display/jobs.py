@@ -8,7 +8,7 @@ from typing import Any
 from mixcore.cli.display.output import duration, one_line, say
 from mixcore.runtime.text import count
 from mixcore.schemas.measures import metrics, scores, title
-from mixcore.schemas.responses import Job
+from mixcore.schemas.responses import Job, Trial
 from mixcore.schemas.study import CONFIDENCE
 
 
@@ -22,6 +22,13 @@ def warnings(job: Job) -> list[str]:
     return [one_line(f"Warning: {text}") for text in job.warnings]
 
 
+def trial_score(trial: Trial) -> str:
+    if trial.score is None:
+        return "could not be loaded"
+    score = metrics()[trial.metric]
+    return f"{score.title} {score.spell(trial.score)}"
+
+
 def say_trained(job: Job, model: Path) -> None:
     spec, result = job.spec, job.result or {}
     took = job.finished_at - job.started_at if job.finished_at and job.started_at else None
@@ -29,6 +36,9 @@ def say_trained(job: Job, model: Path) -> None:
     time = f" in {duration(took.total_seconds())}" if took and job.attempt == 1 else ""
     never = (spec.get("mix_after_epochs") or 0) + spec["mix_off_epochs"] >= spec["epochs"]
     mixing = "no mixing" if never or methods(spec) == "none" else methods(spec)
+    if len(job.trials) > 1:
+        tried = (f"{it.model} ({trial_score(it)})" for it in job.trials)
+        say(f"Tried on a sample: {', '.join(tried)}.")
     say(f"Trained {spec['model']} on {spec['dataset']} with {mixing}{time}.")
     if spec.get("balance"):
         say("The classes were balanced, so a rare one counts as much as a common one.")

@@ -24,15 +24,20 @@ class AudioTask(ClassificationTask):
     def name(self) -> str:
         return "speech_multilabel" if self.store.manifest.multilabel else "speech"
 
+    @property
+    def worth_a_trial(self) -> bool:
+        return True
+
     def own_defaults(self, run: RunFacts) -> Defaults:
         clip = self.usual_clip
         # At this size, a batch of 128 is as accurate as one of 64, and quicker.
         medium_sized = 800 <= run.samples < 5000 and run.model.name == "fastnet"
+        augment = {"shift": 0.1, "mask": 0.15, "crop_scale": 1, "crop_ratio": 1}
         return {
             "sample_rate": clip.rate,
             "clip_seconds": clip.seconds,
             "start_size": run.image_size,
-            "augment": {"shift": 0.1, "mask": 0.15, "crop_scale": 1, "crop_ratio": 1},
+            "augment": {} if run.trains_top else augment,
         } | ({"batch_size": 128} if medium_sized else {})
 
     def adopt(self, recipe: Recipe, canvas: tuple[int, int] | None = None) -> None:

@@ -4,7 +4,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from mixcore.data.store import Store
 from mixcore.schemas.dataset import Split
@@ -17,6 +18,7 @@ from mixcore.tasks.classification.objectives import (
 )
 from mixcore.tasks.classification.probes import Probes
 from mixcore.tasks.classification.rules import RANKING_METRICS, THRESHOLD_METRICS
+from mixcore.tasks.linear_probe import leave_one_out
 from mixcore.tasks.supervised import SupervisedTask
 from mixcore.training.defaults import Devices
 from mixcore.training.ranks import Ranks
@@ -25,6 +27,8 @@ from mixcore.training.task import Scores
 
 RARE_RATIO = 8
 """A class is rare if the commonest has this many times its samples."""
+TRIAL_FLOOR = 0.01
+"""The least probability in a trial, whose linear fit can also give less than none."""
 
 
 class ClassificationTask(SupervisedTask):
@@ -78,6 +82,12 @@ class ClassificationTask(SupervisedTask):
         if initialise and self.labels.ndim == 2 and not (self.keeps_head or self.recipe.fit_head):
             start_at_priors(self.classifier(model), self.labels[self.rows["train"]].mean(0))
         return model
+
+    def trial_logits(self, features: Tensor, labels: Tensor) -> Tensor:
+        if labels.ndim == 2:
+            return leave_one_out(features, labels).logit(TRIAL_FLOOR)
+        targets = F.one_hot(labels, len(self.card.classes))
+        return leave_one_out(features, targets).clamp(min=TRIAL_FLOOR).log()
 
     def probe(self, model: nn.Module, final: bool) -> dict[str, float]:
         probes = Probes(self, model)

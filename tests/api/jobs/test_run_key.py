@@ -23,8 +23,8 @@ SPECS = [
 ]
 
 
-def trained(spec, task):
-    run = RunFacts(spec, model_entry("resnet18"), 1000, 64, False, Devices(1, "fp32"))
+def trained(spec, task, model="resnet18", side=64):
+    run = RunFacts(spec, model_entry(model), 1000, side, False, Devices(1, "fp32"))
     recipe = resolve(run, rules_of(task), network_defaults(run))
     names = method_names(recipe.mix_method)
     return names, resolve_alpha(names, recipe.alpha), recipe.prob, recipe.mix_after_epochs
@@ -32,7 +32,14 @@ def trained(spec, task):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_specs_hash_alike_exactly_when_they_train_alike(task):
-    found = [(trained(it, task), run_key(it, task), run_key(it, None)) for it in SPECS]
+    found = [
+        (
+            (trained(it, task), trained(it, task, "resnet50", 300)),
+            run_key(it, task),
+            run_key(it, None),
+        )
+        for it in SPECS
+    ]
     for one, other in combinations(found, 2):
         recipes, hashes, hashes_while_importing = (a == b for a, b in zip(one, other, strict=True))
         assert hashes == recipes, (one, other)

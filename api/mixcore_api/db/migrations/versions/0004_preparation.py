@@ -13,4 +13,5 @@ def upgrade() -> None:
     op.add_column("jobs", sa.Column("estimates", sa.JSON))
     op.add_column("jobs", sa.Column("given", sa.JSON))
     op.add_column("jobs", sa.Column("warnings", sa.JSON, nullable=False, server_default="[]"))
+    op.add_column("jobs", sa.Column("trials", sa.JSON, nullable=False, server_default="[]"))
     op.add_column("jobs", sa.Column("release", sa.String))

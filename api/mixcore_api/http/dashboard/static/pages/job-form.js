@@ -6,7 +6,7 @@ import { Form, jobFields } from "../parts/form.js";
 import { preview } from "../parts/preview.js";
 import { heading, notice } from "../parts/widgets.js";
 
-const MAIN = ["dataset", "model", "mix_method", "alpha", "prob"];
+const MAIN = ["dataset", "model", "time_limit", "mix_method", "alpha", "prob"];
 const usualMethods = [...Map.groupBy(Object.keys(tasks.methods).filter((it) => !it.includes("_")), (it) => tasks.methods[it])]
   .map(([method, names]) => `${method} for ${names.join(", ")}`).join("; ");
 

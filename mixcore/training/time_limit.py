@@ -1,0 +1,168 @@
+"""`time_limit`: choose the recipe that fits the time, and then end the run when it is up."""
+
+import logging
+import math
+import time
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from mixcore.errors import PassingFault, TrainingError
+from mixcore.models.registry import create_model
+from mixcore.schemas.job import MAX_EPOCHS, JobSpec, is_tuned
+from mixcore.schemas.recipe import Recipe
+from mixcore.training.candidates import Rung
+from mixcore.training.defaults import Defaults
+from mixcore.training.ranks import Ranks
+from mixcore.training.sampler import Sampler
+from mixcore.training.schedule import first_step_that_needs_length
+from mixcore.training.task import Task
+
+AIM = 0.97
+"""The share of the limit that a run aims to take."""
+SETUP_SECONDS, WRITING_SECONDS = 1, 0.5
+"""Allowed for building the model, and for writing it with its reports."""
+EPOCHS_MARGIN = 50
+"""A run may take this many times the epochs that were foreseen. The clock ends it long before."""
+BACKWARD_PASSES = 2
+"""What a backward pass costs, in forward passes."""
+MEMORY_STEPS = 50
+
+log = logging.getLogger(__name__)
+
+
+class Stopwatch:
+    """The seconds that a job has run, in all its attempts. Every rank must ask together."""
+
+    def __init__(self, ranks: Ranks) -> None:
+        self.ranks, self.began = ranks, time.monotonic()
+
+    def __call__(self) -> float:
+        return self.agreed(self.own())[0]
+
+    def own(self) -> float:
+        """This rank's own reading."""
+        return time.monotonic() - self.began
+
+    def agreed(self, *seconds: float) -> list[float]:
+        """The means over the ranks, who must all decide alike."""
+        totals = self.ranks.sum(torch.tensor(seconds, device=self.ranks.device))
+        return [it / self.ranks.size for it in totals.tolist()]
+
+
+@dataclass(frozen=True)
+class Speed:
+    """The seconds that one sample's forward pass takes, shared among the ranks."""
+
+    training: float
+    exact: float
+
+    def epochs(self, task: Task[Any], seconds: float, scale: float) -> float:
+        """The epochs that fit in `seconds`, for a model with `scale` times the arithmetic."""
+        once, each, held_out = self.costs(task, scale)
+        samples = len(task.rows["train"])
+        validation = 0 if task.recipe.cache_trunk else len(task.rows["val"]) * self.training * scale
+        return (seconds - held_out - samples * once) / (samples * each + validation)
+
+    def costs(self, task: Task[Any], scale: float) -> tuple[float, float, float]:
+        """A training sample's seconds once and in each epoch, and those of the final scores."""
+        recipe, forward = task.recipe, self.training * scale
+        each = (1 - recipe.freeze) * (1 + BACKWARD_PASSES) + 0.05
+        if recipe.cache_trunk:
+            once = recipe.freeze * (1 + recipe.augment.flip)
+        else:
+            once, each = float(recipe.fit_head), each + recipe.freeze
+        held_out = len(task.rows["val"]) + len(task.rows["test"])
+        return once * forward, each * forward, held_out * self.exact * scale
+
+
+def fit_recipe(
+    spec: JobSpec, open_with: Callable[[Defaults], Task[Any]], stopwatch: Stopwatch
+) -> Defaults:
+    """The best recipe for the time that is left, but for its length, which `Deadline` decides."""
+    assert spec.time_limit
+    usual = open_with({})
+    model = usual.build_model(initialise=False).eval()
+    timed = (usual.forward_seconds(model, it) for it in (usual.recipe.precision, "fp32"))
+    speed = Speed(*(it / stopwatch.ranks.size for it in stopwatch.agreed(*timed)))
+    left = AIM * spec.time_limit - stopwatch() - SETUP_SECONDS - WRITING_SECONDS
+    given = spec.model_dump(exclude_defaults=True)
+    rungs = [Rung(1)] if is_tuned(given) else usual.ladder
+    rungs = [it for it in rungs if not it.settings.keys() & given.keys() - {"augment"}] or [Rung(1)]
+    for rung in reversed(rungs):
+        task = open_with(rung.settings)
+        scale = rung.arithmetic * _arithmetic(task) / _arithmetic(usual)
+        epochs = speed.epochs(task, left, scale)
+        if epochs >= rung.epochs and _is_at_hand(rung, stopwatch.ranks):
+            break
+    changes = rung.settings | {"start_size": spec.start_size or task.recipe.image_size}
+    if epochs < 1 and task.recipe.cache_trunk:
+        # Every sample that is trained on has to pass through the trunk.
+        once, each, held_out = speed.costs(task, scale)
+        fitting = max(int((left - held_out) / (once + each)), 4 * task.recipe.batch_size)
+        changes["train_limit"] = min(fitting, len(task.rows["train"]))
+    foreseen = min(max(1, round(epochs)), spec.epochs or MAX_EPOCHS)
+    changes |= {"epochs": foreseen, "schedule": spec.schedule or "trapezoid"}
+    recipe = open_with(changes).recipe
+    log.info("About %.3g epochs of %s should fit the time limit.", epochs, recipe.model)
+    if spec.warmup_epochs is None:
+        recipe.warmup_epochs = round(recipe.warmup_epochs * min(1, max(epochs, 0.01)), 4)
+    recipe.epochs = spec.epochs or min(EPOCHS_MARGIN * foreseen, MAX_EPOCHS)
+    asked, decided = spec.model_dump(), recipe.model_dump(exclude={"devices", "precision"})
+    return {name: value for name, value in decided.items() if value != asked[name]}
+
+
+def _arithmetic(task: Task[Any]) -> float:
+    return math.prod(task.sample_shape) * (task.recipe.width or 1) ** 2
+
+
+def _is_at_hand(rung: Rung, ranks: Ranks) -> bool:
+    """Whether every rank can load the other model that a rung may name."""
+    failed = False
+    if name := rung.settings.get("model"):
+        try:
+            create_model(name, download=True)
+        except (TrainingError, PassingFault) as error:
+            log.warning("%s is left out. %s", name, error)
+            failed = True
+    return not any(it for (it,) in ranks.all_gather(failed))
+
+
+class Deadline:
+    """Keeps a run's length at what its speed allows, until the schedule has to know that length.
+
+    No step before then depends on the length, so a job that is given it repeats the run.
+    """
+
+    def __init__(
+        self, recipe: Recipe, sampler: Sampler, stopwatch: Stopwatch, scoring: dict[str, float]
+    ) -> None:
+        """`scoring` has the seconds that each held-out split takes."""
+        assert recipe.time_limit
+        self.recipe, self.sampler, self.stopwatch = recipe, sampler, stopwatch
+        self.closing_seconds = sum(scoring.values()) + WRITING_SECONDS
+        self.validation_seconds = scoring["val"]
+        self._end = AIM * recipe.time_limit - self.closing_seconds
+        self._most, self._step_seconds, self._timed = sampler.steps, 0.0, 0
+
+    def update(self, step: int, step_seconds: float, ahead: int) -> bool:
+        """Set the sampler's length. True if that is final, with `ahead` steps about to be taken."""
+        now, latest, validation = self.stopwatch.agreed(
+            self.stopwatch.own(), step_seconds, self.validation_seconds
+        )
+        # The first step includes one-off costs, and is forgotten at the second.
+        self._step_seconds += (latest - self._step_seconds) / min(max(self._timed, 1), MEMORY_STEPS)
+        self._timed += 1
+        if self._timed < 3 and now < self._end and self._free_steps(self._most) >= step + ahead:
+            return False
+        each = self._step_seconds + validation / self.sampler.steps_per_epoch
+        fitting = step + int((self._end - now) / each)
+        shortest = bisect_left(range(self._most), step, key=self._free_steps)
+        self.sampler.steps = steps = min(max(fitting, shortest, step), self._most)
+        return self._free_steps(steps) < step + ahead
+
+    def _free_steps(self, steps: int) -> int:
+        return first_step_that_needs_length(self.recipe, steps, self.sampler.steps_per_epoch)
