@@ -8,9 +8,11 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
+from mixcore.runtime.storage import share_of_disk
+
 CHECKSUM_BYTES = 4
 DISK_SHARE = 0.5
-"""A cache is begun only if it would take no more of the free space."""
+"""A cache is used only if filling it would take no more of the free space."""
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +29,17 @@ class RowCache:
         self._stride, self._file = record_bytes + CHECKSUM_BYTES, None
         with suppress(OSError):
             free = shutil.disk_usage(path.parent).free
-            if path.exists() or rows * self._stride <= DISK_SHARE * free:
+            written = share_of_disk(path.stat()) if path.exists() else 0
+            if rows * self._stride - written <= DISK_SHARE * free:
                 self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
                 weakref.finalize(self, os.close, self._file)
                 os.utime(path)
         if self._file is None:
             log.warning("The disk cannot take %s, so its rows are computed each time.", path.name)
+
+    @property
+    def is_open(self) -> bool:
+        return self._file is not None
 
     def read(self, row: int, into: memoryview) -> bool:
         """Fill `into` with a row's record, and return whether it was there."""

@@ -1,5 +1,7 @@
 """Starting from weights that were trained for something else."""
 
+from timm.layers import resample_abs_pos_embed
+from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 
@@ -15,6 +17,11 @@ def load_except(model: nn.Module, weights: dict[str, Tensor], new: nn.Module | N
     """Load `weights`, but leave the `new` part of the model, such as its classifier, as it is."""
     head = set(new.parameters() if new is not None else ())
     fresh = {name: value for name, value in model.named_parameters() if value in head}
+    if isinstance(model, VisionTransformer) and "pos_embed" in weights:
+        # The image size may have changed.
+        prefix = 0 if model.no_embed_class else model.num_prefix_tokens
+        grid = list(model.patch_embed.grid_size)
+        fresh["pos_embed"] = resample_abs_pos_embed(weights["pos_embed"], grid, None, prefix)
     model.load_state_dict(weights | fresh)
 
 

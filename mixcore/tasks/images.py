@@ -2,6 +2,7 @@
 
 import math
 import timeit
+from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -246,6 +247,9 @@ class ImageTask:
         decoding = timeit.timeit(lambda: list(map(self.decode, files)), number=1) / TIMED_FILES
         each = decoding / torch.get_num_threads() + self.forward_seconds(model, "fp32")
         return each / self.ranks.size
+
+    def fill_caches(self) -> Iterator[None]:
+        yield from ()
 
     def install(self, model: nn.Module) -> None:
         model.to(self.ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
 from typing import Any, Protocol
@@ -37,6 +37,7 @@ from mixcore.tasks.trunk import Trunk
 from mixcore.training import defaults
 from mixcore.training.candidates import CANDIDATES, Rung, ladder
 from mixcore.training.defaults import Defaults, Devices, RunFacts
+from mixcore.training.lineage import HELD_OUT
 from mixcore.training.ranks import Ranks
 from mixcore.training.seeds import Stream, generator
 from mixcore.training.task import Position, PreviewSample, Scores, Shard
@@ -141,18 +142,25 @@ class SupervisedTask(ImageTask):
     def scoring_seconds(self, model: nn.Module) -> float:
         if not self._model:
             return super().scoring_seconds(model)
-        shards = {split: self.ranks.shard(rows) for split, rows in self.rows.items()}
-        for flip in {False, self.recipe.augment.flip}:
-            fill = partial(self._training_trunk, flips=np.array(flip))
-            deque(self._batches(shards["train"], fill), maxlen=0)
-        for split in ("val", "test"):
-            deque(self._batches(shards[split], self._exact_trunk), maxlen=0)
-        self.ranks.barrier()
-        rows = shards["train"][: 2 * self.pass_size]
+        rows = self.rows["train"][: 2 * self.pass_size]
         began = time.perf_counter()
         for _, logits in self.logits(model, rows):
             logits.cpu()
-        return (time.perf_counter() - began) / max(len(rows), 1) / self.ranks.size
+        return (time.perf_counter() - began) / len(rows) / self.ranks.size
+
+    def fill_caches(self) -> Iterator[None]:
+        if not self._model:
+            return
+        flips = [False, True] if self.recipe.augment.flip else [False]
+        work = [(self._training_trunk, self.rows["train"], flip) for flip in flips]
+        work += [(self._exact_trunk, self.rows[split], False) for split in HELD_OUT]
+        size = self.pass_size * self.ranks.size
+        for trunk, rows, flip in work:
+            for start in range(0, len(rows), size):
+                if trunk.is_kept and len(mine := self.ranks.shard(rows[start : start + size])):
+                    trunk(mine, np.array(flip))
+                self.ranks.heartbeat()
+                yield
 
     def pictures(self, rows: Rows) -> Tensor:
         """The samples as a batch of images, with no augmentation."""
@@ -286,7 +294,14 @@ class SupervisedTask(ImageTask):
         return {it: self.ranks.gather(seen[it], len(rows)) for it in compress(seen, used)}
 
     def mixed_shape(self, at: Position) -> tuple[int, int]:
-        return self._training_trunk.grid if self._model else self.shape_at(at)
+        if not self._model:
+            return self.shape_at(at)
+        if "cutmix" in self.mixer.methods and not any(self._training_trunk.grid):
+            raise TrainingError(
+                "With every block frozen, the trunk gives only its class token, so cutmix has no "
+                "grid. Lower freeze, use mixup, or set cache_trunk to false."
+            )
+        return self._training_trunk.grid
 
     def prefetch(self, shard: Shard) -> None:
         if not self._model:

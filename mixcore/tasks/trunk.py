@@ -51,6 +51,10 @@ class Trunk:
         return self
 
     @property
+    def is_kept(self) -> bool:
+        return self._cache.is_open
+
+    @property
     def grid(self) -> tuple[int, int]:
         """The height and the width of the grid of tokens or of feature vectors."""
         prefix = self.chain.prefix_tokens

@@ -43,6 +43,8 @@ WHOLE: Defaults = {
     "layer_decay": 0.75,
     "augment": {"crop_scale": 0.5, "crop_ratio": 1.33},
 }
+BASE: Defaults = {"model": DINOV2_BASE, "optimizer": "muon", "lr": 0.015}
+BASE_ARITHMETIC = 3.9
 LADDERS = {
     "fastnet": [
         Rung(epochs, {"width": it}) for epochs, it in ((1, 1), (12, 1.5), (20, 2), (30, 4))
@@ -50,7 +52,11 @@ LADDERS = {
     DINOV2_SMALL: [
         Rung(1, {"image_size": 112}),
         Rung(2),
-        Rung(3, {"image_size": 224}),
+        Rung(4, {"image_size": 224}),
+        Rung(6, BASE, BASE_ARITHMETIC),
+        Rung(12, BASE | {"image_size": 224}, BASE_ARITHMETIC),
+        Rung(20, BASE | {"image_size": 336}, BASE_ARITHMETIC),
+        Rung(8, {"model": DINOV2_BASE, "image_size": 336} | WHOLE, BASE_ARITHMETIC),
     ],
     PHOTO_MODEL: [Rung(1, {"image_size": 128}), Rung(2), Rung(12, {"freeze": 0})],
 }

@@ -92,6 +92,7 @@ class RunFacts:
         """Whether the run trains the last layers of a network on top of a trunk."""
         usual = self.pretrained and not self.has_high_lr_weights
         usual = usual or bool(self.parent and self.parent.spec.get("cache_trunk"))
+        usual = usual and (self.spec.freeze is None or self.spec.freeze >= DEEP_FREEZE)
         return bool(self.model.family and (usual or self.spec.cache_trunk))
 
     @property
@@ -210,10 +211,10 @@ def _high_lr_finetune(run: RunFacts) -> Defaults:
 def _top_finetune(run: RunFacts) -> Defaults:
     """Defaults that fit the classifier, and then train the last layers on the trunk's output."""
     spec, share = run.spec, FROZEN_SHARES[run.model.family or ""]
-    if spec.freeze is not None and spec.freeze < DEEP_FREEZE and not spec.cache_trunk:
-        return _low_lr_finetune(run)
     # Where `freeze` and a method are both named, the method is taken to be meant for the images.
-    images_are_meant = spec.freeze is not None and spec.mix_method not in ("auto", "none")
+    images_are_meant = spec.freeze is not None and not (
+        spec.leaves_mixing_open or spec.mix_method == "none"
+    )
     return {
         "epochs": run.epochs(8000, 3, 30),
         "batch_size": 64 if run.samples >= 500 else 32,

@@ -8,11 +8,12 @@ from mixcore.data.store import Store
 from mixcore.schemas.job import JobSpec
 from mixcore.schemas.messages import Planned, Reporter
 from mixcore.schemas.responses import Trial
+from mixcore.training.deadline import Stopwatch
 from mixcore.training.defaults import Defaults
 from mixcore.training.preparation import prepare
 from mixcore.training.ranks import Ranks
 from mixcore.training.task import Task, open_task
-from mixcore.training.time_limit import Stopwatch, fit_recipe
+from mixcore.training.time_limit import fit_recipe
 from mixcore.training.trial import choose_model
 
 
@@ -47,6 +48,13 @@ class Planner:
                 f"{names} may do better, but could not be tried. {missing[0].error}"
             )
         return task
+
+    def resume(self, plan: Defaults) -> Task[Any]:
+        """The task that follows a checkpoint's `plan`."""
+        # The service may have learnt the final length after that checkpoint was written.
+        known = ("steps", "epochs") if self.spec.steps and self.spec.epochs else ()
+        self.plan = {name: value for name, value in plan.items() if name not in known}
+        return self.ready({})
 
     def open(self, changes: Defaults) -> Task[Any]:
         values = self.spec.model_dump() | self.plan | changes

@@ -78,6 +78,14 @@ class Ranks:
             dist.all_reduce(values)
         return values
 
+    def mean(self, *values: float) -> list[float]:
+        """The mean of each value over the ranks, from which they will all decide alike."""
+        totals = self.sum(torch.tensor(values, dtype=torch.float32, device=self.device))
+        return [total / self.size for total in totals.tolist()]
+
+    def any(self, flag: bool) -> bool:
+        return any(flag for (flag,) in self.all_gather(flag))
+
     def all_gather(self, *numbers: int) -> list[tuple[int, ...]]:
         """Every rank's `numbers`."""
         table = torch.zeros(self.size, len(numbers), dtype=torch.int64)

@@ -9,11 +9,11 @@ from mixcore.schemas.job import JobSpec
 from mixcore.schemas.messages import Reporter
 from mixcore.schemas.responses import MetricRow
 from mixcore.training.checkpoints import load_newest
+from mixcore.training.deadline import Stopwatch
 from mixcore.training.planner import Planner
 from mixcore.training.preparation import Stopped
 from mixcore.training.ranks import Ranks
 from mixcore.training.tensorboard import TensorBoardLogger
-from mixcore.training.time_limit import Stopwatch
 from mixcore.training.trainer import Trainer
 
 
@@ -38,18 +38,14 @@ def train(
     folder.mkdir(parents=True, exist_ok=True)
     planner = Planner(spec, Store(dataset), ranks, init_from, report, should_stop)
     saved = load_newest(checkpoints) or {}
-    ranks.check_agreement(
-        "the checkpoint to resume from", saved["standing"]["step"] if saved else 0
-    )
+    state = saved.get("standing", {})
+    ranks.check_agreement("the checkpoint to resume from", state.get("step", 0))
+    stopwatch.began -= state.get("seconds", 0)
     try:
-        if saved:
-            planner.plan = saved["standing"].get("plan", {})
-            stopwatch.began -= saved["standing"].get("seconds", 0)
-        task = planner.ready({}) if saved else planner.decide(stopwatch)
+        task = planner.resume(state.get("plan", {})) if saved else planner.decide(stopwatch)
+        with closing(TensorBoardLogger(report, folder, checkpoints)) as record:
+            settled = saved, planner.plan, stopwatch
+            return Trainer(task, ranks, folder, record, should_stop, *settled).run()
     except Stopped:
         ranks.final_barrier()
         return None
-    with closing(TensorBoardLogger(report, folder, checkpoints)) as record:
-        return Trainer(
-            task, ranks, folder, record, should_stop, saved, planner.plan, stopwatch
-        ).run()

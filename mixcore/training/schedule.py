@@ -53,7 +53,7 @@ def lr_share(recipe: Recipe, step: int, sampler: Sampler, plateau: Plateau) -> f
 
 def first_step_that_needs_length(recipe: Recipe, steps: int, steps_per_epoch: int) -> int:
     """In a run of so many `steps`, the first whose rate, size or mixing depends on that number."""
-    warmup = round(recipe.warmup_epochs * steps_per_epoch)
+    warmup = round(recipe.warmup_epochs * steps_per_epoch) + 1
     falls = {"trapezoid": steps - math.ceil(COOLDOWN * steps), "linear": warmup, "cosine": warmup}
     falls["step"] = int(STEP_CUTS[0] * steps)
     grows = steps // 5 - 1 if recipe.start_size < recipe.image_size else steps

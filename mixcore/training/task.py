@@ -1,5 +1,6 @@
 """What the training loop needs from a task."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -122,8 +123,10 @@ class Task(Protocol[Batch]):
         """The time that the whole model takes for one sample."""
 
     def scoring_seconds(self, model: nn.Module) -> float:
-        """The time that scoring takes for each held-out sample. This first fills any cache that
-        would otherwise fill during the run, whose speed could then not be foreseen."""
+        """The time that scoring takes for each held-out sample."""
+
+    def fill_caches(self) -> Iterator[None]:
+        """Compute what the run would otherwise cache as it goes. All ranks yield equally often."""
 
     def build_model(self, initialise: bool) -> nn.Module:
         """The model on its device. Unless `initialise`, a checkpoint will give its weights."""

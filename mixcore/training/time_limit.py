@@ -1,56 +1,28 @@
-"""`time_limit`: choose the recipe that fits the time, and then end the run when it is up."""
+"""`time_limit`: the recipe that makes the most of it."""
 
 import logging
 import math
-import time
-from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
 from mixcore.errors import PassingFault, TrainingError
 from mixcore.models.registry import create_model
 from mixcore.schemas.job import MAX_EPOCHS, JobSpec, is_tuned
-from mixcore.schemas.recipe import Recipe
 from mixcore.training.candidates import Rung
+from mixcore.training.deadline import AIM, WRITING_SECONDS, Stopwatch
 from mixcore.training.defaults import Defaults
 from mixcore.training.ranks import Ranks
-from mixcore.training.sampler import Sampler
-from mixcore.training.schedule import first_step_that_needs_length
 from mixcore.training.task import Task
 
-AIM = 0.97
-"""The share of the limit that a run aims to take."""
-SETUP_SECONDS, WRITING_SECONDS = 1, 0.5
-"""Allowed for building the model, and for writing it with its reports."""
+SETUP_SECONDS = 1
+"""Allowed for building the model."""
 EPOCHS_MARGIN = 50
 """A run may take this many times the epochs that were foreseen. The clock ends it long before."""
 BACKWARD_PASSES = 2
 """What a backward pass costs, in forward passes."""
-MEMORY_STEPS = 50
 
 log = logging.getLogger(__name__)
-
-
-class Stopwatch:
-    """The seconds that a job has run, in all its attempts. Every rank must ask together."""
-
-    def __init__(self, ranks: Ranks) -> None:
-        self.ranks, self.began = ranks, time.monotonic()
-
-    def __call__(self) -> float:
-        return self.agreed(self.own())[0]
-
-    def own(self) -> float:
-        """This rank's own reading."""
-        return time.monotonic() - self.began
-
-    def agreed(self, *seconds: float) -> list[float]:
-        """The means over the ranks, who must all decide alike."""
-        totals = self.ranks.sum(torch.tensor(seconds, device=self.ranks.device))
-        return [it / self.ranks.size for it in totals.tolist()]
 
 
 @dataclass(frozen=True)
@@ -87,7 +59,7 @@ def fit_recipe(
     usual = open_with({})
     model = usual.build_model(initialise=False).eval()
     timed = (usual.forward_seconds(model, it) for it in (usual.recipe.precision, "fp32"))
-    speed = Speed(*(it / stopwatch.ranks.size for it in stopwatch.agreed(*timed)))
+    speed = Speed(*(it / stopwatch.ranks.size for it in stopwatch.ranks.mean(*timed)))
     left = AIM * spec.time_limit - stopwatch() - SETUP_SECONDS - WRITING_SECONDS
     given = spec.model_dump(exclude_defaults=True)
     rungs = [Rung(1)] if is_tuned(given) else usual.ladder
@@ -98,7 +70,13 @@ def fit_recipe(
         epochs = speed.epochs(task, left, scale)
         if epochs >= rung.epochs and _is_at_hand(rung, stopwatch.ranks):
             break
-    changes = rung.settings | {"start_size": spec.start_size or task.recipe.image_size}
+    if spec.mix_off_epochs and spec.mix_off_epochs >= epochs:
+        raise TrainingError(
+            f"Only about {max(epochs, 0):.2g} epochs fit the time_limit, and mix_off_epochs is "
+            f"{spec.mix_off_epochs}. Lower it, or allow more time."
+        )
+    size = task.recipe.image_size
+    changes = rung.settings | {"image_size": size, "start_size": spec.start_size or size}
     if epochs < 1 and task.recipe.cache_trunk:
         # Every sample that is trained on has to pass through the trunk.
         once, each, held_out = speed.costs(task, scale)
@@ -128,41 +106,4 @@ def _is_at_hand(rung: Rung, ranks: Ranks) -> bool:
         except (TrainingError, PassingFault) as error:
             log.warning("%s is left out. %s", name, error)
             failed = True
-    return not any(it for (it,) in ranks.all_gather(failed))
-
-
-class Deadline:
-    """Keeps a run's length at what its speed allows, until the schedule has to know that length.
-
-    No step before then depends on the length, so a job that is given it repeats the run.
-    """
-
-    def __init__(
-        self, recipe: Recipe, sampler: Sampler, stopwatch: Stopwatch, scoring: dict[str, float]
-    ) -> None:
-        """`scoring` has the seconds that each held-out split takes."""
-        assert recipe.time_limit
-        self.recipe, self.sampler, self.stopwatch = recipe, sampler, stopwatch
-        self.closing_seconds = sum(scoring.values()) + WRITING_SECONDS
-        self.validation_seconds = scoring["val"]
-        self._end = AIM * recipe.time_limit - self.closing_seconds
-        self._most, self._step_seconds, self._timed = sampler.steps, 0.0, 0
-
-    def update(self, step: int, step_seconds: float, ahead: int) -> bool:
-        """Set the sampler's length. True if that is final, with `ahead` steps about to be taken."""
-        now, latest, validation = self.stopwatch.agreed(
-            self.stopwatch.own(), step_seconds, self.validation_seconds
-        )
-        # The first step includes one-off costs, and is forgotten at the second.
-        self._step_seconds += (latest - self._step_seconds) / min(max(self._timed, 1), MEMORY_STEPS)
-        self._timed += 1
-        if self._timed < 3 and now < self._end and self._free_steps(self._most) >= step + ahead:
-            return False
-        each = self._step_seconds + validation / self.sampler.steps_per_epoch
-        fitting = step + int((self._end - now) / each)
-        shortest = bisect_left(range(self._most), step, key=self._free_steps)
-        self.sampler.steps = steps = min(max(fitting, shortest, step), self._most)
-        return self._free_steps(steps) < step + ahead
-
-    def _free_steps(self, steps: int) -> int:
-        return first_step_that_needs_length(self.recipe, steps, self.sampler.steps_per_epoch)
+    return not ranks.any(failed)

@@ -22,15 +22,16 @@ from mixcore.schemas.responses import MetricRow
 from mixcore.schemas.tasks import Score
 from mixcore.training.artifacts import write_artifacts
 from mixcore.training.checkpoints import CheckpointWriter, State
+from mixcore.training.deadline import Deadline, Stopwatch
 from mixcore.training.lineage import HELD_OUT
 from mixcore.training.metrics import MetricsLogger, RunningMean
+from mixcore.training.preparation import Stopped
 from mixcore.training.ranks import Ranks
 from mixcore.training.result import ScoredSplit, named
 from mixcore.training.sampler import Sampler
 from mixcore.training.schedule import Plateau, has_bottomed_out, lr_share
 from mixcore.training.selection import CrossValidatedChoice, merit
 from mixcore.training.task import Batch, Scores, Shard, Task
-from mixcore.training.time_limit import Deadline, Stopwatch
 from mixcore.training.train_step import TrainStep
 
 CHECKPOINT_SECONDS = 60
@@ -93,6 +94,10 @@ class Trainer(Generic[Batch]):
         self.writer = CheckpointWriter(folder, lambda it: self.report(Checkpointed(file=it.name)))
         self.stopwatch, self.deadline = stopwatch, None
         if self.recipe.time_limit and not self.recipe.steps:
+            # The run's speed can be foreseen only once its caches are full.
+            for _ in task.fill_caches():
+                if ranks.any(should_stop()):
+                    raise Stopped
             scoring = self.train_step.scoring_seconds()
             self.deadline = Deadline(self.recipe, self.sampler, stopwatch, scoring)
             self.metrics.closing_seconds = self.deadline.closing_seconds

@@ -36,7 +36,7 @@ def choose_model(
         if errors and began > TIME_SHARE * limit:
             break
         try:
-            score = _score(name, task, open_with, ranks, samples)
+            (score,) = ranks.mean(_score(name, task, open_with, ranks, samples))
         except (TrainingError, PassingFault) as error:
             log.warning("%s is left out. %s", name, failure := error)
             trials.append(Trial(model=name, metric=task.score.name, error=str(error)))
@@ -63,7 +63,7 @@ def _score(name: str, task: Task[Any], open_with: Opener, ranks: Ranks, samples:
         model = tried.build_model(initialise=True)
     except (TrainingError, PassingFault) as error:
         failure = error
-    if any(failed for (failed,) in ranks.all_gather(failure is not None)):
+    if ranks.any(failure is not None):
         raise failure or TrainingError(f"Another of the job's machines could not load {name}.")
     return tried.trial_score(model, samples)
 

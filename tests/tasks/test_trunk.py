@@ -105,3 +105,14 @@ def test_what_needs_the_images_turns_the_cache_off_or_is_refused(store, asked):
 def test_a_model_with_no_trunk_is_refused(store):
     with pytest.raises(TrainingError, match="not fastnet"):
         run_here(store, model="fastnet", cache_trunk=True)
+
+
+def test_cutmix_is_refused_where_the_trunk_leaves_no_grid(store):
+    with pytest.raises(TrainingError, match="no grid"):
+        run_here(store, model=VIT, mix_method="cutmix", **SPEC | {"freeze": 1})
+
+
+def test_a_later_job_can_start_from_it_at_another_size(store):
+    parent = run_here(store, model=VIT, **SPEC)
+    child = run(CPU, store, {"image_size": 48, "epochs": 1}, init_from=parent.model)
+    assert (child.spec["cache_trunk"], child.result["test_samples"]) == (True, 9)

@@ -6,11 +6,14 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from mixcore.errors import TrainingError
 from mixcore.tasks.images import ImageTask
-from mixcore.training import time_limit, trainer
+from mixcore.training import deadline, trainer
 from mixcore.training.ranks import Ranks
 from mixcore.training.train_step import TrainStep
 from support.ranks import on_ranks, run, same_weights
+from support.shapes import imported_shapes
+from support.trunks import RESNET, VIT, publish
 
 CPU = Ranks(torch.device("cpu"))
 SPEC = {"model": "fastnet", "width": 0.25, "image_size": 8, "batch_size": 8, "time_limit": 60}
@@ -27,7 +30,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(TrainStep, "step", slow_step)
     monkeypatch.setattr(ImageTask, "forward_seconds", lambda *_: 0.03)
-    for module in (time_limit, trainer):
+    for module in (deadline, trainer):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
@@ -85,3 +88,28 @@ def test_ranks_agree_on_the_length(store):
     assert first.result == second.result
     assert first.result["steps"] == final_spec(first)["steps"]
     assert time.monotonic() - began > 1
+
+
+def test_a_schedule_that_falls_from_the_first_step_is_on_time_too(store, clock):
+    run(CPU, store, SPEC | {"schedule": "cosine", "warmup_epochs": 0})
+    assert 54 <= clock.now <= 60
+
+
+def test_unmixed_epochs_that_do_not_fit_are_refused(store, clock):
+    with pytest.raises(TrainingError, match="mix_off_epochs is 20"):
+        run(CPU, store, SPEC | {"mix_off_epochs": 20})
+
+
+def test_a_pretrained_network_keeps_its_cache_and_can_pause_while_it_fills(
+    store, clock, monkeypatch
+):
+    publish(monkeypatch)
+    spec = {"model": VIT, "pretrained": True, "image_size": 32, "time_limit": 15}
+    assert run(CPU, store, spec, stop_after=1).result is None
+    assert run(CPU, store, spec).spec["cache_trunk"]
+
+
+def test_a_detector_is_on_time(tmp_path, clock):
+    spec = {"model": RESNET, "pretrained": False, "time_limit": 12}
+    run(CPU, imported_shapes(tmp_path, 8, 3), spec)
+    assert 9 <= clock.now <= 12

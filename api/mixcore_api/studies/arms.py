@@ -20,12 +20,15 @@ from mixcore_api.jobs.run_key import MIXING, mixings, run_key
 SHARED = (
     *("dataset", "dataset_id", "val_fraction", "test_fraction", "label_noise", "train_limit"),
     *("seed", "epochs", "devices", "keep", "probes", "attack_epsilon", "tags", "priority"),
-    "metric",
+    *("metric", "steps"),
 )
 """The fields that all arms share, so that runs are paired, and queued and measured alike.
 
 Many defaults follow `epochs`, so an arm that changed it would change the network too.
 """
+
+TRIAL_FIELDS = {"image_size", "pretrained", "balance", "precision", "sample_rate", "clip_seconds"}
+"""Besides those that rule a trial out, the fields that can change its winner."""
 
 SMALL_SAMPLES, SMALL_ARMS = 5000, 2
 """Below so many samples, a study gets only so many default arms: each widens every interval."""
@@ -34,9 +37,9 @@ SMALL_SAMPLES, SMALL_ARMS = 5000, 2
 def stored(spec: StudySpec) -> dict[str, Any]:
     """A spec as it is stored: only what was posted, since no method differs from the default."""
     given = spec.model_dump(mode="json", exclude_unset=True)
-    asked = [arm for _, arm in _asked(spec, ())]
-    if spec.base.model == "auto" and any(map(is_tuned, asked)) and not is_tuned(given["base"]):
-        # Such an arm has no trial. The others must not either, or they could get another model.
+    sways = any(is_tuned(arm) or arm.keys() & TRIAL_FIELDS for _, arm in _asked(spec, ()))
+    if sways and spec.base.model == "auto" and not is_tuned(given["base"]):
+        # This rules out the trial, which could give such an arm another model than the rest.
         given["base"]["cache_trunk"] = False
     return given | {"seeds": spec.seeds, "margin": spec.margin}
 
@@ -179,6 +182,10 @@ def _checked(session: Session, base: Mapping[str, Any], settings: ArmSettings) -
         job, baseline = paired(base, settings), paired(base, {"mix_method": "none"})
     except ValidationError as error:
         raise Invalid(*next(iter(explain(error.errors()).items()))) from error
+    if job.time_limit:
+        raise Invalid(
+            "time_limit", "Runs would differ with the machine's load. Set their epochs in `base`."
+        )
     for name in SHARED:
         if getattr(job, name) != getattr(baseline, name):
             raise Invalid(name, f"All arms must share {name}, so set it in `base`.")

@@ -31,7 +31,8 @@ def _errors(spec: JobSpec, parent: Parent | None) -> Iterator[FieldError]:
             yield "mix_method", f"{name} cannot move boxes. Detection takes {choices}."
     field, model = ("init_from", parent.model) if parent else ("model", spec.model)
     if model in CLASSIFIERS_ONLY or model.startswith(ONE_SCALE):
-        yield field, f"{model} {NO_BACKBONE}"
+        advice = " Train the earlier job with such a model." if parent else ""
+        yield field, f"{model} {NO_BACKBONE}{advice}"
     if spec.image_size and spec.image_size < SMALLEST_SIDE:
         yield "image_size", f"Detection needs an image_size of at least {SMALLEST_SIDE}."
     if spec.start_size not in (None, spec.image_size):

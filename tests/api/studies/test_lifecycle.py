@@ -344,6 +344,7 @@ def test_an_arm_mixes_only_if_it_or_the_base_says_so(api):
         ({"grid": {"alpha": list(range(1, 11))}, "seeds": 50}, "seeds", "550 jobs"),
         ({"grid": {"alpha": [1], "lr": [1, 2, 3, 4, 5]}, "seeds": 50}, "seeds", "550 jobs"),
         ({"grid": {"alpha": [1] * 99, "prob": [1] * 99}}, "grid", "over 500"),
+        ({"arms": [MIXUP | {"time_limit": 30}]}, "arms.0.time_limit", "machine's load"),
         ({"arms": [{"metric": "auroc"}]}, "arms.0.metric", "must share metric"),
         ({"arms": [{"balance": True}]}, "arms.0.balance", "Set metric in `base`"),
         ({"base": {"metric": "loss"}}, "base.metric", "Choose another"),
