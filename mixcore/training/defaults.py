@@ -46,8 +46,13 @@ SCRATCH_RATES: Rates = {"muon": (0.14, 0.03), "sgd": (0.1, 5e-4), "adamw": (2e-3
 HIGH_LR_RATES: Rates = {"muon": (0.1, 0.01), "sgd": (0.05, 1e-4), "adamw": (2e-3, 0.01)}
 LOW_LR_RATES: Rates = {"adamw": (1e-4, 0.01), "muon": (2e-3, 0.01), "sgd": (2e-3, 1e-4)}
 TOP_RATES: Rates = {"muon": (0.03, 0.01), "adamw": (1e-3, 0.01), "sgd": (2e-3, 1e-4)}
-FROZEN_SHARES = {"vision_transformer": 0.91, "convnext": 0.82, "efficientnet": 0.8, "resnet": 0.8}
-"""The trunk of each family: all but a transformer's last block, or a convnet's last stage."""
+TOPS: dict[str, tuple[float, Rates]] = {
+    "vision_transformer": (0.91, TOP_RATES),
+    "convnext": (0.93, {"adamw": (3e-4, 0.01), "muon": (0.03, 0.01), "sgd": (2e-3, 1e-4)}),
+    "efficientnet": (0.8, TOP_RATES),
+    "resnet": (0.8, TOP_RATES),
+}
+"""For each family: the share of the layers that make its trunk, and the rates for the rest."""
 DEEP_FREEZE = 0.6
 """With less frozen, a rate that suits the last layers would damage the earlier ones."""
 DINOV2_SIZE = 168
@@ -210,7 +215,7 @@ def _high_lr_finetune(run: RunFacts) -> Defaults:
 
 def _top_finetune(run: RunFacts) -> Defaults:
     """Defaults that fit the classifier, and then train the last layers on the trunk's output."""
-    spec, share = run.spec, FROZEN_SHARES[run.model.family or ""]
+    spec, (share, rates) = run.spec, TOPS[run.model.family or ""]
     # Where `freeze` and a method are both named, the method is taken to be meant for the images.
     images_are_meant = spec.freeze is not None and not (
         spec.leaves_mixing_open or spec.mix_method == "none"
@@ -223,7 +228,7 @@ def _top_finetune(run: RunFacts) -> Defaults:
         "fit_head": True,
         "cache_trunk": not (spec.against_caching or images_are_meant),
         # A rate that comes with no optimiser is taken to be AdamW's, as it usually is elsewhere.
-        **run.optimizer(LOW_LR_RATES if spec.lr else TOP_RATES),
+        **run.optimizer(LOW_LR_RATES if spec.lr else rates),
     }
 
 
