@@ -14,7 +14,7 @@ from mixcore.training.preparation import prepare
 from mixcore.training.ranks import Ranks
 from mixcore.training.task import Task, open_task
 from mixcore.training.time_limit import fit_recipe
-from mixcore.training.trial import choose_model
+from mixcore.training.trial import choose_model, naming
 
 
 class Planner:
@@ -38,7 +38,11 @@ class Planner:
         if task.candidates:
             self.plan, trials = choose_model(spec, task, self.ready, self.ranks, stopwatch)
         if spec.time_limit and not spec.steps:
-            self.plan |= fit_recipe(spec, self.open, stopwatch)
+            recipe, fits = fit_recipe(spec, self.open, stopwatch)
+            if not fits and "fastnet" in task.candidates:
+                self.plan = naming("fastnet")
+                recipe, _ = fit_recipe(spec, self.open, stopwatch)
+            self.plan |= recipe
         if self.plan and self.ranks.is_main:
             self.report(Planned(spec=self.plan, trials=trials))
         task = self.ready({}) if self.plan else task

@@ -13,12 +13,17 @@ from mixcore.training.candidates import Rung
 from mixcore.training.deadline import AIM, WRITING_SECONDS, Stopwatch
 from mixcore.training.defaults import Defaults
 from mixcore.training.ranks import Ranks
+from mixcore.training.sampler import Sampler
 from mixcore.training.task import Task
 
 SETUP_SECONDS = 1
 """Allowed for building the model."""
 EPOCHS_MARGIN = 50
 """A run may take this many times the epochs that were foreseen. The clock ends it long before."""
+SCORING_SHARE = 0.7
+"""If the final scores take more of the time, too little is left for training."""
+WARMUP_STEPS = 8
+"""The fewest. A few steps at the full rate would only undo a fitted classifier."""
 BACKWARD_PASSES = 2
 """What a backward pass costs, in forward passes."""
 
@@ -53,8 +58,11 @@ class Speed:
 
 def fit_recipe(
     spec: JobSpec, open_with: Callable[[Defaults], Task[Any]], stopwatch: Stopwatch
-) -> Defaults:
-    """The best recipe for the time that is left, but for its length, which `Deadline` decides."""
+) -> tuple[Defaults, bool]:
+    """The best recipe for the time that is left, and whether that leaves real time to train.
+
+    Its length is an upper bound, under which `Deadline` decides.
+    """
     assert spec.time_limit
     usual = open_with({})
     model = usual.build_model(initialise=False).eval()
@@ -77,20 +85,23 @@ def fit_recipe(
         )
     size = task.recipe.image_size
     changes = rung.settings | {"image_size": size, "start_size": spec.start_size or size}
+    once, each, held_out = speed.costs(task, scale)
     if epochs < 1 and task.recipe.cache_trunk:
         # Every sample that is trained on has to pass through the trunk.
-        once, each, held_out = speed.costs(task, scale)
         fitting = max(int((left - held_out) / (once + each)), 4 * task.recipe.batch_size)
         changes["train_limit"] = min(fitting, len(task.rows["train"]))
     foreseen = min(max(1, round(epochs)), spec.epochs or MAX_EPOCHS)
     changes |= {"epochs": foreseen, "schedule": spec.schedule or "trapezoid"}
-    recipe = open_with(changes).recipe
+    task = open_with(changes)
+    recipe = task.recipe
     log.info("About %.3g epochs of %s should fit the time limit.", epochs, recipe.model)
     if spec.warmup_epochs is None:
-        recipe.warmup_epochs = round(recipe.warmup_epochs * min(1, max(epochs, 0.01)), 4)
+        shortest = WARMUP_STEPS / Sampler(task.rows["train"], recipe).steps_per_epoch
+        recipe.warmup_epochs = round(max(recipe.warmup_epochs * min(1, epochs), shortest), 4)
     recipe.epochs = spec.epochs or min(EPOCHS_MARGIN * foreseen, MAX_EPOCHS)
     asked, decided = spec.model_dump(), recipe.model_dump(exclude={"devices", "precision"})
-    return {name: value for name, value in decided.items() if value != asked[name]}
+    changes = {name: value for name, value in decided.items() if value != asked[name]}
+    return changes, held_out < SCORING_SHARE * left
 
 
 def _arithmetic(task: Task[Any]) -> float:

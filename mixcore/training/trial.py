@@ -17,6 +17,8 @@ SAMPLES_PER_SECOND = 4
 """A short time limit gets a smaller sample."""
 TIME_SHARE = 0.25
 """Once so much of a time limit is gone, no other candidate is begun."""
+FEW_SAMPLES, FEW_SAMPLES_WEIGHT = 500, 1.5
+"""With so few, training from scratch adds little to what the pixels tell."""
 
 Opener = Callable[[Defaults], Task[Any]]
 """Opens the job's task with some changes to its spec, and builds its cache."""
@@ -47,18 +49,22 @@ def choose_model(
         trials.append(Trial(model=name, metric=task.score.name, score=score, seconds=seconds))
         error_left = 1 - score if task.score.higher_is_better else score
         errors[name] = error_left * CANDIDATES[name].error_weight
-        if task.score.is_share and error_left <= CANDIDATES[name].settling_error:
+        if name == "fastnet" and len(task.rows["train"]) < FEW_SAMPLES:
+            errors[name] *= FEW_SAMPLES_WEIGHT
+        settled = task.score.is_share and error_left <= CANDIDATES[name].settling_error
+        # Where one network's features are far worse than the pixels, another's will be too.
+        if settled or errors[name] > 2 * min(errors.values()):
             break
     if failure and not errors:
         raise failure
-    return _naming(min(errors, key=errors.__getitem__)), trials
+    return naming(min(errors, key=errors.__getitem__)), trials
 
 
 def _score(name: str, task: Task[Any], open_with: Opener, ranks: Ranks, samples: int) -> float:
     if name == "fastnet":
         return task.trial_score(None, samples)
     plain = {"mix_method": "none", "alpha": None, "fit_head": False}
-    tried, failure = open_with(_naming(name) | plain | CANDIDATES[name].settings), None
+    tried, failure = open_with(naming(name) | plain | CANDIDATES[name].settings), None
     try:
         model = tried.build_model(initialise=True)
     except (TrainingError, PassingFault) as error:
@@ -68,5 +74,5 @@ def _score(name: str, task: Task[Any], open_with: Opener, ranks: Ranks, samples:
     return tried.trial_score(model, samples)
 
 
-def _naming(model: str) -> Defaults:
+def naming(model: str) -> Defaults:
     return {"model": model, "pretrained": model != "fastnet"}
