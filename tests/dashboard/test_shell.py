@@ -75,7 +75,7 @@ def test_what_a_server_on_another_port_receives_opens_nothing(browser, service):
 def test_the_form_has_every_field_and_unfolds_the_one_that_is_wrong(page, refusals):
     refusals.extend(["409", "422"])
     page.goto("/#/jobs/new")
-    expect(page.locator("form [name]:visible")).to_have_count(5)
+    expect(page.locator("form [name]:visible")).to_have_count(6)
     fields = {*JobSpec.model_fields, *(f"augment.{name}" for name in Augment.model_fields)}
     names = page.locator("form [name]").evaluate_all("all => all.map(it => it.name)")
     assert set(names) == fields - {"augment"}
