@@ -94,7 +94,7 @@ def test_a_gpu_gets_a_wider_network_and_more_epochs_only_where_there_is_data_for
     ids=str,
 )
 def test_a_default_batch_grows_with_the_devices_in_a_long_run(samples, given, growth, rate):
-    given = {"model": "resnet50"} | given
+    given = {"model": "resnet50", "freeze": 0} | given
     one = recipe(500, samples, **given)
     eight = spread(one, JobSpec(dataset="d", **given), samples, 8)
     assert (eight.devices, eight.batch_size) == (8, one.batch_size * growth)
