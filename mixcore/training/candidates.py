@@ -22,7 +22,7 @@ class Candidate:
 CANDIDATES = {
     "fastnet": Candidate(0.8, settling_error=0.04),
     DINOV2_SMALL: Candidate(1, settling_error=0.15),
-    PHOTO_MODEL: Candidate(1.4, settings={"freeze": 1, "cache_trunk": True}),
+    PHOTO_MODEL: Candidate(1.7, settings={"freeze": 1, "cache_trunk": True}),
 }
 """In the order in which they are tried. fastnet has no features yet, so its pixels stand in."""
 

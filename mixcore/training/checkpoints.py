@@ -13,6 +13,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from mixcore.runtime.storage import check_version, write_file
+from mixcore.schemas.messages import Checkpointed, Report, Reporter
 
 VERSION = 1
 
@@ -45,6 +46,19 @@ class CheckpointWriter:
         path = self.folder / f"checkpoint-{step}-{_checksum(data)}.safetensors"
         write_file(path, data)
         self.on_written(path)
+
+
+def keeping_newest(folder: Path, count: int = 2) -> Reporter:
+    """A reporter that deletes all but the last few of the checkpoints that it is told of."""
+    files: list[str] = []
+
+    def report(report: Report) -> None:
+        if isinstance(report, Checkpointed):
+            files.append(report.file)
+            if len(files) > count:
+                (folder / files.pop(0)).unlink(missing_ok=True)
+
+    return report
 
 
 def load_newest(paths: Sequence[Path]) -> State | None:

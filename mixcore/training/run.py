@@ -8,7 +8,7 @@ from mixcore.data.store import Store
 from mixcore.schemas.job import JobSpec
 from mixcore.schemas.messages import Reporter
 from mixcore.schemas.responses import MetricRow
-from mixcore.training.checkpoints import load_newest
+from mixcore.training.checkpoints import keeping_newest, load_newest
 from mixcore.training.deadline import Stopwatch
 from mixcore.training.planner import Planner
 from mixcore.training.preparation import Stopped
@@ -23,7 +23,7 @@ def train(
     folder: Path,
     ranks: Ranks,
     *,
-    report: Reporter = lambda report: None,
+    report: Reporter | None = None,
     should_stop: Callable[[], bool] = lambda: False,
     checkpoints: Sequence[Path] = (),
     init_from: Path | None = None,
@@ -32,9 +32,11 @@ def train(
 
     Every rank calls this. If `should_stop` says so on any of them, while the data is prepared
     or between two steps, all return None, and a later call that is given the `checkpoints`
-    (newest first) goes on from there.
+    (newest first) goes on from there. `report` is told of each checkpoint, and has to delete the
+    old ones. Without it, the newest two are kept.
     """
     stopwatch = Stopwatch(ranks)
+    report = report or keeping_newest(folder)
     folder.mkdir(parents=True, exist_ok=True)
     planner = Planner(spec, Store(dataset), ranks, init_from, report, should_stop)
     saved = load_newest(checkpoints) or {}

@@ -37,6 +37,8 @@ from mixcore.training.train_step import TrainStep
 CHECKPOINT_SECONDS = 60
 EPOCH_CHECKPOINT_SECONDS = 5
 """An epoch ends with a checkpoint unless the last one is younger than this."""
+CHECKPOINT_BYTES_PER_SECOND = 2e6
+"""A large model waits longer: a second for each so many bytes of its weights."""
 SYNC_SECONDS = 0.5
 """A GPU is given about this much work before the host waits to read the losses."""
 PREFETCH_STEPS = 3
@@ -211,7 +213,9 @@ class Trainer(Generic[Batch]):
         if every := self.recipe.checkpoint_every_steps:
             return step % every == 0
         epoch_ends = step % self.sampler.steps_per_epoch == 0
-        return age >= (EPOCH_CHECKPOINT_SECONDS if epoch_ends else CHECKPOINT_SECONDS)
+        size = sum(it.nbytes for it in self.train_step.model.parameters()) if epoch_ends else 0
+        wait = max(EPOCH_CHECKPOINT_SECONDS, size / CHECKPOINT_BYTES_PER_SECOND)
+        return age >= CHECKPOINT_SECONDS or (epoch_ends and age >= wait)
 
     def _save(self) -> None:
         self.state.seconds = self.stopwatch.own()

@@ -17,8 +17,8 @@ SAMPLES_PER_SECOND = 4
 """A short time limit gets a smaller sample."""
 TIME_SHARE = 0.25
 """Once so much of a time limit is gone, no other candidate is begun."""
-FEW_SAMPLES, FEW_SAMPLES_WEIGHT = 500, 1.5
-"""With so few, training from scratch adds little to what the pixels tell."""
+LARGEST_CREDIT = 0.03
+"""The most that a weight takes off a share. Where all do badly, most of the error will stay."""
 
 Opener = Callable[[Defaults], Task[Any]]
 """Opens the job's task with some changes to its spec, and builds its cache."""
@@ -49,8 +49,8 @@ def choose_model(
         trials.append(Trial(model=name, metric=task.score.name, score=score, seconds=seconds))
         error_left = 1 - score if task.score.higher_is_better else score
         errors[name] = error_left * CANDIDATES[name].error_weight
-        if name == "fastnet" and len(task.rows["train"]) < FEW_SAMPLES:
-            errors[name] *= FEW_SAMPLES_WEIGHT
+        if task.score.is_share:
+            errors[name] = max(errors[name], error_left - LARGEST_CREDIT)
         settled = task.score.is_share and error_left <= CANDIDATES[name].settling_error
         # Where one network's features are far worse than the pixels, another's will be too.
         if settled or errors[name] > 2 * min(errors.values()):

@@ -1,5 +1,9 @@
 import pytest
+import torch
 
+from mixcore.schemas.job import JobSpec
+from mixcore.training.ranks import Ranks
+from mixcore.training.run import train
 from support.ranks import on_ranks, run, same_weights
 
 SPEC = {
@@ -61,3 +65,9 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(store, damage):
     [second] = on_ranks(1, run, store, SPEC, checkpoints=straight.checkpoints)
     assert second.reports[0].step == 4
     assert same_weights(second.model, straight.model)
+
+
+def test_with_no_reporter_only_the_newest_checkpoints_are_kept(store, tmp_path):
+    spec = JobSpec(dataset="test", steps=5, batch_size=8, checkpoint_every_steps=1)
+    train(spec, store, tmp_path, Ranks(torch.device("cpu")))
+    assert sorted(it.name.split("-")[1] for it in tmp_path.glob("checkpoint-*")) == ["3", "4"]
