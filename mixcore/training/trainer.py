@@ -101,7 +101,7 @@ class Trainer(Generic[Batch]):
                 if ranks.any(should_stop()):
                     raise Stopped
             scoring = self.train_step.scoring_seconds()
-            self.deadline = Deadline(self.recipe, self.sampler, stopwatch, scoring)
+            self.deadline = Deadline(self.recipe, self.sampler, self.state.step, stopwatch, scoring)
             self.metrics.closing_seconds = self.deadline.closing_seconds
         self._saved_at = time.monotonic()
         self._steps_ahead, self._prefetched = 1, 0
@@ -118,7 +118,7 @@ class Trainer(Generic[Batch]):
                 began = time.monotonic()
                 self._validate()
                 if self.deadline:
-                    self.deadline.validation_seconds = time.monotonic() - began
+                    self.deadline.add_validation(time.monotonic() - began)
             if self._finished():
                 break
             if stop or save:
@@ -154,7 +154,7 @@ class Trainer(Generic[Batch]):
         if self.ranks.device.type == "cuda":
             self._steps_ahead = math.ceil(SYNC_SECONDS / mean_seconds)
         seconds = (time.perf_counter() - began) / len(steps)
-        if self.deadline and self.deadline.update(steps.stop, seconds, self._steps_ahead):
+        if self.deadline and self.deadline.update(steps.stop, self._steps_ahead):
             self._fix_length()
         names, stream = ("loss", *self.task.metrics), iter(values)
         for step, share in zip(steps, shares, strict=True):

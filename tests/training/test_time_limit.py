@@ -113,3 +113,16 @@ def test_a_detector_is_on_time(tmp_path, clock):
     spec = {"model": RESNET, "pretrained": False, "time_limit": 12}
     run(CPU, imported_shapes(tmp_path, 8, 3), spec)
     assert 9 <= clock.now <= 12
+
+
+def test_one_slow_validation_does_not_end_the_run_early(store, clock, monkeypatch):
+    evaluate = TrainStep.evaluate
+
+    def stall_once(self, *arguments, **options):
+        clock.now += 3 if 29.9 < clock.now < 30.1 else 0
+        return evaluate(self, *arguments, **options)
+
+    clock.step_seconds = lambda step: 0.25
+    monkeypatch.setattr(TrainStep, "evaluate", stall_once)
+    run(CPU, store, SPEC)
+    assert 54 <= clock.now <= 60
