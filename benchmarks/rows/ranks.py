@@ -39,8 +39,9 @@ def scaling(inputs: Inputs) -> Iterator[Comparison]:
 
 
 def splitting(inputs: Inputs) -> Iterator[Comparison]:
-    """The default recipe, with a new seed at each repeat, scored on two fifths of the photos."""
-    store, spec = imported(inputs, "images"), {"test_fraction": 0.4, "train_limit": 1000}
+    """ResNet-18's recipe, with a new seed at each repeat, scored on two fifths of the photos."""
+    store = imported(inputs, "images")
+    spec = {"model": RESNET18_PHOTOS.model, "test_fraction": 0.4, "train_limit": 1000}
     contenders = {
         "1 rank": trainer(store, spec, Layout(threads=2)),
         "2 ranks of 4 passes": trainer(store, spec | {"micro_batches": 4}, Layout(2)),

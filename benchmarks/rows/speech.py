@@ -31,7 +31,7 @@ PEER_EPOCHS = 6
 
 def speech(inputs: Inputs) -> Iterator[Comparison]:
     keep_freed_memory()  # As a rank does. Every contender gains from it.
-    store, spec = imported(inputs, "sounds"), JobSpec(dataset="data")
+    store, spec = imported(inputs, "sounds"), JobSpec(dataset="data", model="fastnet")
     ranks = Ranks(torch.device("cpu"))
 
     def ours() -> Sample:
