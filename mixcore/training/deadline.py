@@ -56,6 +56,9 @@ class Deadline:
         """The seconds, less those of validation, at which some steps had been done."""
         self._updates = 0
 
+    def time_left(self) -> float:
+        return max(self._end - self.stopwatch.own(), 0) + self.closing_seconds
+
     def add_validation(self, seconds: float) -> None:
         self._validated, self._validations = self._validated + seconds, self._validations + 1
         self._validation = self._validated / self._validations

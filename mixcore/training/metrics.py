@@ -1,8 +1,10 @@
 """Averages a run's metrics, and reports them with its progress."""
 
 import logging
+import math
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from mixcore.schemas.messages import Measured, Progressed, Reporter
@@ -44,6 +46,8 @@ class MetricsLogger:
         self._recent: deque[tuple[float, int]] = deque(maxlen=40)
         self.closing_seconds = 0.0
         """What the run needs after its last step, as far as that is known."""
+        self.time_left: Callable[[], float] = lambda: math.inf
+        """What a time limit leaves, while the number of steps is only an upper bound."""
 
     def add_step(self, step: int, measures: dict[str, float], seconds: float) -> None:
         """Record one step. `step` counts the steps done, this one included."""
@@ -72,15 +76,14 @@ class MetricsLogger:
             self._recent[0] = self._recent[1]  # The first step includes one-off costs.
         then, earlier = self._recent[0]
         rate = (step - earlier) / (now - then) if step > earlier else None
+        eta = rate and (self.sampler.steps - step) / rate + self.closing_seconds
         progress = Progress(
             epoch=self._epoch(step),
             epochs=self._epoch(self.sampler.steps),
             step=step,
             steps=self.sampler.steps,
             samples_per_second=rate and rate * self.sampler.batch_size,
-            eta_seconds=0
-            if last
-            else rate and (self.sampler.steps - step) / rate + self.closing_seconds,
+            eta_seconds=0 if last else eta and min(eta, self.time_left()),
         )
         self.report(Progressed(progress=progress))
 

@@ -10,6 +10,7 @@ from mixcore.data.thumbnails import data_url, draw_sheet
 from mixcore.mixing.plan import Plan
 from mixcore.schemas.evaluation import Preview
 from mixcore.schemas.job import JobSpec
+from mixcore.training.candidates import DINOV2_SMALL
 from mixcore.training.ranks import Ranks
 from mixcore.training.sampler import Sampler
 from mixcore.training.task import PreviewSample, open_task
@@ -24,7 +25,10 @@ FAINTEST = 0.15
 
 def preview(spec: JobSpec, dataset: Path, step: int = 0, init_from: Path | None = None) -> Preview:
     """The first batch from `step` on that is plainly mixed, as a job on one CPU would see it."""
-    task = open_task(spec, Store(dataset), Ranks(torch.device("cpu")), init_from)
+    place = Store(dataset), Ranks(torch.device("cpu")), init_from
+    task = open_task(spec, *place)
+    if task.candidates and task.recipe.pretrained:  # The trial's usual winner stands in for it.
+        task = open_task(spec.model_copy(update={"model": DINOV2_SMALL}), *place)
     sampler = Sampler(task.rows["train"], task.recipe)
     count = min(sampler.batch_size, max(2, BATCH_PIXELS // task.recipe.image_size**2))
     step = min(step, sampler.steps - 1)

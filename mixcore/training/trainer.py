@@ -103,6 +103,9 @@ class Trainer(Generic[Batch]):
             scoring = self.train_step.scoring_seconds()
             self.deadline = Deadline(self.recipe, self.sampler, self.state.step, stopwatch, scoring)
             self.metrics.closing_seconds = self.deadline.closing_seconds
+            self.metrics.time_left = lambda: (
+                self.deadline.time_left() if self.deadline else math.inf
+            )
         self._saved_at = time.monotonic()
         self._steps_ahead, self._prefetched = 1, 0
         self._last: Scores | None = None

@@ -8,7 +8,7 @@ import torch
 
 from mixcore.errors import TrainingError
 from mixcore.tasks.images import ImageTask
-from mixcore.training import deadline, trainer
+from mixcore.training import deadline, metrics, trainer
 from mixcore.training.ranks import Ranks
 from mixcore.training.train_step import TrainStep
 from support.ranks import on_ranks, run, same_weights
@@ -30,7 +30,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(TrainStep, "step", slow_step)
     monkeypatch.setattr(ImageTask, "forward_seconds", lambda *_: 0.03)
-    for module in (deadline, trainer):
+    for module in (deadline, metrics, trainer):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
@@ -48,6 +48,8 @@ def test_a_run_ends_on_time_with_its_rate_run_down(store, clock, step_seconds):
     clock.step_seconds = step_seconds
     done = run(CPU, store, SPEC)
     assert 54 <= clock.now <= 60
+    etas = [it.progress.eta_seconds for it in done.reports if it.kind == "progressed"]
+    assert 40 < max(filter(None, etas)) <= 60
     rates = [row["lr"] for row in done.rows("step")]
     assert rates[-1] < 0.15 * max(rates)
     assert done.rows("epoch")[-1]["step"] == done.result["steps"] == final_spec(done)["steps"]

@@ -20,7 +20,7 @@ export default async function ({ root, query, signal, title }) {
 
   function describeMethod() {
     const method = methods.find(({ name }) => name === field("mix_method").input.value);
-    const other = field("mix_method").input.value ? "Each draw picks one of them." : usualMethods;
+    const other = field("mix_method").input.value ? "Each draw picks one of them." : `${usualMethods}; mixup on top of a frozen trunk, as for most photos`;
     fill(field("mix_method").hint, method?.summary ?? other);
     for (const name of ["alpha", "prob"]) field(name).input.placeholder = method ? (method[name] ?? "not used") : "default";
   }

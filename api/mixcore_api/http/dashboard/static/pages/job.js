@@ -145,7 +145,7 @@ async function details(job, { signal }) {
     job.trials.length > 0 && card("Models tried", "A linear fit to a sample of the training data", table([
       ["Model", (it) => [it.model, it.model === job.spec.model && h("small", " chosen")], "long"],
       [words(job.trials[0].metric), (it) => it.error ?? measure(it.metric, it.score), "number"],
-      ["Took", (it) => it.seconds != null && duration(it.seconds), "number soft"],
+      ["Took", (it) => it.seconds != null && `${it.seconds.toFixed(1)} s`, "number soft"],
     ], job.trials)),
     card("Spec", null, facts(given.filter(([, value]) => value != null && value.length !== 0).map(([name, value]) => [name, setting(value)]))),
   ];
