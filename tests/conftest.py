@@ -33,3 +33,13 @@ def service(tmp_path_factory):
         cluster.mixcore("serve", "serve", "--cpu-devices", "2")
         cluster.wait_for_workers()
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def one_thread():
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)

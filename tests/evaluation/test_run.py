@@ -2,7 +2,6 @@ import shutil
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from sklearn.metrics import average_precision_score
 
@@ -31,12 +30,7 @@ QUICK = {
 CLASS_SCORES = ["loss", "accuracy", "balanced_accuracy", "macro_f1", "calibration_error"]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 def hard_picture(label, rng, side):

@@ -24,12 +24,7 @@ UNSEEN = scans(seed=1, count=10)
 LABELS = [name.partition("/")[0] for name in UNSEEN]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_thread():
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 @pytest.fixture(scope="module")
